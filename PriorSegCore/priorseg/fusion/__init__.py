@@ -1,0 +1,1 @@
+"""Combine the labels of aligned atlases."""
