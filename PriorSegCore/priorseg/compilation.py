@@ -1,0 +1,110 @@
+"""Compile the kernels once, and keep the machine code in the user's cache folder.
+
+Kernels live in files whose names end in `kernels.py`. The cache is keyed on all of them together, because numba notices
+changes only in a kernel's own file.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache, update_wrapper
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+
+from priorseg.errors import InputError
+from priorseg.progress import SILENT, Progress
+
+# Everything but the promise that no value is infinite or NaN.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+_PACKAGE = Path(__file__).parent
+_kernels: list[Kernel] = []
+_lock = threading.Lock()
+
+
+class Kernel:
+    """A numba function with one signature, loaded on first use, so that no job meets a surprise compilation."""
+
+    def __init__(self, function: Callable[..., Any], signature: str) -> None:
+        update_wrapper(self, function)
+        self._function = function
+        self._signature = signature
+        self._compiled: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self.load())(*arguments)
+
+    def load(self) -> Callable[..., Any]:
+        """The machine code, from the cache or else compiled now."""
+        with _lock:
+            if self._compiled is None:
+                compile_ = numba.njit(self._signature, cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+                others_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_writable_cache_folder())
+                try:
+                    self._compiled = compile_(self._function)
+                finally:
+                    numba.config.CACHE_DIR = others_folder
+            return self._compiled
+
+
+def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
+    """Declare a kernel that Python calls."""
+
+    def declare(function: Callable[..., Any]) -> Kernel:
+        _kernels.append(Kernel(function, signature))
+        return _kernels[-1]
+
+    return declare
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function that only kernels call."""
+    return numba.njit(fastmath=_FAST_MATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def is_compiled() -> bool:
+    """Whether the one-time compilation has been done for this code, numba and processor."""
+    return (_cache_folder() / "complete").exists()
+
+
+def ensure_compiled(progress: Progress = SILENT) -> None:
+    """Compile every kernel, unless that has been done."""
+    if is_compiled():
+        return
+    for path in _kernel_files():
+        importlib.import_module(".".join((_PACKAGE.name, *path.relative_to(_PACKAGE).with_suffix("").parts)))
+    for index, item in enumerate(_kernels):
+        progress.update(index / len(_kernels), "Compiling for this computer (first use only)")
+        item.load()
+    (_writable_cache_folder() / "complete").touch()
+
+
+def _kernel_files() -> list[Path]:
+    return sorted(_PACKAGE.rglob("[!.]*kernels.py"))
+
+
+@cache
+def _cache_folder() -> Path:
+    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {llvmlite.binding.get_host_cpu_name()}".encode())
+    for path in [Path(__file__), *_kernel_files()]:
+        # numba itself recompiles a file that has been moved or touched.
+        digest.update(f"{path} {path.stat().st_mtime}".encode() + path.read_bytes())
+    return Path(os.environ.get("PRIORSEG_CACHE") or Path.home() / ".cache" / "priorseg") / digest.hexdigest()[:16]
+
+
+def _writable_cache_folder() -> Path:
+    folder = _cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: compiled code cannot be kept here ({error.strerror}); set PRIORSEG_CACHE to a writable folder"
+        ) from error
+    return folder

@@ -1,0 +1,111 @@
+"""Axis-aligned lattices of voxels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+Box = tuple[slice, ...]
+
+_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Voxel centres at `origin + index * spacing`, in millimetres and (z, y, x) order."""
+
+    shape: tuple[int, ...]
+    spacing: np.ndarray
+    origin: np.ndarray
+
+    @cached_property
+    def size(self) -> int:
+        """The number of voxels."""
+        return prod(self.shape)
+
+    @cached_property
+    def axes(self) -> np.ndarray:
+        """Which axes are more than one voxel long."""
+        return np.array(self.shape) > 1
+
+    @cached_property
+    def extent(self) -> np.ndarray:
+        """The length of each axis."""
+        return self.spacing * self.shape
+
+    @cached_property
+    def center(self) -> np.ndarray:
+        """The middle of the grid."""
+        return self.origin + (self.extent - self.spacing) / 2
+
+    @cached_property
+    def width(self) -> float:
+        """The edge of the cube, or in 2D the square, that is as large as the grid."""
+        return _geometric_mean(self.extent[self.axes])
+
+    @cached_property
+    def voxel_width(self) -> float:
+        """The edge of the cube, or in 2D the square, that is as large as a voxel."""
+        return _geometric_mean(self.spacing[self.axes])
+
+    @cached_property
+    def to_frame(self) -> np.ndarray:
+        """The 4x4 matrix from indices to millimetres."""
+        return _scale_and_shift(self.spacing, self.origin)
+
+    @cached_property
+    def to_index(self) -> np.ndarray:
+        """The 4x4 matrix from millimetres to indices."""
+        return _scale_and_shift(1 / self.spacing, -self.origin / self.spacing)
+
+    def corners(self) -> np.ndarray:
+        """The centres of the eight corner voxels, shape (8, 3)."""
+        return self.origin + _CORNERS * (self.extent - self.spacing)
+
+    def box(self, points: np.ndarray, margin: float = 0.0) -> Box:
+        """The voxels of the bounding box of `points`, grown by `margin` millimetres. It may be empty."""
+        first = np.floor((points.min(axis=0) - margin - self.origin) / self.spacing + 0.5)
+        last = np.ceil((points.max(axis=0) + margin - self.origin) / self.spacing + 0.5)
+        return tuple(slice(int(np.clip(a, 0, n)), int(np.clip(b, 0, n))) for a, b, n in zip(first, last, self.shape, strict=True))
+
+    def cropped(self, box: Box) -> Grid:
+        """The part of the grid in `box`."""
+        first = np.array([side.start for side in box])
+        return Grid(tuple(side.stop - side.start for side in box), self.spacing, self.origin + first * self.spacing)
+
+    def binned(self, factors: np.ndarray) -> Grid:
+        """The grid whose voxels each cover `factors` of these along the axes."""
+        shape = tuple(-(-length // int(factor)) for length, factor in zip(self.shape, factors, strict=True))
+        return Grid(shape, self.spacing * factors, self.origin + self.spacing * (factors - 1) / 2)
+
+    def halvable(self, spacing: float) -> np.ndarray:
+        """Factors of 2 for the axes that come nearer to `spacing` when halved, and 1 for the rest."""
+        return np.where((self.spacing * 1.4 < spacing) & (np.array(self.shape) > 4), 2, 1)
+
+
+def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Points of shape (..., 3) under a 4x4 matrix."""
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def bounding_box(mask: np.ndarray) -> Box | None:
+    """The smallest box that holds every non-zero voxel, or None if there is none."""
+    rows = mask.any(axis=2)
+    z, y = np.flatnonzero(rows.any(axis=1)), np.flatnonzero(rows.any(axis=0))
+    if z.size == 0:
+        return None
+    x = np.flatnonzero(mask[z[0] : z[-1] + 1, y[0] : y[-1] + 1].any(axis=(0, 1)))
+    return tuple(slice(int(used[0]), int(used[-1]) + 1) for used in (z, y, x))
+
+
+def _scale_and_shift(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    matrix = np.diag([*scale, 1.0])
+    matrix[:3, 3] = shift
+    return matrix
+
+
+def _geometric_mean(values: np.ndarray) -> float:
+    return float(np.prod(values) ** (1 / max(values.size, 1)))

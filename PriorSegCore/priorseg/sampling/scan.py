@@ -1,0 +1,105 @@
+"""An image from which standardised parts can be cut at any resolution."""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.sampling.frames import Frame
+from priorseg.sampling.grid import Box, bounding_box
+from priorseg.sampling.volume import Volume
+
+_SAMPLES = 200_000  # voxels that the intensity range and the content box are estimated from
+_OVERVIEW_VOXELS = 300_000
+_BRIGHTEST = 1.5  # in standard units; keeps metal and stray values from ruling their surroundings
+_MIN_LENGTH = 4  # voxels
+
+
+class Scan:
+    """An image in its frame. Intensities are standardised so that each channel runs from about 0 to 1.
+
+    Padding that is NaN or constant is not counted as content, and does not affect the intensity range.
+    """
+
+    def __init__(self, image: sitk.Image, name: str = "the scan", within: Box | None = None) -> None:
+        if image.GetDimension() != 3:
+            raise InputError(f"{name} has {image.GetDimension()} dimensions, not 3; priorseg.io.read_image converts files")
+        self.frame = Frame(image)
+        self._image = image  # owns the voxels
+        self._voxels = self.frame.view(image)
+        self.bounds: Box = within or tuple(slice(0, length) for length in self.frame.grid.shape)
+        if sum(side.stop - side.start >= _MIN_LENGTH for side in self.bounds) < 2:
+            raise InputError(f"{name} is too small: it needs at least {_MIN_LENGTH} voxels along two axes")
+        self._trim_to_finite(name)
+        self._measure(name)
+
+    @property
+    def channels(self) -> int:
+        """The number of channels."""
+        return len(self._voxels)
+
+    def overview(self) -> Volume:
+        """All of the content, at a resolution that is enough to find the anatomy."""
+        return self.volume(self.content, _OVERVIEW_VOXELS)
+
+    def volume(self, box: Box, max_voxels: int, spacing: float = 0.0) -> Volume:
+        """The voxels in `box`, binned until they are about `spacing` wide and no more than `max_voxels`."""
+        grid = self.frame.grid.cropped(box)
+        factors = np.ones(3, int)
+        while True:
+            binned = grid.binned(factors)
+            finest = binned.spacing[np.array(binned.shape) > 4].min(initial=np.inf)
+            step = binned.halvable(max(spacing, 2 * finest) if binned.size > max_voxels else spacing * 0.8)
+            if step.max() == 1:
+                break
+            factors *= step
+        # Averaging two samples along each axis is nearly as good as averaging them all, and reads far fewer.
+        skips = np.maximum(factors // 2, 1)
+        sampled = self._voxels[(slice(None), *box)][:, :: skips[0], :: skips[1], :: skips[2]]
+        array = np.subtract(sampled, self._low, dtype=np.result_type(sampled, np.float32), order="C")
+        array *= self._gain
+        np.nan_to_num(array, copy=False, posinf=0.0, neginf=0.0)
+        np.clip(array, 0.0, _BRIGHTEST, out=array)
+        sampled_grid = type(grid)(array.shape[1:], grid.spacing * skips, grid.origin)
+        return Volume(array.astype(np.float32, copy=False), sampled_grid).binned(factors // skips)
+
+    def _trim_to_finite(self, name: str) -> None:
+        voxels = self._voxels[(slice(None), *self.bounds)]
+        if voxels.dtype.kind == "c":
+            raise InputError(f"{name} has complex values; take their magnitude first")
+        if voxels.dtype.kind == "f" and not np.isfinite(voxels[:, [0, -1], [0, -1], [0, -1]]).all():
+            finite = bounding_box(np.isfinite(voxels).any(axis=0))
+            if finite is None:
+                raise InputError(f"{name} has no finite values")
+            self.bounds = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, finite, strict=True))
+
+    def _measure(self, name: str) -> None:
+        grid = self.frame.grid.cropped(self.bounds)
+        skip = int(np.ceil((grid.size / _SAMPLES) ** (1 / grid.axes.sum())))
+        sample = self._voxels[(slice(None), *self.bounds)][:, ::skip, ::skip, ::skip].astype(np.float64)
+        finite = np.isfinite(sample)
+        lowest = sample.min(axis=(1, 2, 3), where=finite, initial=np.inf, keepdims=True)
+        content = finite & (sample > lowest)
+        box = bounding_box(content.any(axis=0))
+        if box is None:
+            raise InputError(f"{name} has the same value everywhere, so there is no anatomy to align")
+        ranges = np.array([_range(*channel) for channel in zip(sample, content, lowest.ravel(), strict=True)])
+        self._low = ranges[:, 0].reshape(-1, 1, 1, 1)
+        self._gain = 1 / np.diff(ranges).reshape(-1, 1, 1, 1)
+
+        sides = []
+        for side, bound in zip(box, self.bounds, strict=True):
+            margin = skip + max((side.stop - side.start) * skip // 20, _MIN_LENGTH)
+            first, last = bound.start + side.start * skip - margin, bound.start + side.stop * skip + margin
+            sides.append(slice(max(first, bound.start), min(last, bound.stop)))
+        self.content: Box = tuple(sides)
+
+
+def _range(values: np.ndarray, content: np.ndarray, lowest: float) -> tuple[float, float]:
+    """The intensities that become 0 and 1. The background stays apart from the content, but not far below it."""
+    if not content.any():
+        return (lowest if np.isfinite(lowest) else 0.0), np.inf
+    dark, bright = np.quantile(values[content], (0.002, 0.995), method="nearest")
+    low = max(lowest, dark - (bright - dark) / 2) if bright > dark else lowest
+    return low, bright

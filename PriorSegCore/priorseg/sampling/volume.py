@@ -1,0 +1,62 @@
+"""Float arrays on a grid, and their coarser copies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.sampling import smoothing_kernels
+from priorseg.sampling.grid import Box, Grid
+
+_ANTI_ALIAS = 0.3  # variance in voxels squared, before pairs are averaged
+_MAX_VARIANCE_OF_A_PASS = 0.5  # the taps 1, 2, 1
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A contiguous float32 array of shape (channels, z, y, x) on `grid`."""
+
+    array: np.ndarray
+    grid: Grid
+    _coarser: dict[tuple[int, ...], Volume] = field(default_factory=dict, init=False, repr=False)
+
+    def cropped(self, box: Box) -> Volume:
+        """A copy of the part in `box`."""
+        return Volume(np.ascontiguousarray(self.array[(slice(None), *box)]), self.grid.cropped(box))
+
+    def at(self, spacing: float) -> Volume:
+        """The level of this volume's pyramid whose voxels are nearest to `spacing` wide. Levels are kept."""
+        factors = self.grid.halvable(spacing)
+        if factors.max() == 1:
+            return self
+        # The finest axes go first, so that thick slices are halved only once the voxels are nearly cubes.
+        factors = np.minimum(factors, self.grid.halvable(2 * self.grid.spacing[factors > 1].min()))
+        key = tuple(factors)
+        if key not in self._coarser:
+            self._coarser[key] = self.binned(factors)
+        return self._coarser[key].at(spacing)
+
+    def binned(self, factors: np.ndarray) -> Volume:
+        """The volume smoothed and halved along the axes whose factor is 2."""
+        if factors.max() == 1:
+            return self
+        smooth = blur(self.array, _ANTI_ALIAS * (factors - 1))
+        grid = self.grid.binned(factors)
+        array = np.empty((len(smooth), *grid.shape), np.float32)
+        threads.over_slices(smoothing_kernels.average_cells, grid.shape[0], smooth.size, smooth, *factors.tolist(), array)
+        return Volume(array, grid)
+
+
+def blur(array: np.ndarray, variances: np.ndarray | tuple[float, ...]) -> np.ndarray:
+    """Smooth each channel of a (channels, z, y, x) array, with a variance in voxels squared for each axis.
+
+    Three-tap passes are repeated until they add up to the variance. Edge values continue outward.
+    """
+    z, y, x = variances
+    passes = int(-(-max(z, y, x) // _MAX_VARIANCE_OF_A_PASS))
+    for _ in range(passes):
+        source, array, share = array, np.empty_like(array), 0.5 / passes
+        threads.over_slices(smoothing_kernels.blur, array.shape[1], array.size, source, z * share, y * share, x * share, array)
+    return array
