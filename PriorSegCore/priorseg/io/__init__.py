@@ -1,0 +1,30 @@
+"""Read and write scans, segmentations and folders of cases.
+
+Needs only SimpleITK and numpy. Every function is safe to call from several threads, and raises `InputError` with one
+line that names the file and the cause.
+"""
+
+from priorseg.io.cases import CaseFiles, find_cases, read_case
+from priorseg.io.formats import case_name, result_name
+from priorseg.io.images import read_channels, read_image, write_image
+from priorseg.io.label_maps import segmentation_from_labels
+from priorseg.io.label_tables import read_label_names
+from priorseg.io.outputs import atomic_path, check_writable
+from priorseg.io.segmentations import read_segmentation, write_segmentation
+
+__all__ = [
+    "CaseFiles",
+    "atomic_path",
+    "case_name",
+    "check_writable",
+    "find_cases",
+    "read_case",
+    "read_channels",
+    "read_image",
+    "read_label_names",
+    "read_segmentation",
+    "result_name",
+    "segmentation_from_labels",
+    "write_image",
+    "write_segmentation",
+]

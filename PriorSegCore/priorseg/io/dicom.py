@@ -1,0 +1,119 @@
+"""Read a folder that holds one DICOM series."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.io.axes import metadata_text
+from priorseg.io.formats import DICOM, is_clutter
+from priorseg.io.itk_files import read_with_itk
+from priorseg.io.limits import check_size
+
+_SERIES, _IMAGE_TYPE, _MODALITY = "0020|000e", "0008|0008", "0008|0060"
+_SCAN_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(2|4|7|128)(?!\d)")  # CT, MR, secondary capture, PET
+_ROUNDING = 0.2  # of a voxel; one missing slice displaces its neighbours by at least a third
+
+
+def read_series(folder: Path) -> sitk.Image:
+    """The series in or under `folder`, ordered by position. A tilted gantry is resampled onto square axes.
+
+    ITK's series reader is not used: it hides gaps and tilt, and casts every slice to the type of the first.
+    """
+    slices = _read_slices(folder)
+    first = slices[0]
+    if len(slices) == 1:
+        return first
+    if first.GetDepth() > 1 or not all(_alike(first, other) for other in slices):
+        raise InputError(f"{folder}: the DICOM files differ in size or orientation, so they are not one volume")
+    direction = np.reshape(first.GetDirection(), (3, 3))
+    slices.sort(key=lambda item: direction[:, 2] @ item.GetOrigin())
+    offsets = (np.array([item.GetOrigin() for item in slices]) - slices[0].GetOrigin()) @ direction
+    _check_even(folder, offsets[:, 2])
+
+    shifts = offsets[:, :2] / first.GetSpacing()[:2]
+    if np.abs(shifts).max() > _ROUNDING:
+        slices = _untilt(folder, slices, shifts)
+    voxels = np.concatenate([sitk.GetArrayViewFromImage(item) for item in slices])
+    volume = sitk.GetImageFromArray(voxels, isVector=voxels.ndim == 4)
+    volume.SetOrigin(slices[0].GetOrigin())
+    volume.SetSpacing((*first.GetSpacing()[:2], offsets[-1, 2] / (len(slices) - 1)))
+    volume.SetDirection(first.GetDirection())
+    return volume
+
+
+def _read_slices(folder: Path) -> list[sitk.Image]:
+    series: dict[str, list[sitk.Image]] = defaultdict(list)
+    for path in sorted(folder.rglob("*")):
+        if not path.is_file() or any(is_clutter(Path(part)) for part in path.relative_to(folder).parts):
+            continue
+        if (image := _read_slice(path)) is not None:
+            members = series[metadata_text(image, _SERIES)]
+            members.append(image)
+            check_size(folder, (*image.GetSize()[:2], image.GetDepth() * len(members)))
+        if len(series) > 1:
+            raise InputError(f"{folder}: holds more than one DICOM series; put each series in a folder of its own")
+    if not series:
+        raise InputError(f"{folder}: the folder holds no DICOM images")
+    return next(iter(series.values()))
+
+
+def _read_slice(path: Path) -> sitk.Image | None:
+    """The image in a DICOM file, or None for what lies beside a scan: notes, contours, doses and scout views."""
+    with path.open("rb") as file:
+        start = file.read(300)  # as far as the file's storage class
+    marked = start[128:132] == b"DICM"
+    if not marked and path.suffix.lower() not in (".dcm", ".ima"):
+        return None
+    try:
+        image = read_with_itk(path, DICOM)
+    except InputError:
+        if not marked or _SCAN_CLASS.search(start):
+            raise
+        return None
+    scout = "LOCALIZER" in metadata_text(image, _IMAGE_TYPE)
+    return None if scout or metadata_text(image, _MODALITY).strip() in ("RTDOSE", "SEG") else image
+
+
+def _alike(a: sitk.Image, b: sitk.Image) -> bool:
+    return (
+        a.GetSize() == b.GetSize()
+        and a.GetNumberOfComponentsPerPixel() == b.GetNumberOfComponentsPerPixel()
+        and np.allclose(a.GetSpacing()[:2], b.GetSpacing()[:2], rtol=1e-3)
+        and np.allclose(a.GetDirection(), b.GetDirection(), atol=1e-3)
+    )
+
+
+def _check_even(folder: Path, positions: np.ndarray) -> None:
+    gaps = np.diff(positions)
+    if gaps.min() <= gaps.max() * 1e-3:
+        raise InputError(f"{folder}: several DICOM slices share a position; keep one echo, phase or copy of each")
+    if np.abs(positions - np.linspace(0, positions[-1], len(positions))).max() > _ROUNDING * gaps.mean():
+        raise InputError(
+            f"{folder}: DICOM slices are missing or unevenly spaced (gaps of {gaps.min():.3g} to {gaps.max():.3g} mm)"
+        )
+
+
+def _untilt(folder: Path, slices: list[sitk.Image], shifts: np.ndarray) -> list[sitk.Image]:
+    """Slide each slice, `shifts` pixels from the first in its own plane, onto a frame that covers them all."""
+    low, high = np.floor(shifts.min(axis=0) + _ROUNDING), np.ceil(shifts.max(axis=0) - _ROUNDING)
+    size = [int(length) for length in slices[0].GetSize()[:2] + high - low]
+    check_size(folder, (*size, len(slices)))
+    resampler = sitk.ResampleImageFilter()
+    resampler.SetSize([*size, 1])
+    resampler.SetDefaultPixelValue(min(float(sitk.GetArrayViewFromImage(item).min()) for item in slices))
+    resampler.SetOutputPixelType(
+        sitk.sitkFloat32 if slices[0].GetNumberOfComponentsPerPixel() == 1 else sitk.sitkVectorFloat32
+    )
+    resampler.SetOutputSpacing(slices[0].GetSpacing())
+    resampler.SetOutputDirection(slices[0].GetDirection())
+    moved = []
+    for item, shift in zip(slices, shifts, strict=True):
+        resampler.SetOutputOrigin(item.TransformContinuousIndexToPhysicalPoint([*(low - shift), 0.0]))
+        moved.append(resampler.Execute(item))
+    return moved

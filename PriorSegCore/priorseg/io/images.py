@@ -1,0 +1,119 @@
+"""Read and write scans."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.grids import image_like, same_grid
+from priorseg.io.axes import as_volume
+from priorseg.io.dicom import read_series
+from priorseg.io.formats import NIFTI, NRRD, TIFF, PathLike, extension, format_of, is_picture
+from priorseg.io.itk_files import quiet_itk, read_with_itk
+from priorseg.io.nifti import read_nifti
+from priorseg.io.outputs import atomic_path, check_writable
+from priorseg.io.pictures import as_picture, check_tiff_pages, split_alpha
+
+
+def read_image(path: PathLike) -> sitk.Image:
+    """Read a NIfTI, NRRD, MetaImage, PNG, TIFF or DICOM file, or a folder with one DICOM series.
+
+    The result has three axes and no metadata. A 2D image is one voxel deep. A fourth axis or colour becomes vector
+    components, without alpha; a grey picture stored as colour has one component. Voxels keep their type and any NaN.
+    """
+    path = Path(path)
+    image = read_volume(path)
+    if image.GetNumberOfComponentsPerPixel() > 1 and (is_picture(path) or _is_rgba_nrrd(path)):
+        return image_like(split_alpha(image)[0], image)
+    for key in image.GetMetaDataKeys():
+        image.EraseMetaData(key)
+    return image
+
+
+def read_channels(paths: Sequence[PathLike]) -> sitk.Image:
+    """Read files on one grid as one image with a component for each channel, in the order given."""
+    images = [read_image(path) for path in paths]
+    if len(images) == 1:
+        return images[0]
+    for path, image in zip(paths, images, strict=True):
+        if not same_grid(image, images[0]):
+            raise InputError(
+                f"{path}: not on the same voxel grid as {paths[0]}; the channels of a scan must be aligned"
+            )
+    channels = [sitk.GetArrayViewFromImage(image).reshape(*image.GetSize()[::-1], -1) for image in images]
+    return image_like(np.concatenate(channels, axis=-1), images[0])
+
+
+def write_image(image: sitk.Image, path: PathLike) -> None:
+    """Write `image` atomically, without its metadata, in the format that the extension of `path` names.
+
+    PNG takes one slice of whole numbers. TIFF also takes floats, and a stack that has no position in space to lose.
+    """
+    write_volume(as_volume(image, str(path)), Path(path), {})
+
+
+def read_volume(path: Path) -> sitk.Image:
+    """The file or folder with three axes, and with all its components and metadata."""
+    with reading(path):
+        if path.is_dir():
+            image = read_series(path)
+        elif not path.is_file():
+            raise InputError(f"{path}: no such file or folder")
+        elif (file_format := format_of(path)) is NIFTI:
+            image = read_nifti(path)
+        else:
+            path.open("rb").close()  # ITK would report a lack of permission as damage
+            if file_format is TIFF:
+                check_tiff_pages(path)
+            image = as_volume(read_with_itk(path, file_format), path)
+    if "complex" in image.GetPixelIDTypeAsString():
+        raise InputError(f"{path}: the voxels are complex numbers; save their magnitude")
+    if not np.isfinite((*image.GetOrigin(), *image.GetSpacing(), *image.GetDirection())).all():
+        raise InputError(f"{path}: the header's voxel size or position is not a number")
+    return image
+
+
+def write_volume(image: sitk.Image, path: Path, metadata: Mapping[str, str], *, layered: bool = False) -> None:
+    """Write a three-dimensional image with exactly this metadata. `layered` marks an NRRD's components as a list."""
+    check_writable(path)
+    file_format = format_of(path)
+    direction = np.reshape(image.GetDirection(), (3, 3))
+    if file_format is NIFTI and not np.allclose(direction.T @ direction, np.eye(3), atol=1e-3):
+        raise InputError(f"{path}: NIfTI cannot hold this image's skewed axes; use .nrrd")
+    image = as_picture(image, path, file_format) if is_picture(path) else sitk.Image(image)
+    for key in image.GetMetaDataKeys():
+        image.EraseMetaData(key)
+    for key, value in metadata.items():
+        image.SetMetaData(key, value)
+    with atomic_path(path) as temporary:
+        temporary.touch()  # names the cause, where ITK would not
+        try:
+            with quiet_itk():
+                sitk.WriteImage(image, str(temporary), extension(path) != ".nii", imageIO=file_format.image_io)
+        except RuntimeError as error:
+            raise InputError(f"{path}: cannot be written as {file_format.name}; the disk may be full") from error
+        if layered:  # ITK has no way to say so, and slicerio insists on it
+            temporary.write_bytes(temporary.read_bytes().replace(b"\nkinds: vector ", b"\nkinds: list ", 1))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the system's reasons for not reading `path` into `InputError`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: cannot be read ({error.strerror or error})") from error
+    except MemoryError as error:
+        raise InputError(f"{path}: the image does not fit in this computer's memory") from error
+
+
+def _is_rgba_nrrd(path: Path) -> bool:
+    if path.is_dir() or format_of(path) is not NRRD:
+        return False
+    with path.open("rb") as file:
+        return any(line.startswith(b"kinds:") and b"RGBA-color" in line for line in file.read(4096).splitlines())

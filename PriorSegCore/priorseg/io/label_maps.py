@@ -1,0 +1,84 @@
+"""Turn voxel values into segments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.grids import image_like
+from priorseg.io.axes import as_volume
+from priorseg.segmentation import Segment, Segmentation
+
+MAX_LABELS = 10_000
+_ROUNDING = 0.01  # NIfTI's intensity scaling leaves whole numbers slightly off
+_INTEGER_TYPES = (np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64)
+
+
+def segmentation_from_labels(image: sitk.Image, source: Path | str = "Label map") -> Segmentation:
+    """A label map as one layer of the smallest integer type that holds it, with an unnamed segment for each value.
+
+    Floats must hold whole numbers; NaN is background. `source` names the label map in errors.
+    """
+    image = as_volume(image, source)
+    if (channels := image.GetNumberOfComponentsPerPixel()) > 1:
+        raise InputError(f"{source}: has {channels} values in each voxel, where a label map has one")
+    voxels, values = integer_labels(sitk.GetArrayViewFromImage(image).reshape(image.GetSize()[::-1]), source)
+    return Segmentation((image_like(voxels, image),), tuple(Segment(value) for value in values))
+
+
+def integer_labels(voxels: np.ndarray, source: Path | str) -> tuple[np.ndarray, list[int]]:
+    """`voxels` as integers, and the values other than 0 that they use, in ascending order."""
+    flat = voxels.reshape(-1)
+    found = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))  # one voxel of each run is enough
+    if found.dtype.kind == "f" and not (np.isfinite(found) & (found == np.rint(found))).all():
+        found = found[~np.isnan(found)]
+        with np.errstate(invalid="ignore"):
+            wrong = found[~(np.abs(found - np.rint(found)) <= _ROUNDING)]
+        if wrong.size:
+            raise InputError(f"{source}: holds values such as {wrong[0]:g}, where a label map holds whole numbers")
+        voxels, found = np.rint(np.nan_to_num(voxels)), np.unique(np.rint(found))
+    if found.size > MAX_LABELS + 1:
+        raise InputError(f"{source}: holds more than {MAX_LABELS:,} different values, so it is not a label map")
+    values = [int(value) for value in found if value]
+    return voxels.astype(_smallest_type(values, source), copy=False), values
+
+
+def merge_layers(
+    layers: Sequence[np.ndarray], segments: Sequence[Segment], grid: sitk.Image, source: Path | str
+) -> Segmentation:
+    """Join the layers that do not overlap. A segment whose value is taken in its new layer gets the lowest free one."""
+    merged: list[np.ndarray] = []
+    placed: dict[int, Segment] = {}
+    used = {segment.value for segment in segments}
+    free = (value for value in count(1) if value not in used)
+    dtype = _smallest_type([*used, len(segments)], source)
+    for number, layer in enumerate(layers):
+        inside = layer != 0
+        target = next((index for index, other in enumerate(merged) if not other[inside].any()), len(merged))
+        if target == len(merged):
+            merged.append(np.zeros(layer.shape, dtype))
+        merged[target][inside] = layer[inside]
+        taken = {segment.value for segment in placed.values() if segment.layer == target}
+        for position, segment in enumerate(segments):
+            if segment.layer == number:
+                placed[position] = replace(segment, layer=target)
+                if segment.value in taken:
+                    placed[position] = replace(segment, layer=target, value=next(free))
+                    merged[target][layer == segment.value] = placed[position].value
+    return Segmentation(
+        tuple(image_like(layer, grid) for layer in merged), tuple(placed[position] for position in sorted(placed))
+    )
+
+
+def _smallest_type(values: Sequence[int], source: Path | str) -> type[np.integer]:
+    low, high = min(values, default=0), max(values, default=0)
+    for dtype in _INTEGER_TYPES:
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return dtype
+    raise InputError(f"{source}: holds values from {low:g} to {high:g}, too large for labels")

@@ -1,0 +1,98 @@
+"""Read labels that are painted in a PNG or TIFF picture."""
+
+from __future__ import annotations
+
+import struct
+import tempfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.grids import image_like
+from priorseg.io.formats import PNG, format_of
+from priorseg.io.images import read_volume
+from priorseg.io.label_maps import segmentation_from_labels
+from priorseg.io.pictures import split_alpha
+from priorseg.segmentation import Segment, Segmentation
+
+_MAX_COLORS = 256
+_COLOR_TYPE, _PALETTE = 25, 3  # where a PNG states its kind of colour, and the value for a palette
+_GREY = 0x010101
+_WEIGHTS = np.array([65536, 256, 1])
+
+
+def read_mask(picture: sitk.Image, path: Path) -> Segmentation:
+    """The labels in a picture: its grey values, its palette indices, or a code for each colour.
+
+    A colour gets the same value in every file. Black and fully transparent pixels are background.
+    """
+    if picture.GetNumberOfComponentsPerPixel() == 1:
+        return segmentation_from_labels(picture, path)
+    if format_of(path) is PNG and (indexed := _read_palette_mask(path)) is not None:
+        return indexed
+    values, alpha = split_alpha(picture)
+    colored = values.ndim == 4
+    if colored:
+        if values.shape[-1] != 3 or values.dtype != np.uint8:
+            raise InputError(f"{path}: a colour mask must be 8-bit RGB")
+        values = _swap_greys(values @ _WEIGHTS)
+    if alpha is not None and not alpha.all():
+        # Black ink on a clear sheet is a mask too.
+        values = np.where(alpha > 0, values, 0) if values[alpha > 0].any() else (alpha > 0).astype(np.uint8)
+    mask = segmentation_from_labels(image_like(values, picture), path)
+    if not colored:
+        return mask
+    if len(mask.segments) > _MAX_COLORS:
+        raise InputError(f"{path}: has more than {_MAX_COLORS} colours, so it is not a mask; paint without smoothing")
+    return replace(mask, segments=tuple(replace(item, color=_coded_color(item.value)) for item in mask.segments))
+
+
+def paint_mask(mask: Segmentation) -> sitk.Image:
+    """The first layer in colour if its values are the colours that `read_mask` gives, or else as it is."""
+    layer = mask.layers[0]
+    if all(item.value < 256 for item in mask.segments) or any(
+        item.color != _coded_color(item.value) for item in mask.segments
+    ):
+        return layer
+    packed = _swap_greys(sitk.GetArrayFromImage(layer).astype(np.int64))
+    return image_like((packed[..., None] // _WEIGHTS % 256).astype(np.uint8), layer)
+
+
+def _swap_greys(packed: np.ndarray) -> np.ndarray:
+    """Exchange the 0xRRGGBB codes of greys and pure blues, so that a grey has its level as in a grey picture."""
+    return np.select([packed < 256, packed % _GREY == 0], [packed * _GREY, packed // _GREY], packed)
+
+
+def _coded_color(value: int) -> tuple[float, float, float]:
+    return _color(int(_swap_greys(np.array(value))))
+
+
+def _color(value: int) -> tuple[float, float, float]:
+    return (value >> 16) / 255, (value >> 8 & 255) / 255, (value & 255) / 255
+
+
+def _read_palette_mask(path: Path) -> Segmentation | None:
+    """ITK returns only a palette's colours, so it is handed a copy in which each colour is its own index."""
+    data = path.read_bytes()
+    if data[_COLOR_TYPE] != _PALETTE:
+        return None
+    start = 8
+    while data[start + 4 : start + 8] != b"PLTE":
+        start += struct.unpack_from(">I", data, start)[0] + 12
+    (length,) = struct.unpack_from(">I", data, start)
+    end = start + 8 + length
+    colors = (np.frombuffer(data[start + 8 : end], np.uint8).reshape(-1, 3) @ _WEIGHTS).tolist()
+    chunk = b"PLTE" + bytes(position // 3 for position in range(length))
+    with tempfile.TemporaryDirectory(prefix="priorseg-") as folder:
+        copy = Path(folder, path.name)
+        copy.write_bytes(data[: start + 4] + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[end + 4 :])
+        mask = segmentation_from_labels(sitk.VectorIndexSelectionCast(read_volume(copy), 0), path)
+    if colors[0] != 0 and any(colors[item.value] == 0 for item in mask.segments):
+        return None  # the background is not index 0, so an image editor chose the order and it means nothing
+    return replace(
+        mask, segments=tuple(Segment(item.value, color=_color(colors[item.value])) for item in mask.segments)
+    )

@@ -1,0 +1,64 @@
+"""Check where a result will go, and put it there whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from priorseg.errors import InputError
+from priorseg.io.formats import WRITABLE, PathLike, extension
+
+
+def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), extensions: Sequence[str] = WRITABLE) -> None:
+    """Refuse an output file before any work is spent on it. Nothing is created.
+
+    Parameters
+    ----------
+    path
+        The file to write. It may exist, and its folder need not.
+    inputs
+        Files that `path` must not be, and folders that it must not lie in, under any name or link.
+    extensions
+        The endings allowed, in lower case. The default is the image formats.
+    """
+    path = Path(path)
+    if not path.name.lower().endswith(tuple(extensions)):
+        raise InputError(f"{path}: cannot write this format; the name must end in {', '.join(extensions)}")
+    try:
+        real = path.resolve()
+        existing = [place for place in (real, *real.parents) if place.exists()]
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{path}: cannot be written; the path is too long, circular or closed to you") from error
+    for source in map(Path, inputs):
+        if source.exists() and any(source.samefile(place) for place in existing):
+            clash = f"lies in the input folder {source}" if source.is_dir() else "is also an input"
+            raise InputError(f"{path}: the output {clash}; choose another place")
+    if real.exists() and not real.is_file():
+        raise InputError(f"{path}: cannot be written; it is a folder or a device")
+    folder = real.parent if real.exists() else existing[0]
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"{path}: cannot be written; {folder} is not a folder that you may write to")
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield an unused hidden sibling of `path`, and rename it to `path` if the block succeeds.
+
+    The sibling has the same extension, in lower case. Make it a file, or a folder if `path` does not exist yet.
+    Missing parent folders are created. On any failure the sibling is removed and `path` stays as it was.
+    """
+    path = Path(path)
+    temporary = path.parent / f".priorseg-{os.urandom(8).hex()}{extension(path) or path.suffix.lower()}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror or error})") from error
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+        with suppress(OSError):
+            temporary.unlink()
