@@ -1,0 +1,100 @@
+"""`priorseg evaluate`: compare a result with a reference."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from priorseg.errors import InputError
+
+if TYPE_CHECKING:
+    from priorseg.evaluation import Score
+
+# Each field of a score, with its heading and decimals.
+_FIGURES = {
+    "dice": ("Dice", 4),
+    "jaccard": ("Jaccard", 4),
+    "hd95_mm": ("HD95 mm", 2),
+    "mean_distance_mm": ("Mean distance mm", 2),
+    "result_ml": ("Result mL", 3),
+    "reference_ml": ("Reference mL", 3),
+}
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "evaluate",
+        help="compare a segmentation with a reference",
+        description="Print each structure's Dice, Jaccard, HD95, mean surface distance and volumes. "
+        "Structures are paired by terminology, then by name, then by label value.",
+    )
+    parser.add_argument("result", type=Path, metavar="RESULT", help="the label map or .seg.nrrd to judge")
+    parser.add_argument("reference", type=Path, metavar="REFERENCE", help="the label map or .seg.nrrd taken as true")
+    parser.add_argument("-o", "--output", type=Path, metavar="SCORES.csv", help="also write the scores to this file")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the scores, and write them if asked."""
+    from priorseg.evaluation import evaluate
+    from priorseg.io import check_writable, read_segmentation
+    from priorseg.io.formats import is_picture
+
+    if args.output:
+        check_writable(args.output, [args.result, args.reference], extensions=[".csv"])
+    reference = read_segmentation(args.reference)
+    result = read_segmentation(args.result, drawn_on=reference.layers[0])
+    if is_picture(args.reference) and not is_picture(args.result):
+        reference = read_segmentation(args.reference, drawn_on=result.layers[0])
+    scores = evaluate(result, reference)
+    if not scores:
+        raise InputError(
+            f"{args.result}, {args.reference}: neither has a labelled voxel, so there is nothing to compare"
+        )
+    if args.output:
+        _write_csv(scores, args.output)
+    print(_table(scores))
+    return 0
+
+
+def _table(scores: Sequence[Score]) -> str:
+    rows = [["Structure", "Value", *(heading for heading, _ in _FIGURES.values())]]
+    for score in scores:
+        name = "".join(letter if letter.isprintable() else " " for letter in score.name)
+        rows.append([name, str(score.value), *(_figure(field, getattr(score, field)) for field in _FIGURES)])
+    if len(scores) > 1:
+        means = {field: fmean(getattr(score, field) for score in scores) for field in _FIGURES}
+        rows.append(["Mean", "", *("" if field.endswith("_ml") else _figure(field, means[field]) for field in means)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+    if missing := sum(not (score.result_ml and score.reference_ml) for score in scores):
+        lines.append(f"{missing} of {len(scores)} structures lie in only one file: Dice 0, and no surface distance.")
+    return "\n".join(lines)
+
+
+def _figure(field: str, value: float) -> str:
+    return f"{value:.{_FIGURES[field][1]}f}" if math.isfinite(value) else "-"
+
+
+def _write_csv(scores: Sequence[Score], path: Path) -> None:
+    from priorseg.io import atomic_path
+
+    # Excel reads accents only after a byte-order mark.
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["name", "value", *_FIGURES])
+        for score in scores:
+            figures = [getattr(score, field) for field in _FIGURES]
+            cells = [f"{figure:.6g}" if math.isfinite(figure) else "" for figure in figures]
+            writer.writerow([_as_text(score.name), score.value, *cells])
+
+
+def _as_text(name: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
