@@ -69,7 +69,9 @@ def _framing(image: sitk.Image, segmentations: list[Segmentation]) -> tuple[np.n
     low, high = np.array([np.flatnonzero(profile)[[0, -1]] for profile in interest]).T
     reach = (0.5 + _MARGIN) * ((high - low + 1) * spacing).max() / spacing
     middle = (low + high) / 2
-    cut = np.array([profile.argmax() for profile in interest])
+    cut = np.array(
+        [round(np.percentile(np.flatnonzero(part == part.max()), 50, method="nearest")) for part in interest]
+    )
     return np.maximum(middle - reach, -0.5), np.minimum(middle + reach, size - 0.5), cut
 
 

@@ -68,7 +68,8 @@ def _read_slice(path: Path) -> sitk.Image | None:
     with path.open("rb") as file:
         start = file.read(300)  # as far as the file's storage class
     marked = start[128:132] == b"DICM"
-    if not marked and path.suffix.lower() not in (".dcm", ".ima"):
+    cut_in_preamble = len(start) < 132 and not start.strip(b"\0") and path.name[-1].isdigit()
+    if not (marked or cut_in_preamble or path.suffix.lower() in (".dcm", ".ima")):
         return None
     try:
         image = read_with_itk(path, DICOM)

@@ -86,6 +86,7 @@ def write_volume(image: sitk.Image, path: Path, metadata: Mapping[str, str], *, 
     if file_format is NIFTI and not np.allclose(direction.T @ direction, np.eye(3), atol=1e-3):
         raise InputError(f"{path}: NIfTI cannot hold this image's skewed axes; use .nrrd")
     image = as_picture(image, path, file_format) if is_picture(path) else sitk.Image(image)
+    image.MakeUnique()  # a copy shares the caller's metadata until then
     for key in image.GetMetaDataKeys():
         image.EraseMetaData(key)
     for key, value in metadata.items():

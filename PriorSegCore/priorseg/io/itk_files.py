@@ -12,6 +12,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
+from priorseg.io.checksums import check_compressed_voxels
 from priorseg.io.formats import PNG, Format, extension
 from priorseg.io.limits import DEFLATE_RATIO, check_length, check_size
 
@@ -43,13 +44,15 @@ def read_with_itk(path: Path, file_format: Format) -> sitk.Image:
         with quiet_itk():
             reader.ReadImageInformation()
             _check_claim(path, file_format, reader)
-            return reader.Execute()
+            image = reader.Execute()
     except RuntimeError as error:
         if "allocate" in str(error) or "bad_alloc" in str(error):
             raise MemoryError from error
         detached = extension(path).endswith((".nhdr", ".mhd"))
         cause = "its data file is missing, or it is truncated" if detached else "the file is truncated"
         raise InputError(f"{path}: cannot be read as {file_format.name}; {cause} or damaged") from error
+    check_compressed_voxels(path, image)
+    return image
 
 
 def _check_claim(path: Path, file_format: Format, reader: sitk.ImageFileReader) -> None:

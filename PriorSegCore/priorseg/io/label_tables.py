@@ -21,6 +21,7 @@ _NUMBER = r"\d+(?:[.,]\d+)?"
 _RGB = rf"(?P<rgb>{_NUMBER}\s+{_NUMBER}\s+{_NUMBER})"
 _ITK_SNAP_ROW = re.compile(rf'(?P<value>-?\d+)\s+{_RGB}\s+{_NUMBER}\s+[01]\s+[01]\s+"?(?P<name>.*?)"?')
 _SLICER_ROW = re.compile(rf"(?P<value>-?\d+)\s+(?P<name>\S.*?)\s+{_RGB}\s+{_NUMBER}(?:\s*#.*)?")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # a spreadsheet's #REF! is a lost value
 _CODES = ("category", "type", "typemodifier", "region", "regionmodifier")
 
 
@@ -81,6 +82,8 @@ def _read_table(path: Path) -> list[Segment]:
     segments = list(_csv_rows(path, lines)) or list(_spaced_rows(path, lines))
     if segments and any("\ufffd" in line or "\0" in line for line in text.split("\n") if not line.startswith("#")):
         raise _not_utf8(path)
+    if not segments and suffix in _ALWAYS_TABLES:
+        raise InputError(f"{path}: the label table has no rows")
     return segments
 
 
@@ -110,7 +113,7 @@ def _csv_rows(path: Path, lines: Sequence[str]) -> Iterator[Segment]:
             try:
                 for row in rows:
                     cells = [cell.strip() for cell in row]
-                    if any(cells) and not cells[0].startswith("#") and list(map(_key, cells)) != columns:
+                    if any(cells) and not _COMMENT.match(cells[0]) and list(map(_key, cells)) != columns:
                         yield _csv_segment(dict(zip(columns, cells, strict=False)))
             except (ValueError, csv.Error) as error:
                 number = start + 1 + rows.line_num
@@ -123,6 +126,9 @@ def _csv_segment(row: Mapping[str, str]) -> Segment:
     codes = [
         "^".join(row.get(code + part, "") for part in ("codingscheme", "codevalue", "codemeaning")) for code in _CODES
     ]
+    for code in _CODES:
+        if row.get(code + "codingscheme") == "SCT" and not (number := row.get(code + "codevalue", "")).isdigit():
+            raise ValueError(f"the SCT code {number!r} must be plain digits; format its column as text")
     # Slicer's TerminologyEntry; as in Slicer, a table's codes belong to no named list.
     terminology = "~".join(["", *codes[:3], "", *codes[3:]]) if row.get("typecodevalue") else None
     name = row.get("name") or row.get("typecodemeaning") or None

@@ -41,7 +41,7 @@ def read_nifti(path: Path) -> sitk.Image:
             header = stream.read(_HEADER)
             order = _byte_order(path, header)
             voxels = _read_voxels(path, stream, header, order, capacity)
-            stream.read(1)  # gzip verifies its checksum on reaching the end
+            stream.read(_CHUNK)  # gzip verifies its checksum on reaching the end
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{path}: the file is truncated or damaged; it cannot be decompressed") from error
     image = sitk.GetImageFromArray(voxels, isVector=voxels.ndim == 4)
