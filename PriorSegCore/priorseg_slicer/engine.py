@@ -1,0 +1,60 @@
+"""The one worker that all modules share, with numba installed and the kernels compiled."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+from pathlib import Path
+
+from priorseg.progress import Progress
+from priorseg_slicer import installation
+from priorseg_slicer.errors import SetupNeeded
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.worker.client import Worker
+
+
+@functools.cache
+def shared_worker() -> Worker:
+    worker = Worker([installation.package_folder()])
+    atexit.register(worker.stop)
+    return worker
+
+
+def warm_up() -> None:
+    """Let the worker do its imports while the user picks inputs. Nothing is asked, installed or compiled."""
+    shared_worker().start("priorseg.library", "priorseg_slicer.remote.labels")
+
+
+def prepare(progress: Progress) -> Steps[Worker]:
+    """The shared worker, ready to run the core. Compiling, the first time, fills the progress bar on its own.
+
+    Raises `SetupNeeded` if numba has to be installed first.
+    """
+    worker = shared_worker()
+    progress.update(0.0, _("Starting"))
+    problem = yield from worker.call("priorseg_slicer.remote.environment:numba_problem")
+    if problem is not None:
+        worker.stop()  # a failed import leaves a process in no state to try again
+        text = _(
+            "PriorSeg needs numba ({problem}). Press Apply in a PriorSeg module to install it, "
+            "or run: from priorseg_slicer.engine import install_numba; install_numba()"
+        )
+        raise SetupNeeded(text.format(problem=problem))
+
+    def report(fraction: float, message: str) -> None:
+        progress.update(fraction, _("Setting up, this time only. {step}").format(step=message))
+
+    yield from worker.call("priorseg_slicer.remote.environment:compile_kernels", Progress(report))
+    return worker
+
+
+def install_numba_steps(wheels: Path | None, progress: Progress) -> Steps[None]:
+    """Install numba for the shared worker, from a folder of `wheels` or else from pip's package index."""
+    yield from installation.install(wheels, progress)
+    shared_worker().stop()
+
+
+def install_numba(wheels: str | Path | None = None) -> None:
+    """The blocking form of `install_numba_steps`, for the Python console. Calling it is the consent."""
+    Job(functools.partial(install_numba_steps, None if wheels is None else Path(wheels))).wait()

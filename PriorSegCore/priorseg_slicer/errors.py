@@ -1,0 +1,13 @@
+"""The errors that running in a worker process adds to the core's `InputError` and `Cancelled`."""
+
+
+class WorkerError(RuntimeError):
+    """A job failed for a reason other than its input. `details` is the traceback or output, for the log."""
+
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(message)
+        self.details = details
+
+
+class SetupNeeded(RuntimeError):
+    """The worker has no suitable numba, and the user has yet to agree to installing it."""

@@ -1,0 +1,128 @@
+"""Long work cut into short steps, so that one piece of code serves both the event loop and a blocking call.
+
+Work is written as a generator that yields a `Pause` every few milliseconds and returns its result. Threads cannot do
+this job: an idle Slicer holds the GIL, and MRML belongs to the main thread.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
+
+from priorseg.errors import Cancelled
+from priorseg.progress import SILENT, Progress
+from priorseg_slicer.i18n import tr as _
+
+TURN_SECONDS = 0.03  # how long a busy job keeps the main thread
+POLL_SECONDS = 0.01  # how long to leave a waiting job alone
+
+
+class Pause(Enum):
+    BUSY = auto()  # more can be done at once
+    WAITING = auto()  # nothing can be done until the worker answers
+
+
+T = TypeVar("T")
+Steps = Generator[Pause, None, T]
+Work = Callable[[Progress], Steps[T]]
+
+_unfinished: list[Job[Any]] = []
+
+
+class Job(Generic[T]):
+    """One run of `work`. Either call `wait`, or call `advance` from a timer until `done` and then `result`.
+
+    Cancelling raises `Cancelled` inside the work, at the step where it paused. The job cancels itself when one of the
+    nodes that it `needs` leaves the scene, which also covers closing the scene.
+    """
+
+    def __init__(self, work: Work[T], needs: Sequence[Any] = ()) -> None:
+        self.fraction = 0.0
+        self.message = ""
+        self._steps = work(Progress(report=self._report))
+        self._needs = tuple(needs)
+        self._cancellation: Cancelled | None = None
+        self._told_to_stop = False
+        self._stepping = False
+        self._value: T
+        self._error: BaseException | None = None
+        _unfinished.append(self)
+
+    @property
+    def done(self) -> bool:
+        return self not in _unfinished
+
+    def advance(self) -> Pause:
+        """Work for one short turn."""
+        # A step that changes the scene may make Slicer process events, and with them the timer that calls this.
+        if self.done or self._stepping:
+            return Pause.WAITING
+        deadline = time.monotonic() + TURN_SECONDS
+        self._stepping = True
+        try:
+            while (pause := self._step()) is Pause.BUSY and time.monotonic() < deadline:
+                pass
+            return pause
+        except StopIteration as end:
+            self._value = end.value
+        except Exception as error:
+            self._error = error
+        finally:
+            self._stepping = False
+        _unfinished.remove(self)
+        return Pause.WAITING
+
+    def cancel(self, reason: str = "") -> None:
+        """Ask the job to stop. It is `done` after less than a second of further turns."""
+        self._cancellation = self._cancellation or Cancelled(reason)
+
+    def abandon(self) -> None:
+        """Stop at once, for a caller that will give no further turns. A computing worker is killed."""
+        if self._stepping:
+            self.cancel()
+        elif not self.done:
+            _unfinished.remove(self)
+            self._error = Cancelled()
+            self._steps.close()
+
+    def result(self) -> T:
+        """What the finished work returned. Raises what it raised."""
+        if not self.done:
+            raise RuntimeError("The job is still running")
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    def wait(self, progress: Progress = SILENT) -> T:
+        """Block until the job is done, and return its result."""
+        reported = (0.0, "")
+        try:
+            while not self.done:
+                # An earlier job, whose timer cannot fire meanwhile, may be holding the worker.
+                pauses = [job.advance() for job in tuple(_unfinished)]
+                try:
+                    if reported != (self.fraction, self.message):
+                        reported = (self.fraction, self.message)
+                        progress.update(*reported)
+                    progress.check()
+                except Cancelled:
+                    self.cancel()
+                if not self.done and Pause.BUSY not in pauses:
+                    time.sleep(POLL_SECONDS)
+        finally:
+            self.abandon()
+        return self.result()
+
+    def _step(self) -> Pause:
+        for node in self._needs:
+            if node.GetScene() is None or node.GetScene().IsClosing():
+                self.cancel(_("Stopped, because {name} was removed from the scene.").format(name=node.GetName()))
+        if self._cancellation is not None and not self._told_to_stop:
+            self._told_to_stop = True
+            return self._steps.throw(self._cancellation)
+        return next(self._steps)
+
+    def _report(self, fraction: float, message: str) -> None:
+        self.fraction, self.message = fraction, message

@@ -1,0 +1,39 @@
+"""Find the scans and segmentations of a scene, and which belongs to which."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from priorseg_slicer.nodes.writing import is_result
+
+SCAN_CLASSES = ("vtkMRMLScalarVolumeNode", "vtkMRMLVectorVolumeNode")  # without subclasses, such as label maps
+
+
+def scans(scene: Any) -> list[Any]:
+    """The volumes that may be scans, in the order loaded."""
+    volumes = _visible_nodes(scene, "vtkMRMLScalarVolumeNode")
+    return [node for node in volumes if node.GetClassName() in SCAN_CLASSES and not is_result(node)]
+
+
+def segmentations(scene: Any) -> list[Any]:
+    return _visible_nodes(scene, "vtkMRMLSegmentationNode")
+
+
+def outlined_scan(segmentation: Any, candidates: list[Any]) -> Any | None:
+    """The candidate on which the segmentation was drawn, or else the one after which it is named."""
+    source = segmentation.GetNodeReference(segmentation.GetReferenceImageGeometryReferenceRole())
+    if source in candidates:
+        return source
+    name = segmentation.GetName() or ""
+    # "case1_seg" is named after "case1", but "case12" is not.
+    named = [
+        node
+        for node in candidates
+        if node.GetName() and name.startswith(node.GetName()) and not name[len(node.GetName()) :][:1].isalnum()
+    ]
+    return max(named, key=lambda node: len(node.GetName()), default=None)
+
+
+def _visible_nodes(scene: Any, class_name: str) -> list[Any]:
+    nodes = (scene.GetNthNodeByClass(index, class_name) for index in range(scene.GetNumberOfNodesByClass(class_name)))
+    return [node for node in nodes if not node.GetHideFromEditors()]

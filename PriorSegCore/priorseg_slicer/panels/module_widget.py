@@ -1,0 +1,118 @@
+"""The base of every module's widget."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import qt
+import slicer
+import vtk
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
+from slicer.util import VTKObservationMixin
+
+from priorseg_slicer import engine
+from priorseg_slicer.errors import WorkerError
+
+_FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
+
+
+class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
+    """Follows the module's parameter node through closing and loading scenes.
+
+    The node is the only state: controls write to it through `edit`, and `refresh` sets the controls from it. While the
+    module is shown, `refresh` runs soon after the node changes and after nodes enter or leave the scene.
+    """
+
+    def __init__(self, parent: Any = None) -> None:
+        VTKObservationMixin.__init__(self)
+        self._parameterNode: Any = None
+        self._ignoringControls = False
+        ScriptedLoadableModuleWidget.__init__(self, parent)
+
+    def createLogic(self) -> Any:
+        """The module's `ScriptedLoadableModuleLogic`, which becomes `self.logic`."""
+        raise NotImplementedError
+
+    def createControls(self) -> None:
+        """Add the controls to `self.layout`."""
+        raise NotImplementedError
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+    def edit(self, write: Callable[[Any], None]) -> Callable[[Any], None]:
+        """A slot that hands a control's new value to `write`, unless the change is not the user's.
+
+        A node selector moves to another node by itself when its own is deleted, and that is no choice of the user's.
+        """
+
+        def slot(value: Any) -> None:
+            if not self._ignoringControls and not slicer.mrmlScene.IsBatchProcessing():
+                write(value)
+
+        return slot
+
+    def setup(self) -> None:
+        ScriptedLoadableModuleWidget.setup(self)
+        self.logic = self.createLogic()
+        self._ignoringControls = True
+        self.createControls()
+        self._ignoringControls = False
+        self.layout.addStretch(1)
+        self._refreshTimer = qt.QTimer(self.parent)
+        self._refreshTimer.singleShot = True
+        self._refreshTimer.connect("timeout()", self.refreshNow)
+        scene = slicer.mrmlScene
+        for event in (scene.NodeAboutToBeAddedEvent, scene.NodeAboutToBeRemovedEvent):
+            self.addObserver(scene, event, self._beforeSceneChange, priority=_FIRST)
+        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
+            self.addObserver(scene, event, self._afterSceneChange, priority=_LAST)
+        self.addObserver(scene, scene.StartBatchProcessEvent, self._beforeSceneChange, priority=_FIRST)
+        if self.parent.isEntered:  # after Reload
+            self.enter()
+
+    def enter(self) -> None:
+        self.refreshNow()
+        with contextlib.suppress(WorkerError):  # Apply reports it
+            engine.warm_up()
+
+    def cleanup(self) -> None:
+        self.removeObservers()
+        self._refreshTimer.stop()
+        self._ignoringControls = True
+        self._parameterNode = None
+
+    def onReload(self) -> None:
+        """Slicer reloads only `<Name>.py`. Forget `<Name>Lib` too, and have a new worker import the core afresh."""
+        engine.shared_worker().stop()
+        for name in [name for name in sys.modules if name.partition(".")[0] == f"{self.moduleName}Lib"]:
+            del sys.modules[name]
+        ScriptedLoadableModuleWidget.onReload(self)
+
+    def refreshSoon(self, _caller: Any = None, _event: str = "") -> None:
+        if self.parent.isEntered:
+            self._refreshTimer.start(0)
+
+    def _beforeSceneChange(self, _caller: Any, _event: str) -> None:
+        self._ignoringControls = True
+
+    def _afterSceneChange(self, _caller: Any, _event: str) -> None:
+        self._ignoringControls = False
+        self.refreshSoon()
+
+    def refreshNow(self) -> None:
+        if slicer.mrmlScene.IsBatchProcessing():
+            return  # the end of the batch asks again
+        node = self.logic.getParameterNode()
+        if node is not self._parameterNode:
+            self.removeObservers(self.refreshSoon)
+            self.addObserver(node, vtk.vtkCommand.ModifiedEvent, self.refreshSoon)
+            self._parameterNode = node
+        self._ignoringControls = True
+        try:
+            self.refresh()
+        finally:
+            self._ignoringControls = False

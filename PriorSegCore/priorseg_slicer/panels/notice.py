@@ -1,0 +1,57 @@
+"""A message inside the panel, in place of a pop-up."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from enum import Enum
+
+import qt
+
+_ICON_PIXELS = 20
+_MOST_DETAILS = 6
+_BREAK = "\u200b"  # lets a long path wrap, which would otherwise widen the panel
+
+
+class Level(Enum):
+    INFO = qt.QStyle.SP_MessageBoxInformation
+    WARNING = qt.QStyle.SP_MessageBoxWarning
+    ERROR = qt.QStyle.SP_MessageBoxCritical
+
+
+class Notice:
+    """An icon, a sentence and a list of details, in `widget`, which is hidden while there is nothing to say."""
+
+    def __init__(self) -> None:
+        self.level: Level | None = None
+        self.text = ""
+        self.widget = qt.QWidget()
+        self._icon = qt.QLabel()
+        self._label = qt.QLabel()
+        self._label.wordWrap = True
+        self._label.textFormat = qt.Qt.RichText
+        self._label.textInteractionFlags = qt.Qt.TextSelectableByMouse
+        self._label.minimumWidth = 1
+        layout = qt.QHBoxLayout(self.widget)
+        layout.setContentsMargins(0, 4, 0, 4)
+        layout.addWidget(self._icon, 0, qt.Qt.AlignTop)
+        layout.addWidget(self._label, 1)
+        self.clear()
+
+    def clear(self) -> None:
+        self.level, self.text = None, ""
+        self.widget.hide()
+
+    def show(self, level: Level, text: str, details: Sequence[str] = ()) -> None:
+        """Show plain `text`. Details beyond the first few are in the tooltip."""
+        self.level, self.text = level, "\n".join([text, *details])
+        shown = [*details[:_MOST_DETAILS], "…"] if len(details) > _MOST_DETAILS else details
+        self._icon.pixmap = self.widget.style().standardIcon(level.value).pixmap(_ICON_PIXELS, _ICON_PIXELS)
+        self._label.text = _rich(text, shown)
+        self._label.toolTip = _rich(text, details) if len(details) > _MOST_DETAILS else ""
+        self.widget.show()
+
+
+def _rich(text: str, details: Sequence[str]) -> str:
+    lines = [html.escape(line).replace("\\", "\\" + _BREAK) for line in (text, *(f"• {line}" for line in details))]
+    return "<qt>" + "<br>".join(lines) + "</qt>"

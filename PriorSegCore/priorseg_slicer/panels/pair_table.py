@@ -1,0 +1,61 @@
+"""A table that pairs the scene's segmentations with the scans that they outline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+_MOST_ROWS = 5  # in view at once
+
+
+class PairTable:
+    """`paired` is called with the (volume, segmentation) that the user chose; the volume is None for "not used"."""
+
+    def __init__(self, paired: Callable[[tuple[Any, Any]], None]) -> None:
+        self._paired = paired
+        self._shown: object = None
+        self.widget = qt.QTableWidget(0, 2)
+        self.widget.toolTip = _(
+            "Each segmentation that is paired with the scan it outlines is one case of the library."
+        )
+        self.widget.setHorizontalHeaderLabels([_("Segmentation"), _("Its scan")])
+        self.widget.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
+        self.widget.verticalHeader().hide()
+        self.widget.selectionMode = qt.QAbstractItemView.NoSelection
+        self.widget.editTriggers = qt.QAbstractItemView.NoEditTriggers
+
+    def show(self, pairs: Sequence[tuple[Any, Any]], volumes: Sequence[Any]) -> None:
+        nodes = [*(segmentation for _volume, segmentation in pairs), *volumes]
+        content = [(node.GetID(), node.GetName()) for node in nodes]
+        if content != self._shown:
+            self._shown = content
+            self._fill([segmentation for _volume, segmentation in pairs], volumes)
+        for row, (volume, _segmentation) in enumerate(pairs):
+            choice = self.widget.cellWidget(row, 1)
+            was_blocked = choice.blockSignals(True)
+            choice.currentIndex = volumes.index(volume) + 1 if volume in volumes else 0
+            choice.blockSignals(was_blocked)
+
+    def _fill(self, segmentations: Sequence[Any], volumes: Sequence[Any]) -> None:
+        volume_ids = [None, *(volume.GetID() for volume in volumes)]  # the nodes would be kept alive after deletion
+        self.widget.rowCount = len(segmentations)
+        for row, segmentation in enumerate(segmentations):
+            item = qt.QTableWidgetItem(segmentation.GetName())
+            item.setToolTip(segmentation.GetName())
+            self.widget.setItem(row, 0, item)
+            choice = qt.QComboBox()
+            choice.toolTip = _("The scan that this segmentation outlines.")
+            choice.addItems([_("(not used)"), *(volume.GetName() for volume in volumes)])
+            choice.connect("currentIndexChanged(int)", self._slot(volume_ids, segmentation.GetID()))
+            self.widget.setCellWidget(row, 1, choice)
+        rows = min(max(len(segmentations), 1), _MOST_ROWS)
+        header = self.widget.horizontalHeader().sizeHint.height() + 2 * self.widget.frameWidth
+        self.widget.setFixedHeight(header + rows * self.widget.verticalHeader().defaultSectionSize)
+
+    def _slot(self, volume_ids: Sequence[str | None], segmentation_id: str) -> Callable[[int], None]:
+        find = slicer.mrmlScene.GetNodeByID
+        return lambda index: self._paired((find(volume_ids[index]) if index > 0 else None, find(segmentation_id)))

@@ -1,0 +1,86 @@
+"""A form generated from a method's parameter declarations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Generic
+
+import ctk
+import qt
+from slicer.i18n import tr as _
+from slicer.i18n import translate
+
+from priorseg.parameters import Declaration
+from priorseg_slicer.settings import P
+
+_NO_LIMITS = (-1e9, 1e9)
+
+
+class ParameterForm(Generic[P]):
+    """A collapsed Advanced section, `widget`. `changed` is called with the new parameters after each edit."""
+
+    def __init__(self, kind: type[P], changed: Callable[[P], None]) -> None:
+        self._kind = kind
+        self._changed = changed
+        self.widget = ctk.ctkCollapsibleButton()
+        self.widget.text = _("Advanced")
+        self.widget.toolTip = _("The method and its parameters. The defaults suit MR and CT.")
+        layout = qt.QFormLayout(self.widget)
+        self.controls: dict[str, Any] = {}
+        self._properties: dict[str, str] = {}
+        for name, declaration in kind.declarations().items():
+            control, self._properties[name], signal = _make_control(declaration)
+            control.toolTip = _tooltip(declaration)
+            control.connect(signal, self._on_edit)
+            layout.addRow(translate("priorseg", declaration.label) + ":", control)
+            self.controls[name] = control
+        self.defaults_button = qt.QPushButton(_("Restore defaults"))
+        self.defaults_button.toolTip = _("Set every parameter of this section back to its default.")
+        self.defaults_button.connect("clicked()", lambda: changed(kind()))
+        layout.addRow(self.defaults_button)
+        self.widget.collapsed = True
+
+    def show(self, parameters: P) -> None:
+        for name, control in self.controls.items():
+            # Setting a spin box to the value that it has would still move the cursor of a user who is typing.
+            if getattr(control, self._properties[name]) != getattr(parameters, name):
+                was_blocked = control.blockSignals(True)
+                setattr(control, self._properties[name], getattr(parameters, name))
+                control.blockSignals(was_blocked)
+
+    def _on_edit(self, _value: object) -> None:
+        values = {name: getattr(control, self._properties[name]) for name, control in self.controls.items()}
+        self._changed(self._kind(**values))
+
+
+def _make_control(declaration: Declaration) -> tuple[Any, str, str]:
+    """The control, the name of the property that holds its value, and the signal of a change."""
+    if declaration.choices:
+        control = qt.QComboBox()
+        control.addItems(declaration.choices)
+        return control, "currentText", "currentIndexChanged(int)"
+    if isinstance(declaration.default, bool):
+        return qt.QCheckBox(), "checked", "toggled(bool)"
+    if isinstance(declaration.default, str):
+        return qt.QLineEdit(), "text", "textChanged(QString)"
+    low, high = declaration.limits or _NO_LIMITS
+    low, high = max(low, _NO_LIMITS[0]), min(high, _NO_LIMITS[1])
+    if isinstance(declaration.default, int):
+        control, signal = qt.QSpinBox(), "valueChanged(int)"
+        control.setRange(int(low), int(high))
+    else:
+        control, signal = qt.QDoubleSpinBox(), "valueChanged(double)"
+        magnitude = math.floor(math.log10(abs(declaration.default) or 1.0))
+        # Enough decimals that neither the default nor a limit is rounded, which could put it out of range.
+        exact = next(n for n in range(16) if n == 15 or all(round(x, n) == x for x in (declaration.default, low, high)))
+        control.decimals = max(exact, 2 - magnitude)
+        control.singleStep = 10.0 ** (magnitude - 1)
+        control.setRange(low, high)
+    control.suffix = f" {declaration.unit}" if declaration.unit else ""
+    return control, "value", signal
+
+
+def _tooltip(declaration: Declaration) -> str:
+    default = f"{declaration.default} {declaration.unit}".strip()
+    return translate("priorseg", declaration.help) + " " + _("Default: {value}.").format(value=default)

@@ -1,0 +1,47 @@
+"""The latest result: its segments, and a switch for the overlay of doubt."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from priorseg_slicer.panels import views
+
+_TABLE_PIXELS = 150
+
+
+class ResultPanel:
+    """Its controls are in `widget`, which is hidden while there is no result."""
+
+    def __init__(self) -> None:
+        self._confidence_id: str | None = None
+        self.widget = qt.QGroupBox()
+        self.segments = slicer.qMRMLSegmentsTableView()
+        self.segments.toolTip = _("The segments of the result. Correct them in the Segment Editor module.")
+        self.segments.opacityColumnVisible = False
+        self.segments.statusColumnVisible = False
+        self.segments.headerVisible = False
+        self.segments.jumpToSelectedSegmentEnabled = True
+        self.segments.setFixedHeight(_TABLE_PIXELS)
+        self.segments.setMRMLScene(slicer.mrmlScene)
+        self.doubt = qt.QCheckBox(_("Show where it is unsure"))
+        self.doubt.toolTip = _("Colour the voxels whose confidence is below 0.9 in the slice views. Yellow is lowest.")
+        self.doubt.connect("clicked(bool)", self._on_doubt)
+        layout = qt.QVBoxLayout(self.widget)
+        layout.addWidget(self.segments)
+        layout.addWidget(self.doubt)
+
+    def show(self, segmentation: Any | None, confidence: Any | None) -> None:
+        self.widget.visible = segmentation is not None
+        self.widget.title = "" if segmentation is None else segmentation.GetName().replace("&", "&&")
+        if self.segments.segmentationNode() is not segmentation:
+            self.segments.setSegmentationNode(segmentation)
+        self._confidence_id = None if confidence is None else confidence.GetID()
+        self.doubt.enabled = confidence is not None
+        self.doubt.checked = confidence is not None and views.is_overlaid(confidence)
+
+    def _on_doubt(self, shown: bool) -> None:
+        views.overlay_doubt(slicer.mrmlScene.GetNodeByID(self._confidence_id), shown)

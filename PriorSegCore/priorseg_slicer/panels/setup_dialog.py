@@ -1,0 +1,41 @@
+"""The one question that PriorSeg asks before it installs anything."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from priorseg_slicer.engine import install_numba_steps
+from priorseg_slicer.installation import package_folder
+from priorseg_slicer.jobs import Work
+
+
+def ask_to_install() -> Work[None] | None:
+    """The installation that the user agreed to, or None."""
+    box = qt.QMessageBox(slicer.util.mainWindow())
+    box.objectName = "PriorSegSetup"
+    box.windowTitle = _("Set up PriorSeg")
+    box.icon = qt.QMessageBox.Question
+    box.text = _("PriorSeg needs the Python package numba. Install it now?")
+    box.informativeText = _(
+        "This downloads about 80 MB from the Python Package Index, once, into a folder that only PriorSeg uses. "
+        "Slicer's own packages stay as they are, and no restart is needed.\n\n{folder}"
+    ).format(folder=package_folder().parent)
+    online = box.addButton(_("Install"), qt.QMessageBox.AcceptRole)
+    offline = box.addButton(_("Use a folder of wheels…"), qt.QMessageBox.ActionRole)
+    offline.toolTip = _("For a computer without internet access: wheels of numba, llvmlite and numpy.")
+    box.addButton(qt.QMessageBox.Cancel)
+    box.setDefaultButton(online)
+    box.exec_()
+    clicked = box.clickedButton()
+    from_index, from_folder = clicked == online, clicked == offline
+    box.deleteLater()
+    if from_index:
+        return functools.partial(install_numba_steps, None)
+    if from_folder and (folder := qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), _("Folder of wheels"))):
+        return functools.partial(install_numba_steps, Path(folder))
+    return None

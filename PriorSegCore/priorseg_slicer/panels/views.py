@@ -1,0 +1,89 @@
+"""Show results in the slice and 3D views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import slicer
+
+from priorseg_slicer.geometry import points_in_box
+from priorseg_slicer.nodes.reading import SURFACE
+from priorseg_slicer.nodes.transforms import transform_between
+from priorseg_slicer.nodes.writing import is_result, scan_of
+
+_SURE = 0.9  # confidence above which the overlay is clear
+_OVERLAY_OPACITY = 0.7
+_VIEW_MARGIN = 1.15
+
+
+def show_segmentation(node: Any) -> None:
+    """Show a new result over its scan, in place of earlier results for that scan, and turn the views to it."""
+    scan = scan_of(node)
+    for other in slicer.util.getNodesByClass("vtkMRMLSegmentationNode"):
+        if other is not node and is_result(other) and scan_of(other) is scan:
+            other.SetDisplayVisibility(False)
+    manager = slicer.app.layoutManager()
+    if manager is None or scan is None:
+        return
+    for view in _slice_views():
+        overlay = slicer.mrmlScene.GetNodeByID(view.GetForegroundVolumeID() or "")
+        if overlay is not None and is_result(overlay):  # an earlier result's doubt
+            view.SetForegroundVolumeID(None)
+    is_new_background = any(view.GetBackgroundVolumeID() != scan.GetID() for view in _slice_views())
+    slicer.util.setSliceViewerLayers(background=scan, fit=is_new_background)
+    bounds = _surface_bounds(node)
+    if bounds is None:
+        return
+    center = bounds.mean(axis=0)
+    for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+        slice_node.JumpSliceByOffsetting(*center)
+    for index in range(manager.threeDViewCount):
+        _frame(manager.threeDWidget(index).threeDView(), center, float(np.linalg.norm(bounds[1] - center)))
+
+
+def is_overlaid(volume: Any) -> bool:
+    return any(view.GetForegroundVolumeID() == volume.GetID() for view in _slice_views())
+
+
+def overlay_doubt(confidence: Any, shown: bool) -> None:
+    """Colour the voxels of low confidence in the slice views, the lower the brighter, or take that overlay away."""
+    if shown:
+        display = confidence.GetDisplayNode()
+        with slicer.util.NodeModify(display):
+            display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeFilePlasma.txt")
+            display.SetInvertDisplayScalarRange(True)
+            display.SetWindowLevelMinMax(0.4, _SURE)
+            display.SetThreshold(0.0, _SURE)
+            display.ApplyThresholdOn()
+        slicer.util.setSliceViewerLayers(foreground=confidence, foregroundOpacity=_OVERLAY_OPACITY)
+    elif is_overlaid(confidence):
+        slicer.util.setSliceViewerLayers(foreground=None)
+
+
+def _slice_views() -> list[Any]:
+    return slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")
+
+
+def _surface_bounds(node: Any) -> np.ndarray | None:
+    """The lowest and highest corner, in the world, of a box round the segments. None if all are empty."""
+    segmentation = node.GetSegmentation()
+    surfaces = (segmentation.GetSegment(key).GetRepresentation(SURFACE) for key in segmentation.GetSegmentIDs())
+    boxes = np.array([surface.GetBounds() for surface in surfaces if surface and surface.GetNumberOfPoints()])
+    if len(boxes) == 0:
+        return None
+    to_world = transform_between(node, None)
+    corners = points_in_box(boxes[:, ::2].min(axis=0), boxes[:, 1::2].max(axis=0), 2)
+    moved = np.array([to_world.TransformPoint(corner) for corner in corners])
+    return np.array([moved.min(axis=0), moved.max(axis=0)])
+
+
+def _frame(view: Any, center: np.ndarray, radius: float) -> None:
+    """Fill a 3D view with a sphere, keeping the direction from which the user looks."""
+    camera = view.cameraNode().GetCamera()
+    distance = _VIEW_MARGIN * radius / np.sin(np.radians(camera.GetViewAngle() / 2))
+    position = center - distance * np.array(camera.GetDirectionOfProjection())
+    camera.SetFocalPoint(*center)
+    camera.SetPosition(*position)
+    camera.SetParallelScale(_VIEW_MARGIN * radius)
+    view.cameraNode().ResetClippingRange()

@@ -1,0 +1,78 @@
+"""What travels between the scene and the worker: plain arrays, which cost Slicer no copy and no import of SimpleITK.
+
+Coordinates are RAS millimetres in the frame of one scan's node, before any parent transform. Matrices are 4 x 4.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Voxels indexed [k, j, i], or [k, j, i, channel]."""
+
+    voxels: np.ndarray
+    ijk_to_ras: np.ndarray
+
+    @property
+    def size(self) -> np.ndarray:
+        """The number of voxels along i, j and k."""
+        return np.array(self.voxels.shape[2::-1])
+
+
+@dataclass(frozen=True)
+class Scan(Volume):
+    """A volume node's voxels.
+
+    `placement` is the parent transform as far as a regular grid can follow it. The core sees the scan so placed, with
+    the orientation and size that the user sees, and results come back voxel for voxel on the node's own grid.
+    """
+
+    name: str
+    placement: np.ndarray
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """A closed surface: (n, 3) points, (m, 3) indices of triangle corners, and optionally (n, 3) normals."""
+
+    points: np.ndarray
+    triangles: np.ndarray
+    normals: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Structure:
+    """One segment: the voxels of `layer` that hold `value`, or, without a layer, the inside of `surface`."""
+
+    value: int
+    name: str
+    color: tuple[float, float, float]
+    terminology: str | None
+    layer: int | None
+    surface: Mesh | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A segmentation. Its layers may lie on different grids.
+
+    Where a non-linear transform separates it from its scan, the layers keep their own frame, and `warp` holds the
+    vectors that lead from points in the scan's frame into it.
+    """
+
+    layers: tuple[Volume, ...]
+    structures: tuple[Structure, ...]
+    warp: Volume | None = None
+
+
+@dataclass(frozen=True)
+class Box:
+    """An oriented box round part of a placed scan. The columns of the 3 x 3 `axes` run along its edges."""
+
+    center: np.ndarray
+    size: np.ndarray
+    axes: np.ndarray

@@ -1,0 +1,33 @@
+"""Add generated, outlined cases to a scene, for the modules' self-tests. They need no network and no numba."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import vtk
+
+from priorseg.progress import Progress
+from priorseg_slicer.engine import shared_worker
+from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.nodes.transforms import to_vtk_matrix
+from priorseg_slicer.nodes.writing import build_image, build_segmentation
+
+
+def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
+    """The (volume node, segmentation node) of each new case."""
+
+    def work(progress: Progress) -> Steps[list[tuple[Any, Any]]]:
+        pairs = []
+        cases = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=count)
+        for scan, labels in cases:
+            volume = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", scan.name)
+            volume.SetIJKToRASMatrix(to_vtk_matrix(scan.ijk_to_ras))
+            volume.SetAndObserveImageData((yield from build_image(scan.voxels, vtk.vtkImageData())))
+            volume.CreateDefaultDisplayNodes()
+            segmentation = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", f"{scan.name} outline")
+            segmentation.SetAndObserveSegmentation((yield from build_segmentation(labels)))
+            segmentation.SetReferenceImageGeometryParameterFromVolumeNode(volume)
+            pairs.append((volume, segmentation))
+        return pairs
+
+    return Job(work).wait()

@@ -1,0 +1,55 @@
+"""Make the core's segmentations ready for the scene."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from priorseg.colors import default_color
+from priorseg.errors import InputError
+from priorseg.progress import Progress
+from priorseg.segmentation import Segmentation
+from priorseg_slicer import geometry
+from priorseg_slicer.payload import Labels, Mesh, Scan, Structure, Volume
+from priorseg_slicer.remote.images import on_scan
+from priorseg_slicer.remote.surfaces import make_surface
+
+_Box = tuple[slice, ...]
+
+
+def to_labels(segmentation: Segmentation, scan: Scan, progress: Progress) -> Labels:
+    """A segmentation on the grid of `scan_image(scan)`, with a name, a colour and a surface for every segment."""
+    segments = segmentation.segments
+    for segment in segments:
+        if not -(2**31) <= segment.value < 2**31:
+            raise InputError(f"Slicer cannot hold the label value {segment.value}; renumber it in the library")
+    layers = [on_scan(layer, scan) for layer in segmentation.layers]
+    boxes = [
+        _boxes(layer.voxels, [segment.value for segment in segments if segment.layer == number])
+        for number, layer in enumerate(layers)
+    ]
+    structures = []
+    for index, segment in enumerate(segments):
+        progress.update(index / len(segments), "Making 3D surfaces")
+        surface = Mesh(np.empty((0, 3)), np.empty((0, 3), int))
+        if (box := boxes[segment.layer][segment.value]) is not None:
+            part = _crop(layers[segment.layer], box)
+            surface = make_surface(part.voxels == segment.value, part.ijk_to_ras)
+        color = segment.color or default_color(segment.value)
+        structures.append(Structure(segment.value, segment.title, color, segment.terminology, segment.layer, surface))
+    return Labels(tuple(layers), tuple(structures))
+
+
+def _boxes(voxels: np.ndarray, values: Sequence[int]) -> dict[int, _Box | None]:
+    """The box round each value's voxels, in one pass however many and however large the values are."""
+    known = np.array(sorted({0, *values}), voxels.dtype)
+    ranks = np.empty(voxels.shape, np.uint16)
+    for k, plane in enumerate(voxels):
+        ranks[k] = np.searchsorted(known, plane) + 1
+    return dict(zip(known.tolist(), ndimage.find_objects(ranks, len(known)), strict=True))
+
+
+def _crop(volume: Volume, box: _Box) -> Volume:
+    return Volume(volume.voxels[box], volume.ijk_to_ras @ geometry.scale_and_shift(1.0, [s.start for s in box[::-1]]))

@@ -1,0 +1,49 @@
+"""Run pip as the only task of a worker. Unlike a child process of it, pip then ends on Cancel and with Slicer."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import runpy
+import sys
+import tempfile
+from pathlib import Path
+
+from priorseg.progress import Progress
+
+_STAGES = ("Collecting", "Processing", "Downloading", "Installing")
+_EXPECTED_STAGES = 8  # two lines for each of three packages, and the installation
+
+
+def install(target: Path, arguments: list[str], progress: Progress) -> tuple[int, list[str]]:
+    """Install wheels into `target`. Returns pip's exit status and the lines that it printed."""
+    tempfile.tempdir = str(target.parent)  # whatever an interrupted pip leaves goes with the staging folder
+    sys.argv = [
+        *("pip", "install", "--target", str(target), "--only-binary", ":all:", "--no-user", "--no-cache-dir"),
+        *("--no-input", "--no-color", "--progress-bar", "off", "--disable-pip-version-check", "--no-warn-conflicts"),
+        *("--retries", "2", *arguments),
+    ]
+    output = _Output(progress)
+    status = 0
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        try:
+            runpy.run_module("pip", run_name="__main__")
+        except SystemExit as end:
+            status = int(end.code or 0)
+    return status, output.getvalue().splitlines()
+
+
+class _Output(io.StringIO):
+    """Keeps what pip prints, and reports each stage that it announces."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        # pip would catch `Cancelled` as a logging error and go on, so a cancelled pip is simply killed.
+        self._progress = Progress(progress.report)
+        self._stages = 0
+
+    def write(self, text: str) -> int:
+        if text.strip().startswith(_STAGES):
+            self._stages += 1
+            self._progress.update(min(self._stages / _EXPECTED_STAGES, 1.0), text.strip())
+        return super().write(text)

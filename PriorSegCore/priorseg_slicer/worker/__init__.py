@@ -1,0 +1,1 @@
+"""The child process that computes, and Slicer's end of the pipes to it."""

@@ -1,0 +1,14 @@
+"""The script that starts the worker: `main.py MODULES FOLDER...`.
+
+MODULES, separated by commas, are imported ahead of the first call. The folders go first on the import path. They cannot
+travel in PYTHONPATH, because Slicer's Python launcher puts its own packages in front of that.
+"""
+
+import sys
+
+if __name__ == "__main__":
+    sys.path[:0] = sys.argv[2:]
+
+    from priorseg_slicer.worker.server import serve
+
+    serve(sys.argv[1].split(","))

@@ -1,0 +1,124 @@
+"""Setting numba up, with the real pip and without a network."""
+
+import functools
+import importlib.metadata
+import os
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from mrml.scenes import run
+from priorseg.errors import Cancelled, InputError
+from priorseg.progress import SILENT, Progress
+from priorseg_slicer import engine, installation
+from priorseg_slicer.errors import SetupNeeded, WorkerError
+from priorseg_slicer.jobs import Job
+
+pytest.importorskip("pip")
+
+
+def write_wheel(folder, name, version, source):
+    """A small package in place of one whose contents the test does not need."""
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}_marker.py" if source is None else f"{name}/__init__.py", source or "")
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def repack_installed_numba(folder):
+    """The real numba, as a wheel. The worker takes llvmlite and numpy from this environment, which saves 200 MB."""
+    numba = importlib.metadata.distribution("numba")
+    write_wheel(folder, "numba", numba.version, None)
+    with zipfile.ZipFile(next(folder.glob("numba-*.whl")), "a") as wheel:
+        for file in numba.files:
+            if file.parts[0] in ("numba", "numba.libs") and not {"__pycache__", "tests"} & set(file.parts):
+                wheel.write(file.locate(), file.as_posix())
+
+
+@pytest.fixture
+def packages(tmp_path, monkeypatch):
+    """A private folder whose numba is damaged, and so hides the one of this environment."""
+    monkeypatch.setenv("PRIORSEG_PACKAGES", str(tmp_path / "packages é"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    folder = installation.package_folder()
+    folder.mkdir(parents=True)
+    (folder / "numba.py").write_text("raise ImportError('damaged')")
+    engine.shared_worker().stop()
+    engine.shared_worker.cache_clear()
+    yield folder
+    engine.shared_worker().stop()
+    engine.shared_worker.cache_clear()
+
+
+@pytest.fixture
+def wheels(tmp_path):
+    folder = tmp_path / "my wheels"
+    folder.mkdir()
+    write_wheel(folder, "numpy", "2.0.0", None)
+    return folder
+
+
+def contents(packages):
+    return sorted(path.name for path in packages.parent.rglob("*") if "__pycache__" not in path.parts)
+
+
+def test_nothing_is_installed_without_consent(packages):
+    before = contents(packages)
+    with pytest.raises(SetupNeeded, match=r"damaged.*install_numba\(\)"):
+        run(engine.prepare(SILENT))
+    assert contents(packages) == before
+
+
+def test_an_old_numba_is_not_suitable(packages):
+    (packages / "numba.py").write_text(
+        "import types; __version__ = '0.61.2'; version_info = types.SimpleNamespace(full=(0, 61, 2))"
+    )
+    with pytest.raises(SetupNeeded, match=r"0\.61\.2 is older"):
+        run(engine.prepare(SILENT))
+
+
+def test_a_folder_of_wheels_replaces_a_damaged_installation(packages, wheels):
+    repack_installed_numba(wheels)
+    engine.install_numba(wheels)
+    assert packages in Path(run(engine.shared_worker().call("mrml.worker_tasks:locate", module="numba"))).parents
+    assert run(engine.shared_worker().call("priorseg_slicer.remote.environment:numba_problem")) is None
+    assert list(packages.parent.iterdir()) == [packages]
+    assert str(packages) not in sys.path
+
+
+@pytest.mark.parametrize(
+    ("version", "error", "message"),
+    [
+        (None, InputError, "holds no numba wheel"),
+        ("0.50.0", WorkerError, "needs wheels of numba, llvmlite and numpy.*No matching distribution"),
+        ("0.70.0", WorkerError, "does not work in this Slicer: wrong processor"),
+    ],
+)
+def test_a_failed_installation_changes_nothing(packages, wheels, version, error, message):
+    if version is not None:
+        write_wheel(wheels, "numba", version, "raise ImportError('wrong processor')")
+    before = contents(packages)
+    with pytest.raises(error, match=message):
+        engine.install_numba(wheels)
+    assert contents(packages) == before
+
+
+def test_an_interrupted_installation_changes_nothing(packages, wheels):
+    repack_installed_numba(wheels)
+    before = contents(packages)
+    job = Job(functools.partial(engine.install_numba_steps, wheels))
+    with pytest.raises(Cancelled):
+        job.wait(Progress(cancelled=lambda: job.message.startswith("Installing collected")))
+    assert contents(packages) == before
+
+
+def test_the_extension_asks_for_the_numba_that_the_package_does():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert Requirement(installation.requirements()[0]) in map(Requirement, project["dependencies"])

@@ -1,0 +1,53 @@
+"""Functions for the tests to run in a worker."""
+
+import ctypes
+import os
+import sys
+import time
+
+import numpy as np
+
+from priorseg.errors import InputError
+
+
+def echo(value, progress):
+    print("Libraries print to standard output", flush=True)
+    return value
+
+
+def count(steps, progress):
+    for step in range(steps):
+        progress.update(step / steps, f"Step {step}")
+        time.sleep(0.01)
+    return steps
+
+
+def hold_the_gil(progress):
+    progress.update(0.5, "Stuck")
+    ctypes.PyDLL(None).sleep(600)
+
+
+def crash(progress):
+    os.abort()
+
+
+def exhaust_memory(progress):
+    np.empty(2**60, np.uint8)
+
+
+def refuse(progress):
+    raise InputError("scan.nii: is truncated")
+
+
+def divide(progress):
+    return 1 / 0
+
+
+def locate(module, progress):
+    __import__(module)
+    return sys.modules[module].__file__
+
+
+def sleep(progress):
+    progress.update(0.5, "Asleep")
+    time.sleep(600)
