@@ -2,12 +2,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from mrml.processes import has_ended
 from mrml.scenes import add_volume, run
 from priorseg.errors import Cancelled, InputError
 from priorseg.progress import Progress
@@ -33,17 +33,6 @@ def advance_until_started(job):
     while not job.message:
         assert not job.done
         job.advance()
-
-
-def has_ended(pid):
-    """Whether the process ends, given far more time than that takes."""
-    deadline = time.monotonic() + 20
-    while time.monotonic() < deadline:
-        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False)
-        if state.stdout.strip()[:1] in ("", "Z"):
-            return True
-        time.sleep(0.05)
-    return False
 
 
 def test_arrays_of_any_layout_cross_the_pipe_unchanged(worker):

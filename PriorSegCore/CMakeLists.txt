@@ -1,0 +1,1 @@
+priorseg_add_module(PriorSegCore)

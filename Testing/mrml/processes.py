@@ -1,0 +1,13 @@
+import subprocess
+import time
+
+
+def has_ended(pid):
+    """Whether the process ends, given far more time than that takes."""
+    deadline = time.monotonic() + 20
+    while time.monotonic() < deadline:
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False)
+        if state.stdout.strip()[:1] in ("", "Z"):
+            return True
+        time.sleep(0.05)
+    return False

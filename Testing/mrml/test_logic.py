@@ -1,0 +1,168 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from mrml.phantom_files import write_phantoms
+from mrml.scenes import (
+    add_linear_transform,
+    add_roi,
+    add_volume,
+    add_warp,
+    dice,
+    load,
+    mask_of,
+    node_ids,
+    pose,
+    segments_of,
+    voxels_of,
+)
+from MultiAtlasFusionLib.logic import FusionLogic
+from priorseg.demo import SEGMENTS, make_cases
+from priorseg.errors import Cancelled, InputError
+from priorseg.fusion.parameters import FusionParameters
+from priorseg.progress import Progress
+
+segment = FusionLogic().segment
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return write_phantoms(tmp_path_factory.mktemp("phantoms é"))
+
+
+@pytest.fixture
+def scan(scene, files):
+    return load(scene, files / "scan.nrrd")
+
+
+def load_pairs(scene, library):
+    images = sorted((library / "images").iterdir())
+    return [(load(scene, path), load(scene, library / "labels" / f"{path.stem}.seg.nrrd")) for path in images]
+
+
+def labels_of(result):
+    return voxels_of(result.segmentationNode.GetSegmentation().GetLayerDataObject(0))
+
+
+def command_line_labels(scan, library, folder):
+    command = [sys.executable, "-c", "from priorseg.cli import main; raise SystemExit(main())", "segment", scan]
+    subprocess.run([*command, "--library", library, "-o", folder / "labels.nrrd"], check=True)
+    return sitk.GetArrayFromImage(sitk.ReadImage(folder / "labels.nrrd"))
+
+
+def worst_dice(result):
+    truth = sitk.GetArrayFromImage(make_cases(1)[0].segmentation.layers[0])
+    found = segments_of(result.segmentationNode)
+    return min(dice(mask_of(found[item.name]), truth == item.value) for item in SEGMENTS)
+
+
+def test_the_result_has_named_coloured_segments_with_surfaces_and_a_confidence_map(scan, files):
+    result = segment(scan, files / "library")
+    assert worst_dice(result) > 0.85
+    assert (len(result.used), result.leftOut, result.failure) == (4, {}, None)
+    for item in SEGMENTS:
+        found = segments_of(result.segmentationNode)[item.name]
+        assert found.GetColor() == pytest.approx(item.color)
+        assert found.GetRepresentation("Closed surface").GetNumberOfPolys() > 0
+    confidence = voxels_of(result.confidenceNode.GetImageData())
+    assert confidence.shape == labels_of(result).shape
+    assert 0 <= confidence.min() < 0.9 < confidence.max() <= 1
+
+
+def test_a_folder_and_cases_in_the_scene_give_the_labels_of_the_command_line(scene, scan, files, tmp_path):
+    expected = command_line_labels(files / "scan.nrrd", files / "library", tmp_path)
+    np.testing.assert_array_equal(labels_of(segment(scan, str(files / "library"))), expected)
+    np.testing.assert_array_equal(labels_of(segment(scan, load_pairs(scene, files / "library"))), expected)
+
+
+def test_a_real_hippocampus_gets_the_labels_of_the_command_line(scene, data, tmp_path):
+    path, library = data / "hippocampus/test/images/hippocampus_003.nii.gz", data / "hippocampus/library-20"
+    found = labels_of(segment(load(scene, path), library))
+    np.testing.assert_array_equal(found, command_line_labels(path, library, tmp_path))
+
+
+@pytest.mark.parametrize("kind", ["linear", "warp"])
+def test_the_result_follows_a_transformed_scan(scene, scan, files, kind):
+    if kind == "linear":
+        add_linear_transform(scene, pose(20, (200, 0, -50)), scan)
+    else:
+        add_warp(scene, scan, shift=(200, 0, 0))
+    result = segment(scan, files / "library")
+    assert worst_dice(result) > 0.85
+    for node in (result.segmentationNode, result.confidenceNode):
+        assert node.GetParentTransformNode() is scan.GetParentTransformNode()
+
+
+def test_a_region_picks_one_of_two_heads(scene, scan, files):
+    head = voxels_of(scan.GetImageData())
+    twins = add_volume(scene, np.concatenate([head, head], axis=2), pose(scale=(-1.5, -1.5, 1.5)))
+    size = 1.5 * np.array(head.shape[::-1])
+    for side in (0, 1):
+        roi = add_roi(scene, size * (-0.5 - side, -0.5, 0.5), size)
+        halves = np.split(labels_of(segment(twins, files / "library", roi)), 2, axis=2)
+        assert halves[side].any()
+        assert not halves[1 - side].any()
+
+
+def test_parameters_reach_the_core_and_are_recorded(scan, files):
+    result = segment(scan, files / "library", parameters=FusionParameters(atlases=2))
+    assert len(result.used) == 2
+    assert '"atlases": 2' in result.segmentationNode.GetAttribute("PriorSeg.Parameters")
+
+
+def test_running_again_leaves_the_edited_result_alone(scan, files):
+    first = segment(scan, files / "library")
+    labels_of(first)[:] = 0
+    second = segment(scan, files / "library")
+    assert not labels_of(first).any()
+    assert labels_of(second).any()
+    assert first.segmentationNode.GetName() != second.segmentationNode.GetName()
+
+
+def test_a_case_that_cannot_be_aligned_is_left_out_by_name(scene, scan, files):
+    pairs = load_pairs(scene, files / "library")
+    voxels = voxels_of(pairs[1][0].GetImageData())
+    voxels[:] = np.random.default_rng(0).random(voxels.shape)
+    assert list(segment(scan, pairs).leftOut) == [pairs[1][0].GetName()]
+
+
+def test_a_scan_unlike_the_library_is_marked_as_failed(scan, files):
+    voxels = voxels_of(scan.GetImageData())
+    voxels[:] = np.random.default_rng(0).random(voxels.shape)
+    result = segment(scan, files / "library")
+    assert result.failure
+    assert "FAILED" in result.segmentationNode.GetName()
+    assert result.segmentationNode.GetAttribute("PriorSeg.Failure") == result.failure
+
+
+def test_a_cancelled_or_refused_job_leaves_the_scene_as_it_was(scene, scan, files, tmp_path):
+    before = node_ids(scene)
+    fractions = [0.0]
+    with pytest.raises(Cancelled):
+        segment(scan, files / "library", progress=Progress(lambda f, _: fractions.append(f), lambda: fractions[-1] > 0))
+    for library, message in [
+        (tmp_path, tmp_path.name),
+        ([], "no cases"),
+        ([scan], "pairs"),
+        ([(scan, scan)], "not a seg"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            segment(scan, library)
+    assert node_ids(scene) == before
+
+
+def test_the_logic_imports_no_numba_simpleitk_or_qt(files):
+    script = f"""
+import sys
+sys.path[:0] = {sys.path!r}
+from pathlib import Path
+from mrml.scenes import load, slicer
+from MultiAtlasFusionLib.logic import FusionLogic
+scene, files = slicer.vtkMRMLScene(), Path(sys.argv[1])
+FusionLogic().segment(load(scene, files / "scan.nrrd"), files / "library")
+print(sorted({{"numba", "SimpleITK", "qt"}} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, files], text=True).splitlines()[-1] == "[]"
