@@ -1,0 +1,49 @@
+import math
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.jobs import Method
+from benchmarks.measuring import Measurement, keep, measure, recall
+from benchmarks.table import COLUMNS, row
+from core.volumes import volume
+from priorseg.io import write_image
+
+
+def copy_labels(task, clock):
+    with clock:
+        shutil.copy(task.inputs["moving_labels"], task.output)
+    return {"inputs": len(task.inputs)}
+
+
+def test_a_runner_never_sees_the_truth_and_is_scored_on_what_the_truth_outlines(tmp_path):
+    inputs = {}
+    for role, values in (("moving_labels", [1, 1, 1, 2]), ("truth", [1, 0, 0, 0])):
+        inputs[role] = str(tmp_path / f"{role}.nii")
+        write_image(volume(np.array([[values]], np.uint8)), inputs[role])
+    method = Method("copy", "Copy", "benchmarks.test_benchmarks:copy_labels")
+    result = measure(Path(sys.executable), method, inputs, tmp_path / "out.nii", threads=1)
+    assert [score[:2] for score in result.scores] == [(1, 0.5)]
+    assert result.counts == {"inputs": 1}
+
+
+def test_a_kept_result_serves_only_the_same_settings(tmp_path):
+    method = Method("peer", "Peer", "", {"affine": "-n 1"})
+    keep(Measurement(3, 4, 5), method, path := tmp_path / "case.json")
+    assert recall(method, path) == Measurement(3, 4, 5, kept=True)
+    assert recall(replace(method, settings={"affine": "-n 2"}), path) is None
+
+
+def test_a_peer_is_compared_on_the_cases_that_it_ran():
+    ours = {
+        "a": Measurement(2, 1, 100, scores=[(1, 0.9, 1), (2, 0.7, 3), (3, 0.2, 50)]),
+        "b": Measurement(8, 3, 300, scores=[(1, 0.8, 4), (2, 0, math.inf)]),
+    }
+    peer = {"a": Measurement(30, 30, 50, scores=[(1, 0.5, 1), (2, 0.7, 1)])}
+    cells = dict(zip(COLUMNS, row("Job", "Ours", ours, peer, labels=(1, 2)), strict=True))
+    assert list(cells.values())[2:9] == ["2", "0.600", "0.400", "3.00", "5.00", "2.00", "300"]
+    assert (cells["Peer's CPU / this"], cells["Dice / peer's, same cases"]) == ("15.0x", "0.800 / 0.600 (n = 1)")
+    assert cells["Notes"] == "Dice on all labels: 0.500; structures missed and left out of HD95: 1"
