@@ -21,7 +21,7 @@ _FIRST_RUN = "first-run"
 def main() -> None:
     """Measure the chosen jobs, one process at a time."""
     args = _arguments()
-    rows = []
+    rows: list[list[str]] = []
     for name in args.jobs:
         with tempfile.TemporaryDirectory() as scratch:
             rows += _first_run(args, Path(scratch)) if name == _FIRST_RUN else _job(name, args, Path(scratch))
