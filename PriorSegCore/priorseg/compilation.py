@@ -66,7 +66,9 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a function that only kernels call."""
-    return numba.njit(fastmath=_FAST_MATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(fastmath=_FAST_MATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
 
 
 def is_compiled() -> bool:

@@ -16,12 +16,16 @@ _SIZE, _SPACING = (56, 64, 48), 1.5  # voxels (x, y, z), and mm
 
 # Ellipsoids painted in order: centre and radii in LPS mm, intensity, label.
 _PARTS = (
+    ((0, -27, -20), (17, 16, 11), 0.6, 0),
+    ((0, 14, -27), (13, 13, 16), 0.6, 0),
     ((0, 0, 0), (34, 41, 29), 0.9, 0),
     ((0, 0, 0), (31, 38, 26), 0.2, 0),
     ((0, 0, 1), (29, 36, 23), 0.5, 0),
     ((0, -2, 3), (24, 29, 17), 0.75, 0),
     ((0, 22, -12), (15, 10, 8), 0.4, 0),
-    ((-8, -24, -8), (5, 5, 5), 1.0, 0),
+    ((0, 12, -22), (5, 5, 14), 0.8, 0),
+    ((-13, -29, -13), (6, 6, 6), 0.1, 0),
+    ((13, -29, -13), (6, 6, 6), 0.1, 0),
     ((0, -2, 8), (5, 16, 6), 0.15, 1),
     ((-13, -5, 0), (6, 11, 7), 0.55, 2),
     ((13, -3, 0), (6, 10, 8), 0.55, 3),
@@ -35,7 +39,7 @@ def make_cases(count: int, seed: int = 0) -> list[Case]:
 
 def _phantom(name: str, random: np.random.Generator) -> Case:
     origin = -_SPACING * (np.array(_SIZE) - 1) / 2
-    points = np.stack(np.indices(_SIZE[::-1])[::-1], axis=-1) * _SPACING + origin
+    points = np.indices(_SIZE).T * _SPACING + origin
     points = points @ (np.eye(3) + random.normal(0, 0.04, (3, 3))) + random.normal(0, 1.5, 3)
     for _ in range(4):
         wave = np.sin(points @ random.normal(0, 0.06, 3) + random.uniform(0, 2 * np.pi))

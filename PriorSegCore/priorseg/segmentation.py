@@ -11,7 +11,7 @@ import SimpleITK as sitk
 class Segment:
     """One structure: the voxels of `layer` that hold `value`, which is never 0.
 
-    `name`, `color` (RGB in 0..1) and `terminology` (Slicer's TerminologyEntry text) are None where the source gave none.
+    `name`, `color` (RGB in 0..1) and `terminology` (Slicer's TerminologyEntry text) are None if not given.
     """
 
     value: int

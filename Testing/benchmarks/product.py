@@ -10,7 +10,7 @@ from priorseg import compilation
 from priorseg.io import read_image, read_segmentation, write_segmentation
 from priorseg.library import build_library, open_library, segment
 from priorseg.registration import register
-from priorseg.threads import set_threads
+from priorseg.threads import map_in_order, set_threads
 
 
 def segment_scan(task: Task, clock: Clock) -> None:
@@ -25,7 +25,7 @@ def register_pair(task: Task, clock: Clock) -> dict[str, int]:
     """Carry one case's labels onto a scan, and count the voxels where the transform folds."""
     _warm_up(task)
     with clock:
-        transform = register(read_image(task.inputs["image"]), read_image(task.inputs["moving"]))
+        transform = register(*map_in_order(read_image, [task.inputs["image"], task.inputs["moving"]]))
         result = transform.warp_segmentation(read_segmentation(task.inputs["moving_labels"]))
     write_segmentation(result, task.output)
     return {"folded voxels": int(np.count_nonzero(~(sitk.GetArrayFromImage(transform.jacobian()) > 0)))}

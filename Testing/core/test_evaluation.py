@@ -12,8 +12,8 @@ from core.volumes import array, oblique, volume
 from priorseg.cli.evaluate import add_parser
 from priorseg.errors import InputError
 from priorseg.evaluation import evaluate, write_overlay
-from priorseg.evaluation.matching import match_segments
 from priorseg.io import segmentation_from_labels, write_segmentation
+from priorseg.matching import match_segments
 from priorseg.segmentation import Segment, Segmentation
 
 

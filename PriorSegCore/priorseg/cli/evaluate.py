@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from priorseg.cli.console import one_line
 from priorseg.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,8 +67,9 @@ def run(args: argparse.Namespace) -> int:
 def _table(scores: Sequence[Score]) -> str:
     rows = [["Structure", "Value", *(heading for heading, _ in _FIGURES.values())]]
     for score in scores:
-        name = "".join(letter if letter.isprintable() else " " for letter in score.name)
-        rows.append([name, str(score.value), *(_figure(field, getattr(score, field)) for field in _FIGURES)])
+        rows.append(
+            [one_line(score.name), str(score.value), *(_figure(field, getattr(score, field)) for field in _FIGURES)]
+        )
     if len(scores) > 1:
         means = {field: fmean(getattr(score, field) for score in scores) for field in _FIGURES}
         rows.append(["Mean", "", *("" if field.endswith("_ml") else _figure(field, means[field]) for field in means)])

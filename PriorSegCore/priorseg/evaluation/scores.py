@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorseg.evaluation.matching import match_segments
 from priorseg.evaluation.structures import Structure, Structures, voxel_volume
 from priorseg.grids import index_to_physical
+from priorseg.matching import match_segments
 from priorseg.progress import SILENT, Progress
 from priorseg.segmentation import Segmentation
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from priorseg.parameters import Parameters, parameter
+from priorseg.registration.parameters import metric_parameter
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,4 @@ class FusionParameters(Parameters):
     atlases: int = parameter(
         20, "Atlases", "How many of the library's most similar cases are used. Time grows in step.", limits=(1, 60)
     )
+    metric: str = metric_parameter()

@@ -11,6 +11,7 @@ from priorseg.io.label_maps import segmentation_from_labels
 from priorseg.io.label_tables import read_label_names
 from priorseg.io.outputs import atomic_path, check_writable
 from priorseg.io.segmentations import read_segmentation, write_segmentation
+from priorseg.io.transforms import write_transform
 
 __all__ = [
     "CaseFiles",
@@ -27,4 +28,5 @@ __all__ = [
     "segmentation_from_labels",
     "write_image",
     "write_segmentation",
+    "write_transform",
 ]

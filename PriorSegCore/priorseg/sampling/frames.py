@@ -7,7 +7,8 @@ import itertools
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.sampling.grid import Grid
+from priorseg.errors import InputError
+from priorseg.sampling.grid import Box, Grid
 
 
 class Frame:
@@ -17,6 +18,10 @@ class Frame:
     """
 
     def __init__(self, image: sitk.Image) -> None:
+        if image.GetDimension() != 3:
+            raise InputError(
+                f"an image has {image.GetDimension()} dimensions; make it 3D, as priorseg.io.read_image does"
+            )
         self._geometry = image.GetOrigin(), image.GetSpacing(), image.GetDirection()
         self._stored_shape = image.GetSize()[::-1]
         shape, spacing = np.array(self._stored_shape), np.array(image.GetSpacing()[::-1])
@@ -35,15 +40,18 @@ class Frame:
 
     def view(self, image: sitk.Image) -> np.ndarray:
         """A read-only view of an image on this grid, shape (channels, z, y, x). The image must outlive it."""
-        array = sitk.GetArrayViewFromImage(image).reshape(*self._stored_shape, -1)
-        return array.transpose(3, *self._order)[(slice(None), *self._flips)]
+        return self._oriented(sitk.GetArrayViewFromImage(image).reshape(*self._stored_shape, -1))
 
-    def image(self, array: np.ndarray) -> sitk.Image:
-        """The image of an array of shape (z, y, x) or (z, y, x, components) in this frame."""
-        stored = array[self._flips].transpose(*np.argsort(self._order), *range(3, array.ndim))
-        image = sitk.GetImageFromArray(np.ascontiguousarray(stored), isVector=array.ndim == 4)
+    def image(self, array: np.ndarray, box: Box = (), fill: float = 0) -> sitk.Image:
+        """The image that holds `array` in `box` and `fill` elsewhere. A fourth, leading axis becomes its components."""
+        stored = np.full((*self._stored_shape, len(array) if array.ndim == 4 else 1), fill, array.dtype)
+        self._oriented(stored)[(slice(None), *box)] = array
+        image = sitk.GetImageFromArray(stored if array.ndim == 4 else stored[..., 0], isVector=array.ndim == 4)
         origin, spacing, direction = self._geometry
         image.SetOrigin(origin)
         image.SetSpacing(spacing)
         image.SetDirection(direction)
         return image
+
+    def _oriented(self, stored: np.ndarray) -> np.ndarray:
+        return stored.transpose(3, *self._order)[(slice(None), *self._flips)]

@@ -10,6 +10,7 @@ import numpy as np
 
 Box = tuple[slice, ...]
 
+MIN_LENGTH = 4  # voxels; the least along an axis that can be aligned
 _CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
 
 
@@ -52,6 +53,16 @@ class Grid:
         return _geometric_mean(self.spacing[self.axes])
 
     @cached_property
+    def finest(self) -> float:
+        """The smallest spacing along an axis that is more than one voxel long."""
+        return float(self.spacing[self.axes].min(initial=self.spacing.max()))
+
+    @cached_property
+    def cell_steps(self) -> np.ndarray:
+        """The voxels to a cell along each axis: two, but one across thick slices."""
+        return np.where(self.axes & (self.spacing < 1.9 * self.finest), 2, 1)
+
+    @cached_property
     def to_frame(self) -> np.ndarray:
         """The 4x4 matrix from indices to millimetres."""
         return _scale_and_shift(self.spacing, self.origin)
@@ -65,11 +76,17 @@ class Grid:
         """The centres of the eight corner voxels, shape (8, 3)."""
         return self.origin + _CORNERS * (self.extent - self.spacing)
 
-    def box(self, points: np.ndarray, margin: float = 0.0) -> Box:
-        """The voxels of the bounding box of `points`, grown by `margin` millimetres. It may be empty."""
-        first = np.floor((points.min(axis=0) - margin - self.origin) / self.spacing + 0.5)
-        last = np.ceil((points.max(axis=0) + margin - self.origin) / self.spacing + 0.5)
-        return tuple(slice(int(np.clip(a, 0, n)), int(np.clip(b, 0, n))) for a, b, n in zip(first, last, self.shape, strict=True))
+    def box(self, points: np.ndarray, margin: float, within: Box | None = None) -> Box:
+        """The bounding box of `points` and `margin` millimetres round them.
+
+        It is cut to lie in the grid, or in the box `within`, and is kept `MIN_LENGTH` voxels long where there is room.
+        """
+        low, high = np.array([(side.start, side.stop) for side in within]).T if within else (0, np.array(self.shape))
+        first = np.floor((points.min(axis=0) - margin - self.origin) / self.spacing + 0.501)
+        last = np.floor((points.max(axis=0) + margin - self.origin) / self.spacing + 1.499)
+        first = np.maximum(np.minimum(first, high - MIN_LENGTH), low)
+        last = np.minimum(np.maximum(last, first + MIN_LENGTH), high)
+        return tuple(slice(int(start), int(stop)) for start, stop in zip(first, last, strict=True))
 
     def cropped(self, box: Box) -> Grid:
         """The part of the grid in `box`."""
@@ -81,9 +98,13 @@ class Grid:
         shape = tuple(-(-length // int(factor)) for length, factor in zip(self.shape, factors, strict=True))
         return Grid(shape, self.spacing * factors, self.origin + self.spacing * (factors - 1) / 2)
 
+    def padded(self, widths: np.ndarray) -> Grid:
+        """The grid with `widths` more voxels at both ends of each axis."""
+        return Grid(tuple((self.shape + 2 * widths).tolist()), self.spacing, self.origin - widths * self.spacing)
+
     def halvable(self, spacing: float) -> np.ndarray:
         """Factors of 2 for the axes that come nearer to `spacing` when halved, and 1 for the rest."""
-        return np.where((self.spacing * 1.4 < spacing) & (np.array(self.shape) > 4), 2, 1)
+        return np.where((self.spacing * 1.4 < spacing) & (np.array(self.shape) > MIN_LENGTH), 2, 1)
 
 
 def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

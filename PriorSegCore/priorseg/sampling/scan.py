@@ -7,13 +7,13 @@ import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.sampling.frames import Frame
-from priorseg.sampling.grid import Box, bounding_box
+from priorseg.sampling.grid import MIN_LENGTH, Box, Grid, bounding_box
 from priorseg.sampling.volume import Volume
 
 _SAMPLES = 200_000  # voxels that the intensity range and the content box are estimated from
 _OVERVIEW_VOXELS = 300_000
-_BRIGHTEST = 1.5  # in standard units; keeps metal and stray values from ruling their surroundings
-_MIN_LENGTH = 4  # voxels
+BACKGROUND = 0.08  # in standard units; anything darker is taken for air or masking
+BRIGHTEST = 1.5  # in standard units; keeps metal and stray values from ruling their surroundings
 
 
 class Scan:
@@ -23,25 +23,22 @@ class Scan:
     """
 
     def __init__(self, image: sitk.Image, name: str = "the scan", within: Box | None = None) -> None:
-        if image.GetDimension() != 3:
-            raise InputError(f"{name} has {image.GetDimension()} dimensions, not 3; priorseg.io.read_image converts files")
         self.frame = Frame(image)
-        self._image = image  # owns the voxels
+        self.image = image
         self._voxels = self.frame.view(image)
         self.bounds: Box = within or tuple(slice(0, length) for length in self.frame.grid.shape)
-        if sum(side.stop - side.start >= _MIN_LENGTH for side in self.bounds) < 2:
-            raise InputError(f"{name} is too small: it needs at least {_MIN_LENGTH} voxels along two axes")
+        if sum(side.stop - side.start >= MIN_LENGTH for side in self.bounds) < 2:
+            raise InputError(f"{name} is too small: it needs at least {MIN_LENGTH} voxels along two axes")
         self._trim_to_finite(name)
         self._measure(name)
-
-    @property
-    def channels(self) -> int:
-        """The number of channels."""
-        return len(self._voxels)
 
     def overview(self) -> Volume:
         """All of the content, at a resolution that is enough to find the anatomy."""
         return self.volume(self.content, _OVERVIEW_VOXELS)
+
+    def around(self, points: np.ndarray, margin: float, max_voxels: int, spacing: float = 0.0) -> Volume:
+        """The volume in the box of `points` and `margin`."""
+        return self.volume(self.frame.grid.box(points, margin, self.bounds), max_voxels, spacing)
 
     def volume(self, box: Box, max_voxels: int, spacing: float = 0.0) -> Volume:
         """The voxels in `box`, binned until they are about `spacing` wide and no more than `max_voxels`."""
@@ -60,8 +57,8 @@ class Scan:
         array = np.subtract(sampled, self._low, dtype=np.result_type(sampled, np.float32), order="C")
         array *= self._gain
         np.nan_to_num(array, copy=False, posinf=0.0, neginf=0.0)
-        np.clip(array, 0.0, _BRIGHTEST, out=array)
-        sampled_grid = type(grid)(array.shape[1:], grid.spacing * skips, grid.origin)
+        np.clip(array, 0.0, BRIGHTEST, out=array)
+        sampled_grid = Grid(array.shape[1:], grid.spacing * skips, grid.origin)
         return Volume(array.astype(np.float32, copy=False), sampled_grid).binned(factors // skips)
 
     def _trim_to_finite(self, name: str) -> None:
@@ -72,7 +69,9 @@ class Scan:
             finite = bounding_box(np.isfinite(voxels).any(axis=0))
             if finite is None:
                 raise InputError(f"{name} has no finite values")
-            self.bounds = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, finite, strict=True))
+            self.bounds = tuple(
+                slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, finite, strict=True)
+            )
 
     def _measure(self, name: str) -> None:
         grid = self.frame.grid.cropped(self.bounds)
@@ -90,7 +89,7 @@ class Scan:
 
         sides = []
         for side, bound in zip(box, self.bounds, strict=True):
-            margin = skip + max((side.stop - side.start) * skip // 20, _MIN_LENGTH)
+            margin = skip + max((side.stop - side.start) * skip // 20, MIN_LENGTH)
             first, last = bound.start + side.start * skip - margin, bound.start + side.stop * skip + margin
             sides.append(slice(max(first, bound.start), min(last, bound.stop)))
         self.content: Box = tuple(sides)

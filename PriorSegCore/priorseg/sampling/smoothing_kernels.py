@@ -12,30 +12,39 @@ def _three_taps(before: np.ndarray, middle: np.ndarray, after: np.ndarray, side:
         out[i] = center * middle[i] + side * (before[i] + after[i])
 
 
-@kernel("void(f4[:, :, :, ::1], f4, f4, f4, f4[:, :, :, ::1], i8, i8)")
-def blur(
-    source: np.ndarray, z_side: float, y_side: float, x_side: float, out: np.ndarray, first: int, last: int
+@helper
+def blur_slice(
+    below: np.ndarray, middle: np.ndarray, above: np.ndarray, width: int, sides: np.ndarray, out: np.ndarray
 ) -> None:
-    """Filter each axis with the taps (side, 1 - 2 side, side). Slices are treated as one long run, which vectorises."""
+    """Filter a flattened slice along z, y and x with the taps (side, 1 - 2 side, side). Edge values continue outward.
+
+    The slice is treated as one long run, which vectorises however short its rows are.
+    """
+    area, x_side = out.size, sides[2]
+    scratch = np.empty(2 * area + 2 * width + 2, np.float32)
+    along_z, along_y = scratch[: area + 2 * width], scratch[area + 2 * width :]
+    _three_taps(below, middle, above, sides[0], along_z[width:-width])
+    for x in range(width):
+        along_z[x] = along_z[width + x]
+        along_z[area + width + x] = along_z[area + x]
+    _three_taps(along_z, along_z[width:], along_z[2 * width :], sides[1], along_y[1:-1])
+    along_y[0] = along_y[-1] = 0
+    _three_taps(along_y, along_y[1:], along_y[2:], x_side, out)
+    for start in range(0, area, width):  # the ends of each row took in their neighbours in memory
+        end = start + width - 1
+        out[start] = along_y[start + 1] + x_side * (along_y[min(start + 1, end) + 1] - along_y[start + 1])
+        out[end] = along_y[end + 1] + x_side * (along_y[max(end - 1, start) + 1] - along_y[end + 1])
+
+
+@kernel("void(f4[:, :, :, ::1], f4[::1], f4[:, :, :, ::1], i8, i8)")
+def blur(source: np.ndarray, sides: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
+    """`blur_slice` of every channel."""
     channels, depth, height, width = source.shape
-    area = height * width
-    planes, out_planes = source.reshape(channels, depth, area), out.reshape(channels, depth, area)
-    along_z = np.empty(area + 2 * width, np.float32)
-    along_y = np.zeros(area + 2, np.float32)
+    planes, out_planes = source.reshape(channels, depth, height * width), out.reshape(channels, depth, height * width)
     for channel in range(channels):
         for z in range(first, last):
             below, above = planes[channel, max(z - 1, 0)], planes[channel, min(z + 1, depth - 1)]
-            _three_taps(below, planes[channel, z], above, z_side, along_z[width:-width])
-            for x in range(width):
-                along_z[x] = along_z[width + x]
-                along_z[area + width + x] = along_z[area + x]
-            _three_taps(along_z, along_z[width:], along_z[2 * width :], y_side, along_y[1:-1])
-            plane = out_planes[channel, z]
-            _three_taps(along_y, along_y[1:], along_y[2:], x_side, plane)
-            for start in range(0, area, width):  # the ends of each row took in their neighbours in memory
-                end = start + width - 1
-                plane[start] = along_y[start + 1] + x_side * (along_y[min(start + 1, end) + 1] - along_y[start + 1])
-                plane[end] = along_y[end + 1] + x_side * (along_y[max(end - 1, start) + 1] - along_y[end + 1])
+            blur_slice(below, planes[channel, z], above, width, sides, out_planes[channel, z])
 
 
 @kernel("void(f4[:, :, :, ::1], i8, i8, i8, f4[:, :, :, ::1], i8, i8)")

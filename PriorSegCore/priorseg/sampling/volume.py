@@ -38,6 +38,12 @@ class Volume:
             self._coarser[key] = self.binned(factors)
         return self._coarser[key].at(spacing)
 
+    def slopes(self) -> np.ndarray:
+        """The change over a voxel's width along each long axis, shape (axes, channels, z, y, x)."""
+        axes = np.flatnonzero(self.grid.axes)
+        steps = (self.grid.spacing[axes] / self.grid.voxel_width).tolist()
+        return np.array(np.gradient(self.array, *steps, axis=tuple(axes + 1)), np.float32)
+
     def binned(self, factors: np.ndarray) -> Volume:
         """The volume smoothed and halved along the axes whose factor is 2."""
         if factors.max() == 1:
@@ -45,7 +51,9 @@ class Volume:
         smooth = blur(self.array, _ANTI_ALIAS * (factors - 1))
         grid = self.grid.binned(factors)
         array = np.empty((len(smooth), *grid.shape), np.float32)
-        threads.over_slices(smoothing_kernels.average_cells, grid.shape[0], smooth.size, smooth, *factors.tolist(), array)
+        threads.over_slices(
+            smoothing_kernels.average_cells, grid.shape[0], smooth.size, smooth, *factors.tolist(), array
+        )
         return Volume(array, grid)
 
 
@@ -54,9 +62,9 @@ def blur(array: np.ndarray, variances: np.ndarray | tuple[float, ...]) -> np.nda
 
     Three-tap passes are repeated until they add up to the variance. Edge values continue outward.
     """
-    z, y, x = variances
-    passes = int(-(-max(z, y, x) // _MAX_VARIANCE_OF_A_PASS))
+    passes = int(-(-max(variances) // _MAX_VARIANCE_OF_A_PASS))
+    sides = np.array(variances, np.float32) / (2 * max(passes, 1))
     for _ in range(passes):
-        source, array, share = array, np.empty_like(array), 0.5 / passes
-        threads.over_slices(smoothing_kernels.blur, array.shape[1], array.size, source, z * share, y * share, x * share, array)
+        source, array = array, np.empty_like(array)
+        threads.over_slices(smoothing_kernels.blur, array.shape[1], array.size, source, sides, array)
     return array

@@ -8,9 +8,11 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.sampling import warping_kernels
-from priorseg.sampling.grid import Grid
+from priorseg.sampling.grid import Grid, transform_points
 from priorseg.sampling.volume import Volume
 
+_INVERSE_ITERATIONS, _INVERSE_SHARE = 6, 0.7
+_MOST_INVERSE_NODES = 16_000_000
 _NO_DISPLACEMENT = Volume(np.zeros((3, 1, 1, 1), np.float32), Grid((1, 1, 1), np.ones(3), np.zeros(3)))
 
 
@@ -33,11 +35,11 @@ class Warp:
         threads.over_slices(warping_kernels.sample, grid.shape[0], values.size, moving.array, *geometry, values, inside)
         return values, inside
 
-    def resample_labels(self, labels: np.ndarray, source: Grid, grid: Grid, outside: int) -> np.ndarray:
+    def resample_labels(self, labels: np.ndarray, source: Grid, grid: Grid) -> np.ndarray:
         """uint16 `labels` on `grid`: each voxel takes the label with the largest interpolated share."""
         out = np.empty(grid.shape, np.uint16)
         geometry = self._geometry(source, grid)
-        threads.over_slices(warping_kernels.sample_labels, grid.shape[0], out.size, labels, *geometry, outside, out)
+        threads.over_slices(warping_kernels.sample_labels, grid.shape[0], out.size, labels, *geometry, out)
         return out
 
     def displacement_on(self, grid: Grid) -> Volume:
@@ -48,7 +50,37 @@ class Warp:
         """This map followed by `second`, with the displacement sampled on `grid`."""
         later = self.resample(second.displacement, grid)[0]
         array = np.einsum("ij,j...->i...", np.linalg.inv(self.matrix[:3, :3]).astype(np.float32), later)
-        return Warp(second.matrix @ self.matrix, Volume(array + self.displacement_on(grid).array, grid))
+        array += self.displacement.array if self.displacement.grid is grid else self.displacement_on(grid).array
+        return Warp(second.matrix @ self.matrix, Volume(np.ascontiguousarray(array), grid))
+
+    def inverse(self) -> Warp:
+        """The map back, on nodes twice as dense as this one's, over the image of this one's nodes."""
+        matrix, nodes = np.linalg.inv(self.matrix), self.displacement.grid
+        if not self.displacement.array.any():
+            return Warp(matrix)
+        corners = transform_points(self.matrix, nodes.corners())
+        inverse = Warp(matrix)
+        for spacing in (2 * nodes.finest, nodes.finest, nodes.finest / 2):
+            shape = np.where(nodes.axes, np.ceil(np.ptp(corners, axis=0) / spacing) + 1, 1).astype(int)
+            grid = Grid(tuple(shape.tolist()), np.full(3, spacing), corners.min(axis=0))
+            if grid.size > _MOST_INVERSE_NODES and inverse.displacement.grid.size > 1:
+                break
+            # Composing with a share of the negated error converges however strongly the map compresses.
+            for _ in range(_INVERSE_ITERATIONS):
+                error = inverse.then(self, grid).displacement.array
+                error *= -_INVERSE_SHARE
+                inverse = Warp(displacement=Volume(error, grid)).then(inverse, grid)
+        return inverse
+
+    def local_volumes(self) -> Volume:
+        """The Jacobian determinant of `p + displacement(p)` at each node, by central differences."""
+        array, grid = self.displacement.array, self.displacement.grid
+        z, y, x = (
+            np.eye(3, dtype=np.float32)[axis].reshape(3, 1, 1, 1)
+            + (np.gradient(array, float(grid.spacing[axis]), axis=axis + 1) if grid.axes[axis] else 0 * array)
+            for axis in range(3)
+        )
+        return Volume((z * np.cross(y, x, axis=0)).sum(axis=0, keepdims=True), grid)
 
     def _geometry(self, source: Grid, grid: Grid) -> tuple[np.ndarray, ...]:
         to_source = source.to_index @ self.matrix

@@ -35,7 +35,9 @@ def _slice_positions(
     ramp = np.empty(width, np.float32)
     lefts, shares = np.empty(width, np.uint32), np.empty(width, np.float32)
     for x in range(width):
-        lefts[x], _, shares[x] = _between(to_field[2, 2] * (to_frame[2, 2] * x + to_frame[2, 3]) + to_field[2, 3], columns)
+        lefts[x], _, shares[x] = _between(
+            to_field[2, 2] * (to_frame[2, 2] * x + to_frame[2, 3]) + to_field[2, 3], columns
+        )
     for axis in range(3):
         plane[:] = 0
         for component in range(3):
@@ -64,7 +66,7 @@ def _split(positions: np.ndarray, shape: tuple[int, int, int], corners: np.ndarr
     inside[:] = 1
     for axis in range(3):
         length, along = np.int32(shape[axis]), positions[axis]
-        top, last_corner = np.float32(length - 1), np.int32(max(length - 2, 0))
+        top, last_corner = np.float32(length - 1), np.int32(max(shape[axis] - 2, 0))
         for i in range(corners.size):
             position = along[i]
             inside[i] &= (position >= -_HALF) & (position <= top + _HALF)
@@ -116,19 +118,18 @@ def sample(
                 plane[i] = near + shares[0, i] * (far - near)
 
 
-@kernel(f"void(u2[:, :, ::1], {_GEOMETRY}, u2, u2[:, :, ::1], i8, i8)")
+@kernel(f"void(u2[:, :, ::1], {_GEOMETRY}, u2[:, :, ::1], i8, i8)")
 def sample_labels(
     source: np.ndarray,
     to_source: np.ndarray,
     to_frame: np.ndarray,
     field: np.ndarray,
     to_field: np.ndarray,
-    outside: int,
     out: np.ndarray,
     first: int,
     last: int,
 ) -> None:
-    """The label with the largest trilinear share among the eight nearest voxels. A tie goes to the first in space."""
+    """The label with the largest trilinear share among the eight nearest voxels. Edge labels continue outward."""
     _, height, width = out.shape
     area = height * width
     positions = np.empty((3, height, width), np.float32)
@@ -147,8 +148,8 @@ def sample_labels(
             for corner in range(8):
                 labels[corner] = voxels[corners[i] + offsets[corner]]
                 mixed |= labels[corner] != labels[0]
-            plane[i] = labels[0] if inside[i] else outside
-            if mixed and inside[i]:
+            plane[i] = labels[0]
+            if mixed:
                 for corner in range(8):
                     weights[corner] = (
                         (shares[0, i] if corner & 4 else _ONE - shares[0, i])

@@ -1,0 +1,5 @@
+"""`python -m priorseg`."""
+
+from priorseg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,52 @@
+"""The `priorseg` command. Each sub-command imports its heavy libraries only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from priorseg import __version__
+from priorseg.cli import demo, evaluate, library, register, segment
+from priorseg.cli.console import INPUT_FAILED, WRONG_USAGE, say
+from priorseg.errors import InputError
+
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        say(f"{message}; see '{self.prog} --help'")
+        raise SystemExit(WRONG_USAGE)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    # The core's own threads do the work. Those of the linear algebra library would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = _Parser(
+        prog="priorseg",
+        description="Segment scans from a few outlined cases. For research use; not a certified medical device.",
+        epilog="Exit status: 0 all well, 1 an input failed, 2 wrong usage, "
+        "3 a result was written but is judged a failure.",
+    )
+    parser.add_argument("--version", action="version", version=f"priorseg {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (demo, segment, library, register, evaluate):
+        command.add_parser(commands)
+    args = parser.parse_args(arguments)
+    try:
+        return args.run(args)
+    except InputError as error:
+        say(str(error))
+    except MemoryError:
+        say("this job needs more memory than is free; use fewer atlases or threads, or crop the scan")
+    except KeyboardInterrupt:
+        say("interrupted")
+        return _INTERRUPTED
+    return INPUT_FAILED

@@ -1,0 +1,61 @@
+"""Messages, progress bars and exit statuses."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from priorseg.progress import Progress
+
+ALL_WELL, INPUT_FAILED, WRONG_USAGE, RESULT_FAILED = range(4)
+
+
+def one_line(text: str) -> str:
+    """`text` without anything that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 case" or "2 cases"."""
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def say(message: str) -> None:
+    """Write one line on standard error."""
+    print(f"priorseg: {one_line(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal, and nothing in a log. Ctrl-C stops the job's other threads too."""
+    stopping = threading.Event()
+    try:
+        if not sys.stderr.isatty():
+            yield Progress(cancelled=stopping.is_set)
+            return
+        from tqdm import tqdm
+
+        with tqdm(total=1.0, leave=False, bar_format="{desc:<44.44}{percentage:3.0f}% {bar} {elapsed}") as bar:
+
+            def report(fraction: float, message: str) -> None:
+                bar.set_description_str(one_line(message), refresh=False)
+                bar.update(max(fraction - bar.n, 0))
+
+            yield Progress(report, stopping.is_set)
+    finally:
+        stopping.set()
+
+
+def set_up(threads: int | None) -> None:
+    """Make the core ready: choose the number of threads, and compile if this is the first use."""
+    from priorseg import compilation
+    from priorseg.threads import set_threads
+
+    if threads is not None:
+        set_threads(threads)
+    if not compilation.is_compiled():
+        say("set-up: compiling for this computer; this happens once")
+        with progress_bar() as progress:
+            compilation.ensure_compiled(progress)

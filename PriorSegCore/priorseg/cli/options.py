@@ -1,0 +1,62 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from functools import partial
+from typing import TypeVar
+
+from priorseg.errors import InputError
+from priorseg.parameters import Declaration, Parameters
+
+Chosen = TypeVar("Chosen", bound=Parameters)
+
+_THREADS = Declaration(1, "Threads", "How many threads to use. Results do not depend on it.", limits=(1, 256))
+
+
+def add_parameters(parser: argparse.ArgumentParser, parameters: type[Parameters]) -> None:
+    """An option for each declared parameter."""
+    for name, declaration in parameters.declarations().items():
+        default = f"{declaration.default} {declaration.unit}".strip()
+        flag, text = "--" + name.replace("_", "-"), f"{declaration.help} Default: {default}.".replace("%", "%%")
+        if isinstance(declaration.default, bool):
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction, default=declaration.default, help=text)
+        else:
+            choices = declaration.choices or None
+            parser.add_argument(
+                flag, type=partial(_parse, declaration), choices=choices, default=declaration.default, help=text
+            )
+
+
+def chosen(args: argparse.Namespace, parameters: type[Chosen]) -> Chosen:
+    """The parameters that the options of `add_parameters` ask for."""
+    return parameters(**{name: getattr(args, name) for name in parameters.declarations()})
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    """The `--threads` option."""
+    parser.add_argument(
+        "--threads", type=partial(_parse, _THREADS), metavar="N", help=f"{_THREADS.help} Default: one a core."
+    )
+
+
+def triple(text: str) -> tuple[float, ...]:
+    """Three numbers with commas between them."""
+    try:
+        first, second, third = map(float, text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not three numbers with commas between them") from None
+    return first, second, third
+
+
+def _parse(declaration: Declaration, text: str) -> object:
+    value: object
+    try:
+        value = type(declaration.default)(text)
+    except ValueError:
+        value = text
+    try:
+        declaration.check(value)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return value

@@ -1,0 +1,77 @@
+"""`priorseg register`: align one image with another."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from priorseg.cli import console, options
+from priorseg.errors import InputError
+from priorseg.registration.parameters import RegistrationParameters
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "register",
+        help="align one image with another",
+        description="Align MOVING with FIXED, and write its labels, or else the image itself, on the grid of FIXED.",
+    )
+    parser.add_argument("fixed", type=Path, metavar="FIXED", help="the image that stays")
+    parser.add_argument("moving", type=Path, metavar="MOVING", help="the image that is moved")
+    parser.add_argument(
+        "--labels", type=Path, metavar="MOVING_LABELS", help="labels to carry; fine work is done round them"
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="the warped labels or image")
+    parser.add_argument(
+        "--transform", type=Path, metavar="FILE.h5", help="also write the map from fixed to moving points"
+    )
+    parser.add_argument(
+        "--inverse", type=Path, metavar="FILE.h5", help="also write the map from moving to fixed points"
+    )
+    parser.add_argument("--jacobian", type=Path, metavar="OUT", help="also write the local change of volume")
+    options.add_parameters(parser, RegistrationParameters)
+    options.add_threads(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Register, and write what was asked for."""
+    from priorseg import io
+    from priorseg.cli.scans import check_distinct, check_outputs
+    from priorseg.registration import register
+
+    inputs = [path for path in (args.fixed, args.moving, args.labels) if path]
+    images, transforms = (
+        [path for path in paths if path] for paths in ((args.output, args.jacobian), (args.transform, args.inverse))
+    )
+    check_outputs(images, inputs)
+    for path in transforms:
+        io.check_writable(path, inputs, extensions=[".h5"])
+    check_distinct(transforms)
+    console.set_up(args.threads)
+
+    from priorseg.threads import map_in_order
+
+    fixed, moving = map_in_order(io.read_image, [args.fixed, args.moving])
+    labels = args.labels and io.read_segmentation(args.labels, drawn_on=moving)
+    try:
+        with console.progress_bar() as progress:
+            transform = register(fixed, moving, options.chosen(args, RegistrationParameters), labels, progress)
+    except InputError as error:
+        raise InputError(f"{args.fixed}, {args.moving}: {error}") from error
+    if labels:
+        io.write_segmentation(transform.warp_segmentation(labels), args.output)
+    else:
+        io.write_image(transform.warp_image(moving), args.output)
+    if args.jacobian:
+        io.write_image(transform.jacobian(), args.jacobian)
+    if args.transform:
+        io.write_transform(transform.to_sitk(), args.transform)
+    if args.inverse:
+        io.write_transform(transform.inverse().to_sitk(), args.inverse)
+    if transform.failure:
+        console.say(f"{args.fixed}, {args.moving}: FAILED: {transform.failure}. Do not trust {args.output}")
+        return console.RESULT_FAILED
+    print(console.one_line(f"{args.output}: {args.model}, {transform.metric} {transform.score:.2f}"))
+    return console.ALL_WELL

@@ -1,0 +1,95 @@
+"""`priorseg segment`: segment scans from a library."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from priorseg.cli import console, options
+from priorseg.errors import InputError
+from priorseg.fusion.parameters import FusionParameters
+
+if TYPE_CHECKING:
+    from priorseg.results import Segmented
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "segment",
+        help="segment scans from a library of outlined cases",
+        description="Register the library's most similar cases to each scan, and fuse their labels.",
+    )
+    parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="an image file or a DICOM series folder")
+    parser.add_argument(
+        "--library", type=Path, required=True, metavar="DIR", help="a folder of cases or a built library"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="the result; a folder for several images"
+    )
+    parser.add_argument(
+        "--confidence", type=Path, metavar="OUT", help="also write the confidence map; a folder likewise"
+    )
+    parser.add_argument(
+        "--region",
+        type=options.triple,
+        metavar="R,A,S",
+        help="the centre of the box to work in, in mm as Slicer shows them; write it as --region=R,A,S",
+    )
+    parser.add_argument("--region-size", type=options.triple, metavar="R,A,S", help="that box's edge lengths in mm")
+    options.add_parameters(parser, FusionParameters)
+    options.add_threads(parser)
+    parser.set_defaults(run=run, parser=parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Segment each scan. One that fails does not stop the rest."""
+    if (args.region is None) != (args.region_size is None):
+        args.parser.error("--region and --region-size go together")
+    from priorseg.cli.scans import check_distinct, group_channels, output_paths
+    from priorseg.io import read_channels, write_image, write_segmentation
+    from priorseg.io.formats import is_picture
+    from priorseg.library import open_library, segment
+    from priorseg.region import Region
+
+    region = args.region and Region((-args.region[0], -args.region[1], args.region[2]), args.region_size)
+    library, inputs = open_library(args.library), [*args.images, args.library]
+    console.set_up(args.threads)
+    scans = group_channels(args.images, len(args.images) > 1 and library.channels() > 1)
+    outputs = output_paths(scans, args.output, inputs)
+    confidences = output_paths(scans, args.confidence, inputs) if args.confidence else []
+    # A picture cannot hold fractions, so within a folder the map of a picture is a NRRD file.
+    confidences = [
+        path.with_suffix(".nrrd") if path != args.confidence and is_picture(path) else path for path in confidences
+    ]
+    check_distinct([*outputs, *confidences])
+
+    statuses = set()
+    for index, scan in enumerate(scans):
+        try:
+            image = read_channels(scan.channels)
+            with console.progress_bar() as progress:
+                result = segment(image, library, options.chosen(args, FusionParameters), region, progress)
+            write_segmentation(result.segmentation, outputs[index])
+            if confidences:
+                write_image(result.confidence, confidences[index])
+            statuses.add(report(result, scan.channels[0], outputs[index]))
+        except InputError as error:
+            console.say(str(error) if str(scan.channels[0]) in str(error) else f"{scan.channels[0]}: {error}")
+            statuses.add(console.INPUT_FAILED)
+    return min(statuses - {console.ALL_WELL}, default=console.ALL_WELL)
+
+
+def report(result: Segmented, image: Path, output: Path) -> int:
+    """Say what became of a scan, and return its exit status."""
+    for name, reason in result.left_out.items():
+        console.say(f"{image}: left out case {name}: {reason}")
+    for note in result.notes:
+        console.say(f"{image}: {note}")
+    if result.failure:
+        console.say(f"{image}: FAILED: {result.failure}. Do not trust {output}")
+        return console.RESULT_FAILED
+    structures = console.counted(len(result.segmentation.segments), "structure")
+    print(console.one_line(f"{output}: {structures} from {console.counted(len(result.used), 'case')}"))
+    return console.ALL_WELL

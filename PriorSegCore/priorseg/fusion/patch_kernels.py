@@ -1,0 +1,208 @@
+"""Kernels of patch-based fusion, on flattened arrays that are padded so that no patch leaves them.
+
+A patch is a list of flat `offsets` from its centre, with a `window` weight for each. Each kernel handles the items from
+`first` to `last`.
+"""
+
+import numpy as np
+
+from priorseg.compilation import helper, kernel
+
+ABSTAIN = 65535  # the label of an atlas that has no say at a voxel
+
+
+@helper
+def _standard_patch(
+    image: np.ndarray,
+    center: int,
+    offsets: np.ndarray,
+    window: np.ndarray,
+    roots: np.ndarray,
+    noise: float,
+    out: np.ndarray,
+) -> None:
+    """Each channel's patch with zero mean and nearly unit variance, times the root of the window."""
+    size = offsets.size
+    for channel in range(len(image)):
+        voxels, patch = image[channel], out[channel * size : (channel + 1) * size]
+        for i in range(size):
+            patch[i] = voxels[np.uint64(center + offsets[i])]
+        mean = variance = np.float32(0)
+        for i in range(size):
+            mean += window[i] * patch[i]
+        for i in range(size):
+            patch[i] = (patch[i] - mean) * roots[i]
+            variance += patch[i] * patch[i]
+        scale = np.float32(1) / np.sqrt(variance + noise)
+        for i in range(size):
+            patch[i] *= scale
+
+
+@helper
+def _simplex_minimum(matrix: np.ndarray, weights: np.ndarray, sweeps: int) -> None:
+    """The non-negative weights with sum 1 that minimise w'Mw, by coordinate descent on w'Mw / 2 - sum(w)."""
+    count = weights.size
+    weights[:] = 0
+    slopes = np.ones(count, np.float32)
+    for _ in range(sweeps):
+        for a in range(count):
+            change = max(slopes[a] / matrix[a, a], -weights[a])
+            if change != 0:
+                weights[a] += change
+                for b in range(count):
+                    slopes[b] -= change * matrix[a, b]
+    weights /= weights.sum()
+
+
+@kernel("void(f4[:, ::1], f4[:, :, ::1], i8[::1], i4[:, ::1], i4[::1], f4[::1], f4, f4, f4[:, ::1], i8, i8)")
+def joint_weights(
+    target: np.ndarray,
+    atlases: np.ndarray,
+    centers: np.ndarray,
+    shifts: np.ndarray,
+    offsets: np.ndarray,
+    window: np.ndarray,
+    noise: float,
+    ridge: float,
+    weights: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """Each atlas's weight at each centre, from the products of the atlases' absolute patch errors."""
+    count, channels, _ = atlases.shape
+    size = channels * offsets.size
+    roots = np.sqrt(window)
+    wanted, errors = np.empty(size, np.float32), np.empty((count, size), np.float32)
+    matrix = np.empty((count, count), np.float32)
+    for index in range(first, last):
+        _standard_patch(target, centers[index], offsets, window, roots, noise, wanted)
+        for a in range(count):
+            error = errors[a]
+            _standard_patch(atlases[a], centers[index] + shifts[index, a], offsets, window, roots, noise, error)
+            for i in range(size):
+                error[i] = abs(error[i] - wanted[i])
+            for b in range(a + 1):
+                total = np.float32(0)
+                for i in range(size):
+                    total += error[i] * errors[b, i]
+                matrix[a, b] = matrix[b, a] = total * total
+        mean = np.float32(0)
+        for a in range(count):
+            mean += matrix[a, a] / count
+        for a in range(count):
+            matrix[a, a] += ridge * mean + 1e-6
+        _simplex_minimum(matrix, weights[index], 12)
+
+
+@kernel(
+    "void(f4[:, ::1], f4[:, :, ::1], f4[::1], u2[:, ::1], i8[::1], i4[::1], "
+    "i4[:, ::1], f4[:, ::1], i4[::1], f4[::1], i8, u2[::1], f4[::1], i8, i8)"
+)
+def patch_vote(
+    target: np.ndarray,
+    atlases: np.ndarray,
+    sharpness: np.ndarray,
+    labels: np.ndarray,
+    voxels: np.ndarray,
+    center_at: np.ndarray,
+    shifts: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    window: np.ndarray,
+    classes: int,
+    winners: np.ndarray,
+    shares: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """At each of `voxels`, the winner and its share of the votes of every patch that covers it.
+
+    A vote counts for less the further its atlas's intensity at that very voxel is from the target's.
+    """
+    votes = np.zeros(classes, np.float32)
+    for index in range(first, last):
+        voxel = voxels[index]
+        votes[:] = 0
+        for i in range(offsets.size):
+            center = center_at[np.uint64(voxel - offsets[i])]
+            if center >= 0:
+                for atlas in range(len(labels)):
+                    weight = weights[center, atlas]
+                    if weight > 0:
+                        source = np.uint64(voxel + shifts[center, atlas])
+                        label = labels[atlas, source]
+                        if label != ABSTAIN:
+                            unlike = np.float32(1)
+                            for channel in range(len(target)):
+                                unlike += (
+                                    sharpness[channel] * (atlases[atlas, channel, source] - target[channel, voxel]) ** 2
+                                )
+                            votes[label] += window[i] * weight / (unlike * unlike)
+        winners[index] = votes.argmax()
+        total = votes.sum()
+        shares[index] = votes[winners[index]] / total if total > 0 else 0
+
+
+@kernel("void(f4[:, ::1], f4[:, :, ::1], i8[::1], i4[::1], f4[::1], i4[::1], i4[::1], i4[::1], f4, i4[:, ::1], i8, i8)")
+def best_shifts(
+    target: np.ndarray,
+    atlases: np.ndarray,
+    centers: np.ndarray,
+    offsets: np.ndarray,
+    window: np.ndarray,
+    block: np.ndarray,
+    places: np.ndarray,
+    moves: np.ndarray,
+    noise: float,
+    shifts: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """For each centre and atlas, the shift whose patch correlates best with the target's. The first of equals wins.
+
+    The voxels at the offsets `block` are copied into one short run. `places` says where the patch lies in that run and
+    `moves` how far each candidate shift is along it, so that a candidate costs three dense dot products.
+    """
+    count, channels, _ = atlases.shape
+    start, span = places[0], places[-1] + 1 - places[0]
+    roots = np.sqrt(window)
+    patch = np.empty(channels * offsets.size, np.float32)
+    weights, wanted = np.zeros(span, np.float32), np.zeros((channels, span), np.float32)
+    run, scores = np.empty(block.size, np.float32), np.empty(moves.size, np.float32)
+    for index in range(first, last):
+        _standard_patch(target, centers[index], offsets, window, roots, noise, patch)
+        for i in range(offsets.size):
+            weights[places[i] - start] = window[i]
+            for channel in range(channels):
+                wanted[channel, places[i] - start] = patch[channel * offsets.size + i] * roots[i]
+        for atlas in range(count):
+            scores[:] = 0
+            for channel in range(channels):
+                voxels = atlases[atlas, channel]
+                for i in range(block.size):
+                    run[i] = voxels[np.uint64(centers[index] + block[i])]
+                for move in range(moves.size):
+                    mean = square = product = np.float32(0)
+                    begin = np.uint64(start + moves[move])
+                    for i in range(np.uint64(span)):
+                        value = run[begin + i]
+                        mean += weights[i] * value
+                        square += weights[i] * value * value
+                        product += wanted[channel, i] * value
+                    scores[move] += product / np.sqrt(abs(square - mean * mean) + noise)
+            shifts[index, atlas] = block[start + moves[scores.argmax()]] - block[start]
+
+
+@kernel("void(u2[:, ::1], u2[::1], b1[::1], i8, i8)")
+def find_disputes(labels: np.ndarray, agreed: np.ndarray, disputed: np.ndarray, first: int, last: int) -> None:
+    """Where the atlases that have a say differ, and elsewhere the label they agree on; 0 if none has a say."""
+    lowest, highest = agreed[first:last], np.zeros(last - first, np.uint16)
+    lowest[:] = ABSTAIN
+    for atlas in range(len(labels)):
+        own = labels[atlas, first:last]
+        for i in range(own.size):
+            lowest[i] = min(lowest[i], own[i])
+            highest[i] = max(highest[i], own[i] if own[i] != ABSTAIN else np.uint16(0))
+    for i in range(lowest.size):
+        lowest[i] = min(lowest[i], highest[i])
+        disputed[first + i] = lowest[i] != highest[i]

@@ -1,0 +1,81 @@
+"""Atlases laid over a scan, ready to vote."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from priorseg.fusion.patch_kernels import ABSTAIN
+from priorseg.sampling import Grid, Volume, Warp, blur
+
+__all__ = ["ABSTAIN", "Fused", "Stack"]
+
+BORDER = 4  # voxels; as far as any patch and its search reach
+_SHADING = 8  # voxels; about the sigma of the windows over which intensities are matched
+
+
+@dataclass(frozen=True)
+class Stack:
+    """`target` (channels, z, y, x), `images` (atlases, channels, z, y, x) and uint16 `labels` (atlases, z, y, x).
+
+    All lie on `grid`, which has a border round the voxels to be labelled. Labels count from 0, the background, to
+    `classes - 1`; an atlas holds `ABSTAIN` where it has no say.
+    """
+
+    grid: Grid
+    target: np.ndarray
+    images: np.ndarray
+    labels: np.ndarray
+    classes: int
+
+    @classmethod
+    def around(cls, target: Volume, atlases: int, classes: int) -> Stack:
+        """Room for `atlases` images and label maps over `target`, for the caller to fill."""
+        widths = BORDER * target.grid.axes
+        grid = target.grid.padded(widths)
+        padded = np.pad(target.array, [(0, 0), *((width, width) for width in widths)], mode="edge")
+        images = np.empty((atlases, *padded.shape), np.float32)
+        return cls(grid, padded, images, np.empty((atlases, *grid.shape), np.uint16), classes)
+
+    @property
+    def interior(self) -> tuple[slice, ...]:
+        """The box within the border."""
+        return tuple(slice(BORDER, -BORDER) if long else slice(None) for long in self.grid.axes)
+
+    def set_image(self, atlas: int, image: np.ndarray) -> None:
+        """Store an atlas's image with the target's brightness and contrast, which are matched over wide windows."""
+        (mean, deviation), (wanted_mean, wanted_deviation) = self._shading(image), self._target_shading
+        gain = wanted_deviation.array / deviation.array
+        line = Volume(np.concatenate([gain, wanted_mean.array - gain * mean.array]), mean.grid)
+        gain, offset = np.split(Warp().resample(line, self.grid)[0], 2)
+        np.multiply(image, gain, out=self.images[atlas])
+        self.images[atlas] += offset
+
+    @cached_property
+    def _target_shading(self) -> tuple[Volume, Volume]:
+        return self._shading(self.target)
+
+    def _shading(self, image: np.ndarray) -> tuple[Volume, Volume]:
+        z, y, x = self.grid.cell_steps
+        sample = image[:, ::z, ::y, ::x]
+        grid = Grid(sample.shape[1:], self.grid.spacing * (z, y, x), self.grid.origin)
+        moments = Volume(np.concatenate([sample, sample * sample]), grid).at(_SHADING * self.grid.finest)
+        mean, square = np.split(blur(moments.array, (1.0, 1.0, 1.0)), 2)
+        return Volume(mean, moments.grid), Volume(np.sqrt(np.abs(square - mean * mean) + 1e-4), moments.grid)
+
+    def keep(self, atlases: list[int]) -> Stack:
+        """The stack of only these atlases, in rising order. It takes over this stack's memory."""
+        for place, atlas in enumerate(atlases):
+            if place != atlas:
+                self.images[place], self.labels[place] = self.images[atlas], self.labels[atlas]
+        return Stack(self.grid, self.target, self.images[: len(atlases)], self.labels[: len(atlases)], self.classes)
+
+
+@dataclass(frozen=True)
+class Fused:
+    """uint16 `labels` and float32 `confidence` from 0 to 1, on the target's grid without the border."""
+
+    labels: np.ndarray
+    confidence: np.ndarray

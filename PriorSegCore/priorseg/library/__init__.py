@@ -1,0 +1,18 @@
+"""Libraries of outlined cases, and segmentation from them."""
+
+from priorseg.library.building import add_case, build_library, export_cases, remove_cases
+from priorseg.library.cases import Library, library_from_cases, open_library
+from priorseg.library.checking import check_library
+from priorseg.library.segmenting import segment
+
+__all__ = [
+    "Library",
+    "add_case",
+    "build_library",
+    "check_library",
+    "export_cases",
+    "library_from_cases",
+    "open_library",
+    "remove_cases",
+    "segment",
+]

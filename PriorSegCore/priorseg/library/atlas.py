@@ -1,0 +1,91 @@
+"""A case reduced to what segmentation needs of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.errors import InputError
+from priorseg.fusion.stack import ABSTAIN
+from priorseg.registration.anatomy import Anatomy, labelled_box
+from priorseg.sampling import Grid, Scan
+from priorseg.sampling.grid import Box
+from priorseg.sampling.labels import encode
+from priorseg.segmentation import Case, Segment
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    """`labels` lies on `label_grid`, and holds indices into `classes`, the sets of segments that share a voxel.
+
+    Its outermost voxels continue outward: as background, or as `ABSTAIN` where the scan's edge cuts a structure off.
+    `segments` lists only those that were outlined.
+    """
+
+    name: str
+    anatomy: Anatomy
+    labels: np.ndarray
+    label_grid: Grid
+    classes: tuple[frozenset[Segment], ...]
+    segments: tuple[Segment, ...]
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+        return self.labels.nbytes + self.anatomy.detail.array.nbytes + self.anatomy.overview.array.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """The little of an atlas that placing and ranking it need. `spacing` is that of its full detail."""
+
+    anatomy: Anatomy
+    segments: tuple[Segment, ...]
+    spacing: float
+
+    @classmethod
+    def of(cls, atlas: Atlas) -> Sketch:
+        """The sketch of `atlas`."""
+        return cls(atlas.anatomy.coarse(), atlas.segments, atlas.anatomy.detail.grid.finest)
+
+
+def prepare_atlas(case: Case) -> Atlas | None:
+    """The atlas of a case, or None if nothing in it is outlined."""
+    scan = Scan(case.image, f"the image of case {case.name}")
+    layers, box = labelled_box(scan, case.segmentation, f"the labels of case {case.name}")
+    if box is None:
+        return None
+    codes, classes = _classes(layers, case)
+    outlined = frozenset().union(*classes)
+    segments = tuple(segment for segment in case.segmentation.segments if segment in outlined)
+    return Atlas(case.name, Anatomy.of(scan, box), *_with_rim(codes, box, scan), classes, segments)
+
+
+def _classes(layers: list[np.ndarray], case: Case) -> tuple[np.ndarray, tuple[frozenset[Segment], ...]]:
+    """Number the combinations of segments that occur, with the background as 0."""
+    classes: list[frozenset[Segment]] = [frozenset()]
+    for number, layer in enumerate(layers):
+        own, values = encode(layer)
+        known = {segment.value: segment for segment in case.segmentation.segments if segment.layer == number}
+        if unknown := set(values[1:].tolist()) - set(known):
+            raise InputError(f"the labels of case {case.name} hold the value {min(unknown)}, which has no segment")
+        here = [frozenset(), *(frozenset([known[value]]) for value in values[1:].tolist())]
+        if number == 0:
+            codes, classes = own, here
+        else:
+            codes, pairs = encode(codes.astype(np.int64) * len(here) + own)
+            classes = [classes[pair // len(here)] | here[pair % len(here)] for pair in pairs]
+        if len(classes) >= ABSTAIN:
+            raise InputError(f"case {case.name} has more than {ABSTAIN:,} segments or ways in which they overlap")
+    return codes, tuple(classes)
+
+
+def _with_rim(codes: np.ndarray, box: Box, scan: Scan) -> tuple[np.ndarray, Grid]:
+    widths = scan.frame.grid.axes.astype(int)
+    rims = [
+        (ABSTAIN * (side.start <= bound.start), ABSTAIN * (side.stop >= bound.stop))
+        for side, bound in zip(box, scan.bounds, strict=True)
+    ]
+    padded = np.pad(codes, [(width, width) for width in widths], constant_values=rims)
+    return padded, scan.frame.grid.cropped(box).padded(widths)

@@ -1,0 +1,183 @@
+"""Build a library, and change a built one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.compilation import ensure_compiled
+from priorseg.errors import InputError
+from priorseg.io import atomic_path, write_image, write_segmentation
+from priorseg.library.atlas import Atlas, prepare_atlas
+from priorseg.library.cases import Library, open_library
+from priorseg.library.placement import Target, consensus_outline, place
+from priorseg.library.store import Alignment, Entry, Store
+from priorseg.progress import SILENT, Progress
+from priorseg.registration.anatomy import Anatomy, check_comparable
+from priorseg.registration.deformable import deform
+from priorseg.registration.metrics import LocalCorrelation
+from priorseg.sampling import Grid, Volume, Warp
+from priorseg.segmentation import Case
+
+_CANDIDATES, _JURY, _AVERAGED = 4, 6, 16  # cases that may lend their shape, that judge them, and that make the mean
+_ITERATIONS = (15, 15, 15, 8)
+_THUMBNAIL_WIDTH = 36  # voxels
+
+
+def build_library(library: Library, folder: str | Path, progress: Progress = SILENT) -> Library:
+    """Copy a library into a new folder with a template and each case's alignment to it, so that scans take less time.
+
+    The folder appears whole or not at all. One in use is never replaced, as it may hold the only copy of a case.
+    """
+    folder = Path(folder)
+    _check_new(folder, library)
+    ensure_compiled(progress)
+    sketches = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.1), "Reading the cases")
+    anatomies = []
+    for name, sketch in zip(library.names, sketches, strict=True):
+        if sketch is None:
+            raise InputError(f"case {name} has nothing outlined; outline it or take it out of the folder")
+        anatomies.append(sketch.anatomy)
+        check_comparable(sketch.anatomy.overview, f"case {name}", anatomies[0].overview, f"case {library.names[0]}")
+    template = _template(library, anatomies, progress.part(0.1, 0.45))
+    placed, _ = place(anatomies, Target.of(template), LocalCorrelation, progress.part(0.45, 0.55))
+    with _new_folder(folder) as temporary:
+        store = Store.create(temporary, template)
+
+        def add(index: int) -> None:
+            name = library.names[index]
+            presegmented = library.store is not None and library.store.entries[name].presegmented
+            _store(
+                store,
+                library.case(name),
+                library.outlined_atlas(name),
+                placed[index].matrix,
+                presegmented,
+                progress.silent(),
+            )
+
+        threads.map_in_order(add, range(len(placed)), progress.part(0.55, 1), "Aligning the cases")
+    return open_library(folder)
+
+
+def add_case(library: Library, case: Case, presegmented: bool = False, progress: Progress = SILENT) -> Library:
+    """Add a case to a built library, and return the library reopened. The other cases are not touched.
+
+    `presegmented` records that the outlines began as this product's own result.
+    """
+    store = _built(library)
+    if case.name in store.entries:
+        raise InputError(f"{store.folder}: already has a case called {case.name}; remove it or choose another name")
+    ensure_compiled(progress)
+    if (atlas := prepare_atlas(case)) is None:
+        raise InputError(f"case {case.name} has nothing outlined")
+    check_comparable(atlas.anatomy.overview, f"case {case.name}", store.template.overview, "the library")
+    (placed,), _ = place([atlas.anatomy], Target.of(store.template), LocalCorrelation, progress.part(0, 0.3))
+    _store(store, case, atlas, placed.matrix, presegmented, progress.part(0.3, 1))
+    return open_library(store.folder)
+
+
+def remove_cases(library: Library, names: Sequence[str]) -> Library:
+    """Delete a built library's copies of some cases, and return the library reopened. Originals are never deleted."""
+    store = _built(library)
+    if unknown := [name for name in names if name not in store.entries]:
+        raise InputError(f"{store.folder}: has no case called {unknown[0]}")
+    if set(names) == set(store.entries):
+        raise InputError(f"{store.folder}: a library must keep at least one case")
+    for name in set(names):
+        store.remove(name)
+    return open_library(store.folder)
+
+
+def export_cases(library: Library, folder: str | Path, progress: Progress = SILENT) -> None:
+    """Write the cases as `images/*.nrrd` and `labels/*.seg.nrrd` in a new folder, which is itself a library."""
+    _check_new(Path(folder), library)
+    with _new_folder(Path(folder)) as temporary:
+        for index, name in enumerate(library.names):
+            progress.update(index / len(library.names), "Writing the cases")
+            case, stem = library.case(name), quote(name, safe=" ()+,").replace(".", "%2E")
+            if (temporary / "images" / f"{stem}.nrrd").exists():
+                raise InputError(f"case {name}: its name differs from another's only in letter case")
+            write_image(case.image, temporary / "images" / f"{stem}.nrrd")
+            write_segmentation(case.segmentation, temporary / "labels" / f"{stem}.seg.nrrd")
+
+
+def _check_new(folder: Path, library: Library) -> None:
+    if library.folder is not None and folder.resolve().is_relative_to(library.folder.resolve()):
+        raise InputError(f"{folder}: lies in the input folder {library.folder}; choose another place")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists; choose a new or empty folder")
+
+
+@contextmanager
+def _new_folder(folder: Path) -> Iterator[Path]:
+    with atomic_path(folder.resolve()) as temporary:
+        yield temporary
+        if folder.exists():
+            folder.resolve().rmdir()  # Windows cannot rename over an empty folder
+
+
+def _built(library: Library) -> Store:
+    if library.store is None:
+        raise InputError(
+            f"{library.folder or 'the library'}: is not a built library, and only those are changed; build it first"
+        )
+    return Store(library.store.folder)
+
+
+def _store(store: Store, case: Case, atlas: Atlas, matrix: np.ndarray, presegmented: bool, progress: Progress) -> None:
+    detail = store.template.detail
+    warp, score = deform(
+        detail, atlas.anatomy.detail, LocalCorrelation, Warp(np.linalg.inv(matrix)), _ITERATIONS, progress
+    )
+    small = detail.at(detail.grid.width / _THUMBNAIL_WIDTH).grid
+    thumbnail = Volume(warp.resample(atlas.anatomy.detail.at(small.finest), small)[0], small)
+    segments = case.segmentation.segments
+    outlined = tuple(index for index, segment in enumerate(segments) if segment in atlas.segments)
+    entry = Entry(case.name, segments, outlined, len(case.segmentation.layers), score, presegmented)
+    store.add(case, entry, Alignment(warp, thumbnail))
+
+
+def _template(library: Library, anatomies: Sequence[Anatomy], progress: Progress) -> Anatomy:
+    """The most typical case's anatomy, with its detail replaced by the mean of the cases that are warped onto it."""
+
+    def spread(count: int) -> list[int]:
+        return np.unique(np.linspace(0, len(anatomies) - 1, count).round().astype(int)).tolist()
+
+    def typicality(index: int) -> float:
+        jury = [anatomies[other] for other in spread(_JURY + 1) if other != index][:_JURY] or [anatomies[index]]
+        placed, _ = place(jury, Target.of(anatomies[index]), LocalCorrelation, progress.silent())
+        return float(np.median([placement.score for placement in placed]))
+
+    candidates = spread(_CANDIDATES)
+    scores = threads.map_in_order(typicality, candidates, progress.part(0, 0.2), "Choosing a typical case")
+    reference = library.outlined_atlas(library.names[candidates[int(np.argmax(scores))]]).anatomy
+    members = spread(_AVERAGED)
+    placed, _ = place(
+        [anatomies[index] for index in members], Target.of(reference), LocalCorrelation, progress.part(0.2, 0.3)
+    )
+
+    def warped(member: int) -> tuple[np.ndarray, np.ndarray, float]:
+        detail = library.outlined_atlas(library.names[members[member]]).anatomy.detail
+        start = Warp(np.linalg.inv(placed[member].matrix))
+        warp, score = deform(
+            reference.detail, detail, LocalCorrelation, start, (*_ITERATIONS[:-1], 2), progress.silent()
+        )
+        return *warp.resample(detail, reference.detail.grid), score
+
+    results = threads.map_in_order(warped, range(len(members)), progress.part(0.3, 1), "Making the template")
+    enough = 0.8 * np.median([score for *_, score in results])
+    total, weight = reference.detail.array.copy(), np.ones(reference.detail.grid.shape, np.float32)
+    for values, inside, score in results:
+        if score >= enough:
+            total += values * inside
+            weight += inside
+    low, high = consensus_outline(placed)
+    outline = Grid((2, 2, 2), high - low, low).corners()
+    return replace(reference, detail=Volume(total / weight, reference.detail.grid), outline=outline)

@@ -1,0 +1,88 @@
+"""A library: outlined cases that are read when first needed."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from priorseg.errors import InputError
+from priorseg.io import find_cases, read_case, read_label_names
+from priorseg.library.atlas import Atlas, Sketch, prepare_atlas
+from priorseg.library.store import Store, is_built
+from priorseg.segmentation import Case
+
+MAX_CASES = 5000
+_KEPT_BYTES = 800_000_000  # of prepared atlases; the rest of a larger library is read again when needed
+
+
+class Library:
+    """Outlined cases by name. `store` is the folder's prepared content if the library is built, and None if not."""
+
+    def __init__(
+        self, readers: Mapping[str, Callable[[], Case]], folder: Path | None = None, store: Store | None = None
+    ) -> None:
+        if not 1 <= len(readers) <= MAX_CASES:
+            raise InputError(
+                f"{folder or 'the library'}: has {len(readers)} cases; a library holds from 1 to {MAX_CASES}"
+            )
+        self.names = tuple(sorted(readers))
+        self.folder = folder
+        self.store = store
+        self._readers = readers
+        self._atlases: dict[str, Atlas | None] = {}
+        self._sketches: dict[str, Sketch | None] = {}
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def case(self, name: str) -> Case:
+        """Read one case."""
+        return self._readers[name]()
+
+    def channels(self) -> int:
+        """The number of channels in the first case's image."""
+        return self.case(self.names[0]).image.GetNumberOfComponentsPerPixel()
+
+    def atlas(self, name: str) -> Atlas | None:
+        """One case ready for alignment, or None if nothing in it is outlined. It is kept for later scans."""
+        if name in self._atlases:
+            return self._atlases[name]
+        atlas = prepare_atlas(self.case(name))
+        with self._lock:
+            if self._bytes < _KEPT_BYTES:
+                self._atlases[name] = atlas
+                self._bytes += atlas.nbytes if atlas else 0
+        return atlas
+
+    def outlined_atlas(self, name: str) -> Atlas:
+        """The atlas of a case that is known to have outlines."""
+        if (atlas := self.atlas(name)) is None:
+            raise InputError(f"case {name} has nothing outlined")
+        return atlas
+
+    def sketch(self, name: str) -> Sketch | None:
+        """The sketch of `atlas(name)`. It is always kept."""
+        if name not in self._sketches:
+            atlas = self.atlas(name)
+            self._sketches[name] = Sketch.of(atlas) if atlas else None
+        return self._sketches[name]
+
+
+def open_library(folder: str | Path) -> Library:
+    """A folder of cases or a built library. Only file names are read now."""
+    folder = Path(folder)
+    if is_built(folder):
+        store = Store(folder)
+        return Library({name: partial(store.read_case, name) for name in store.entries}, folder, store)
+    cases = find_cases(folder)
+    names = read_label_names(folder)
+    return Library({files.name: partial(read_case, files, names) for files in cases}, folder)
+
+
+def library_from_cases(cases: Sequence[Case]) -> Library:
+    """A library of cases that are in memory."""
+    if repeated := [name for name, times in Counter(case.name for case in cases).items() if times > 1]:
+        raise InputError(f"two cases are both called {repeated[0]}")
+    return Library({case.name: partial(cases.__getitem__, index) for index, case in enumerate(cases)})

@@ -1,0 +1,136 @@
+"""Lay each atlas over a target by an affine map, and rank them by how well they match."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.progress import Progress
+from priorseg.registration.anatomy import Anatomy, Focused
+from priorseg.registration.linear import Fit
+from priorseg.registration.metrics import Metric
+from priorseg.registration.search import search
+from priorseg.sampling import Volume, transform_points
+
+_DOUBTFUL = 0.7  # of the typical score; below it, a placement gets a second try
+
+
+@dataclass(frozen=True)
+class Target:
+    """A scan or a template. `around(points, margin)` cuts out the part round some points, at working resolution."""
+
+    to_patient: np.ndarray
+    overview: Volume
+    around: Callable[[np.ndarray, float], Volume]
+
+    @classmethod
+    def of(cls, anatomy: Anatomy) -> Target:
+        """An anatomy as a target. Its detail is all that there is to cut out."""
+        return cls(anatomy.to_patient, anatomy.overview, lambda points, margin: anatomy.detail)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`matrix` maps an atlas's frame into the target's, where the corners of its labels' box are then `outline`."""
+
+    matrix: np.ndarray
+    score: float
+    outline: np.ndarray
+
+    @classmethod
+    def of(cls, anatomy: Anatomy, fit: Fit | Focused) -> Placement:
+        """The placement that `fit` gives `anatomy`."""
+        return cls(fit.matrix, fit.score, transform_points(fit.matrix, anatomy.outline))
+
+
+def place(
+    anatomies: Sequence[Anatomy], target: Target, metric: type[Metric], progress: Progress
+) -> tuple[list[Placement], tuple[float, float]]:
+    """Place each anatomy, and measure the `dependence` of the best on the target.
+
+    Trying every orientation is slow, so it is done for the best atlas, and then only for those that match badly.
+    """
+    quiet = progress.silent()
+    coarse = _find_all(anatomies, target, metric, progress.part(0, 0.6))
+    corners = np.concatenate([placement.outline for placement in _better_half(coarse)])
+    nearby = target.around(corners, np.ptp(corners, axis=0).max() / 4)
+
+    def focus(index: int, start: np.ndarray) -> Focused:
+        return anatomies[index].focus(nearby, metric, start, progress=quiet)
+
+    indices = range(len(anatomies))
+    fits = threads.map_in_order(
+        lambda index: focus(index, coarse[index].matrix), indices, progress.part(0.6, 0.95), "Placing atlases"
+    )
+    leaders = _better_half([Placement.of(*pair) for pair in zip(anatomies, fits, strict=True)])
+    enough = _DOUBTFUL * float(np.median([placement.score for placement in leaders]))
+    center = np.median([placement.outline.mean(axis=0) for placement in leaders], axis=0)
+
+    def retry(index: int) -> Focused:
+        tries = [fits[index]]
+        if tries[0].score < enough:  # start again where the leaders put their labels
+            start = _nearest_rigid(leaders[0].matrix)
+            start[:3, 3] += center - transform_points(start, anatomies[index].outline.mean(axis=0))
+            tries.append(focus(index, start))
+        if max(fit.score for fit in tries) < _DOUBTFUL * enough:
+            tries.append(focus(index, _find(anatomies[index], target, metric, quiet, any_rotation=True).matrix))
+        return max(tries, key=lambda fit: fit.score)
+
+    fits = threads.map_in_order(retry, indices, progress.part(0.95, 1), "Placing atlases")
+    return [Placement.of(*pair) for pair in zip(anatomies, fits, strict=True)], max(
+        fits, key=lambda fit: fit.score
+    ).dependence
+
+
+def _find_all(
+    anatomies: Sequence[Anatomy], target: Target, metric: type[Metric], progress: Progress
+) -> list[Placement]:
+    find = partial(_find, target=target, metric=metric, progress=progress.silent())
+    if len(anatomies) == 1:
+        return [find(anatomies[0], any_rotation=True)]
+    found = threads.map_in_order(find, anatomies, progress, "Finding the anatomy")
+    best, first = max(zip(anatomies, found, strict=True), key=lambda pair: pair[1].score)
+    probe = find(best, any_rotation=True)
+    if np.array_equal(probe.matrix, first.matrix):
+        return found
+    # The target is not oriented as its header says.
+    turn = _nearest_rigid(probe.matrix) @ np.linalg.inv(best.header_guesses(target.to_patient, target.overview)[-1])
+    return threads.map_in_order(partial(find, turn=turn), anatomies, progress.part(1, 1), "Turning the scan")
+
+
+def _find(
+    anatomy: Anatomy,
+    target: Target,
+    metric: type[Metric],
+    progress: Progress,
+    turn: np.ndarray | None = None,
+    any_rotation: bool = False,
+) -> Placement:
+    guesses = anatomy.header_guesses(target.to_patient, target.overview)
+    guesses = guesses if turn is None else [turn @ guesses[-1]]
+    return Placement.of(
+        anatomy,
+        search(anatomy.overview, target.overview, metric, guesses, any_rotation=any_rotation, progress=progress),
+    )
+
+
+def consensus_outline(placements: Sequence[Placement]) -> np.ndarray:
+    """Opposite corners of the box that holds the labels of most placements. A few strays do not widen it."""
+    lows = np.quantile([placement.outline.min(axis=0) for placement in placements], 0.25, axis=0)
+    highs = np.quantile([placement.outline.max(axis=0) for placement in placements], 0.75, axis=0)
+    return np.array([lows, highs])
+
+
+def _better_half(placements: Sequence[Placement]) -> list[Placement]:
+    return sorted(placements, key=lambda placement: -placement.score)[: (len(placements) + 1) // 2]
+
+
+def _nearest_rigid(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix[:3, :3])
+    rigid = matrix.copy()
+    rigid[:3, :3] = left @ right
+    return rigid

@@ -1,0 +1,182 @@
+"""The folder of a built library. docs/libraries.md describes the format.
+
+Each case is a folder of its own that appears or goes by one rename, so no index can fall out of step with the cases,
+and two programs may add cases at once.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from priorseg import __version__
+from priorseg.errors import InputError
+from priorseg.io import atomic_path
+from priorseg.library.arrays import (
+    Arrays,
+    finite,
+    open_arrays,
+    pack_image,
+    pack_volume,
+    unpack_image,
+    unpack_volume,
+    write_arrays,
+)
+from priorseg.registration.anatomy import Anatomy
+from priorseg.sampling import Volume, Warp
+from priorseg.segmentation import Case, Segment, Segmentation
+
+FORMAT, VERSION = "priorseg-library", 1
+_MANIFEST = "library.json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known of a case without reading its voxels.
+
+    `outlined` indexes the `segments` that are not empty. `score` is that of its alignment with the template, and
+    `presegmented` says that its outlines began as this product's own result.
+    """
+
+    name: str
+    segments: tuple[Segment, ...]
+    outlined: tuple[int, ...]
+    layers: int
+    score: float
+    presegmented: bool = False
+
+    @property
+    def outlined_segments(self) -> tuple[Segment, ...]:
+        """The segments that are not empty."""
+        return tuple(self.segments[index] for index in self.outlined)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The warp from the template to a case, and a small copy of the case's image laid over the template."""
+
+    warp: Warp
+    thumbnail: Volume
+
+
+def is_built(folder: Path) -> bool:
+    """Whether `folder` is a built library."""
+    return os.path.isfile(folder / _MANIFEST)  # noqa: PTH113 (unlike Path.is_file, it never raises)
+
+
+class Store:
+    """A built library's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        with self._reading(folder / _MANIFEST) as path:
+            manifest = json.loads(path.read_text("utf-8"))
+            if manifest["format"] != FORMAT:
+                raise InputError(f"{path}: does not describe a PriorSeg library")
+            if manifest["version"] > VERSION:
+                raise InputError(f"{folder}: has format version {manifest['version']}; update PriorSeg to open it")
+        entries = [self._read_entry(path) for path in sorted(folder.glob("cases/[!.]*/"))]
+        self.entries = {entry.name: entry for entry in entries}
+
+    @classmethod
+    def create(cls, folder: Path, template: Anatomy) -> Store:
+        """Start a library without cases in a new folder."""
+        (folder / "cases").mkdir(parents=True)
+        arrays = pack_volume("overview", template.overview) | pack_volume("detail", template.detail)
+        write_arrays(folder / "template.npz", arrays | {"to_patient": template.to_patient, "outline": template.outline})
+        manifest = {"format": FORMAT, "version": VERSION, "written_by": __version__}
+        (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        return cls(folder)
+
+    @cached_property
+    def template(self) -> Anatomy:
+        """The mean anatomy that every case is aligned with."""
+        with self._arrays(self.folder / "template.npz") as arrays:
+            overview, detail = unpack_volume("overview", arrays), unpack_volume("detail", arrays)
+            return Anatomy(finite(arrays["to_patient"], (4, 4)), overview, detail, finite(arrays["outline"], (8, 3)))
+
+    def read_case(self, name: str) -> Case:
+        """A case as it was stored."""
+        entry = self.entries[name]
+        with self._arrays(self._case_folder(name) / "voxels.npz") as arrays:
+            layers = tuple(unpack_image(f"layer{layer}", arrays) for layer in range(entry.layers))
+            return Case(name, unpack_image("image", arrays), Segmentation(layers, entry.segments))
+
+    def read_warp(self, name: str) -> Warp:
+        """The warp from the template to a case."""
+        with self._arrays(self._case_folder(name) / "alignment.npz") as arrays:
+            displacement = unpack_volume("displacement", arrays)
+            finite(displacement.array, (3, *displacement.grid.shape))
+            return Warp(finite(arrays["matrix"], (4, 4)), displacement)
+
+    def read_thumbnail(self, name: str) -> Volume:
+        """A small copy of a case's image laid over the template."""
+        with self._arrays(self._case_folder(name) / "alignment.npz") as arrays:
+            return unpack_volume("thumbnail", arrays)
+
+    def add(self, case: Case, entry: Entry, alignment: Alignment) -> None:
+        """Store a copy of a case, without any of its files' metadata."""
+        with atomic_path(self._case_folder(case.name)) as folder:
+            folder.mkdir()
+            voxels = pack_image("image", case.image)
+            for number, layer in enumerate(case.segmentation.layers):
+                voxels |= pack_image(f"layer{number}", layer)
+            write_arrays(folder / "voxels.npz", voxels, compress=True)
+            arrays = pack_volume("displacement", alignment.warp.displacement) | pack_volume(
+                "thumbnail", alignment.thumbnail
+            )
+            write_arrays(folder / "alignment.npz", arrays | {"matrix": alignment.warp.matrix})
+            (folder / "case.json").write_text(json.dumps(asdict(entry), indent=1), "utf-8")
+        self.entries[entry.name] = entry
+
+    def remove(self, name: str) -> None:
+        """Delete the library's copy of a case."""
+        folder = self._case_folder(name)
+        try:
+            shutil.rmtree(folder.rename(folder.with_name(f".removed-{os.urandom(8).hex()}")))
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be removed ({error.strerror})") from error
+        del self.entries[name]
+
+    def _case_folder(self, name: str) -> Path:
+        # A case's name is the user's text, so it never becomes part of a path.
+        return self._inside(
+            self.folder / "cases" / hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+        )
+
+    def _read_entry(self, folder: Path) -> Entry:
+        with self._reading(folder / "case.json") as path:
+            fields = json.loads(path.read_text("utf-8"))
+            segments = tuple(
+                Segment(**item | {"color": item["color"] and tuple(item["color"])}) for item in fields["segments"]
+            )
+            entry = Entry(**fields | {"segments": segments, "outlined": tuple(fields["outlined"])})
+            if self._case_folder(entry.name) != folder or not entry.outlined_segments or entry.layers < 1:
+                raise ValueError("it does not describe this folder")
+            return entry
+
+    def _inside(self, path: Path) -> Path:
+        if not path.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(f"{path}: is a link that leads out of the library")
+        return path
+
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[Path]:
+        try:
+            yield self._inside(path)
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{path}: the library is damaged ({error}); build it again") from error
+
+    @contextmanager
+    def _arrays(self, path: Path) -> Iterator[Arrays]:
+        with self._reading(path), open_arrays(path) as arrays:
+            yield arrays

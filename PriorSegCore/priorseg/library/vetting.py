@@ -1,0 +1,60 @@
+"""Notice atlases whose registration failed, and scans for which all of them did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.library.planning import Plan
+from priorseg.registration.linear import MOST_DISTORTION
+
+_SAMPLES = 6000  # labelled voxels that agreement is estimated from
+_WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
+_POOR_AGREEMENT = 0.25
+
+
+def agreements(stack: Stack) -> np.ndarray:
+    """For each atlas, the median Dice of its labels with those of each other atlas; 1 if there is no other."""
+    count = len(stack.labels)
+    if count == 1:
+        return np.ones(1)
+    labels = stack.labels.reshape(count, -1)[:, :: max(stack.grid.size // (40 * _SAMPLES), 1) | 1]
+    labelled = np.flatnonzero(((labels != 0) & (labels != ABSTAIN)).any(axis=0))
+    sample = labels[:, labelled[:: max(len(labelled) // _SAMPLES, 1)]]
+    speaks = sample != ABSTAIN
+    inside = speaks & (sample != 0)
+    shared = np.array(
+        [np.count_nonzero((sample == own) & mask, axis=1) for own, mask in zip(sample, inside, strict=True)]
+    )
+    sizes = np.array([np.count_nonzero(speaks & mask, axis=1) for mask in inside])
+    dice = (2 * shared + 1) / (sizes + sizes.T + 1)
+    return np.median(dice[~np.eye(count, dtype=bool)].reshape(count, -1), axis=1)
+
+
+def misfits(scores: Sequence[float], agreement: np.ndarray) -> dict[int, str]:
+    """The atlases that are far worse than the typical one, each with the reason."""
+    typical_score, typical_agreement = np.quantile(scores, 0.5, method="higher"), np.median(agreement)
+    reasons = {}
+    for index, (score, agrees) in enumerate(zip(scores, agreement, strict=True)):
+        if score < min(_WEAK_SCORE * typical_score, typical_score):
+            reasons[index] = f"its registration failed (match {score:.2f}, where {typical_score:.2f} is typical)"
+        elif agrees < _WEAK_AGREEMENT * typical_agreement:
+            reasons[index] = (
+                f"its labels disagree with the others (Dice {agrees:.2f}, where {typical_agreement:.2f} is typical)"
+            )
+    return reasons if len(reasons) < len(scores) else {}
+
+
+def failure(plan: Plan, score: float, agreement: float) -> str | None:
+    """Why a result must not be trusted, given its atlases' typical score and agreement."""
+    if score < plan.metric.poor_score:
+        sign = f"they match it poorly (score {score:.2f})"
+    elif plan.distortion > MOST_DISTORTION:
+        sign = f"they fit only when stretched {plan.distortion:.1f} times out of shape"
+    elif agreement < _POOR_AGREEMENT:
+        sign = f"their labels do not land in the same place (Dice {agreement:.2f})"
+    else:
+        return None
+    return f"the library's cases do not fit this scan: {sign}. Check that both show the same anatomy"

@@ -1,0 +1,79 @@
+"""The part of a scan that is worked on, and the way from there back to the whole scan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.fusion.stack import Fused
+from priorseg.library.placement import Target
+from priorseg.region import Region
+from priorseg.registration.anatomy import MAX_VOXELS
+from priorseg.sampling import Frame, Grid, Scan, Volume, Warp, transform_points
+from priorseg.sampling.grid import Box
+
+_MARGIN = 4  # voxels round the expected labels
+_SEARCH = 1.5  # the area searched round a region, as a multiple of the atlases' field of view
+_CUBE = Volume(np.zeros((1, 2, 2, 2), np.float32), Grid((2, 2, 2), np.ones(3), np.full(3, -0.5)))  # from -1 to 1
+
+
+class Subject:
+    """A scan to be segmented, perhaps only within a region.
+
+    `spacing` is the atlases' resolution, beyond which finer work gains nothing. A region also says where to search, but
+    the search takes in at least `field_of_view` millimetres, so that a small region does not spoil the alignment.
+    """
+
+    def __init__(self, image: sitk.Image, region: Region | None, spacing: float, field_of_view: float) -> None:
+        self.spacing, self.region = spacing, region
+        self.scan = Scan(image, within=None if region is None else _search_box(Frame(image), region, field_of_view))
+        around = partial(self.scan.around, max_voxels=MAX_VOXELS, spacing=spacing)
+        self.target = Target(self.scan.frame.to_patient, self.scan.overview(), around)
+
+    def workspace(self, outline: np.ndarray) -> Workspace:
+        """The workspace for labels that are expected within the box of the points `outline`."""
+        frame = self.scan.frame
+        margin = _MARGIN * max(self.spacing, frame.grid.finest)
+        box = frame.grid.box(outline, margin, self.scan.bounds)
+        if self.region is not None:
+            box = frame.grid.box(_corners(frame, self.region), 2 * margin, box)
+        return Workspace(frame, box, self.scan.volume(box, MAX_VOXELS, self.spacing), self.region)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`volume` is the scan's `box`, binned if the scan is much finer than the atlases or very large."""
+
+    frame: Frame
+    box: Box
+    volume: Volume
+    region: Region | None
+
+    def restore(self, fused: Fused, table: np.ndarray) -> tuple[tuple[sitk.Image, ...], sitk.Image]:
+        """The layers and the confidence on the scan's own grid. `table` gives each class's value in each layer."""
+        grid, labels, confidence = self.frame.grid.cropped(self.box), fused.labels, fused.confidence
+        if grid.shape != labels.shape:
+            labels = Warp().resample_labels(labels, self.volume.grid, grid)
+            confidence = Warp().resample(Volume(confidence[None], self.volume.grid), grid)[0][0].clip(0, 1)
+        if self.region is not None:
+            inside = Warp(np.linalg.solve(self.region.to_patient(), self.frame.to_patient)).resample(_CUBE, grid)[1]
+            labels, confidence = labels * inside, np.where(inside, confidence, 1)
+        layers = tuple(self.frame.image(values[labels], self.box) for values in table)
+        return layers, self.frame.image(confidence, self.box, fill=1)
+
+
+def _corners(frame: Frame, region: Region) -> np.ndarray:
+    return transform_points(np.linalg.inv(frame.to_patient), region.corners())
+
+
+def _search_box(frame: Frame, region: Region, field_of_view: float) -> Box:
+    corners, grid = _corners(frame, region), frame.grid
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    if (np.abs((low + high) / 2 - grid.center) >= (high - low + grid.extent) / 2).any():
+        raise InputError("the region of interest lies outside the scan")
+    reach = np.maximum(high - low, _SEARCH * field_of_view) / 2
+    return grid.box((low + high) / 2 + np.array([-reach, reach]), 0)

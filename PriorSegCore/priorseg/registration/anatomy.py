@@ -1,0 +1,120 @@
+"""Linear alignment of an outlined anatomy with a scan: first as a whole, then round the labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.grids import resample_labels, same_grid
+from priorseg.progress import SILENT, Progress
+from priorseg.registration.contrast import dependence
+from priorseg.registration.linear import refine
+from priorseg.registration.metrics import LocalCorrelation, Metric
+from priorseg.sampling import Scan, Volume
+from priorseg.sampling.grid import Box, bounding_box
+from priorseg.sampling.scan import BACKGROUND
+from priorseg.segmentation import Segmentation
+
+MAX_VOXELS = 12_000_000  # in the part of an image where fine work is done; a larger part is binned
+_MARGIN = 8  # voxels of context round the labels
+
+
+@dataclass(frozen=True)
+class Focused:
+    """A 4x4 matrix with the `dependence` that it gives, and a `score` that can be compared between atlases."""
+
+    matrix: np.ndarray
+    dependence: tuple[float, float]
+    score: float
+
+    @classmethod
+    def judged(cls, matrix: np.ndarray, dependence: tuple[float, float], metric: type[Metric]) -> Focused:
+        """Within one contrast, edges must also rise together."""
+        signed, unsigned = dependence
+        return cls(matrix, dependence, signed if metric is LocalCorrelation else unsigned)
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """What registration needs of an image: all of it coarsely, and the part that matters finely.
+
+    `outline` holds the corners of that part without its margin. `to_patient` takes the frame to LPS.
+    """
+
+    to_patient: np.ndarray
+    overview: Volume
+    detail: Volume
+    outline: np.ndarray
+
+    @classmethod
+    def of(cls, scan: Scan, box: Box) -> Anatomy:
+        """The anatomy of `scan` whose part that matters is `box`."""
+        outline = scan.frame.grid.cropped(box).corners()
+        detail = scan.around(outline, _MARGIN * scan.frame.grid.voxel_width, MAX_VOXELS)
+        return cls(scan.frame.to_patient, scan.overview(), detail, outline)
+
+    @property
+    def margin(self) -> float:
+        """The context round the outline, in millimetres."""
+        return _MARGIN * self.detail.grid.voxel_width
+
+    def coarse(self) -> Anatomy:
+        """A small copy that is enough for linear alignment."""
+        return replace(self, detail=self.detail.at(self.detail.grid.width / self._levels()[-1]))
+
+    def _levels(self) -> tuple[int, ...]:
+        """Voxels across the detail at each level of `focus`."""
+        return (12, 24) if self.detail.grid.axes.all() else (32, 64)
+
+    def header_guesses(self, to_patient: np.ndarray, target: Volume) -> list[np.ndarray]:
+        """Matrices into the frame of `target`: as the two headers say, and with centres and voxel axes matched."""
+        centered = np.eye(4)
+        centered[:3, 3] = target.grid.center - self.overview.grid.center
+        by_header = np.linalg.solve(to_patient, self.to_patient)
+        if target.grid.axes.all():
+            return [by_header, centered]
+        if abs(by_header[0, 0]) < 0.999:  # pictures in different planes
+            return [centered]
+        by_header[0], by_header[1:3, 0] = centered[0], 0
+        return [by_header, centered]
+
+    def focus(
+        self, nearby: Volume, metric: type[Metric], start: np.ndarray, rigid: bool = False, progress: Progress = SILENT
+    ) -> Focused:
+        """Refine a matrix from this frame into that of `nearby`, looking only at the detail."""
+        grid = self.detail.grid
+        coarse, fine = (max(grid.width / across, 1.5 * nearby.grid.finest) for across in self._levels())
+        matrices = [start]
+        for spacing, interior in (coarse, False), (fine, False), (fine, True):
+            level = metric(self.detail.at(spacing), nearby.at(spacing), interior)
+            if not interior or any(
+                (volume.array.max(axis=0) < BACKGROUND).mean() > 0.05 for volume in (level.fixed, level.moving)
+            ):
+                matrices.append(refine(level, matrices[-1], 8, rigid=rigid, progress=progress).matrix)
+        # An outline against the background may be anatomy, or only where a mask ends. The inner edges tell which.
+        fits = (Focused.judged(matrix, dependence(self.detail, nearby, matrix), metric) for matrix in matrices[2:])
+        return max(fits, key=lambda fit: fit.score)
+
+
+def labelled_box(scan: Scan, labels: Segmentation, name: str) -> tuple[list[np.ndarray], Box | None]:
+    """The box round a scan's labels, or None if they are empty, with each layer's voxels in that box."""
+    layers = [layer if same_grid(layer, scan.image) else resample_labels(layer, scan.image) for layer in labels.layers]
+    views = [scan.frame.view(layer)[0] for layer in layers]
+    box = bounding_box(np.logical_or.reduce(views) if len(views) > 1 else views[0])
+    if box is None and any(sitk.GetArrayViewFromImage(layer).any() for layer in labels.layers):
+        raise InputError(f"{name} lie outside their image; check the origin in both headers")
+    return [view[box].copy() for view in views if box is not None], box
+
+
+def check_comparable(first: Volume, first_name: str, second: Volume, second_name: str) -> None:
+    """Refuse two images that differ in their number of dimensions or channels."""
+    dimensions, channels = (first.grid.axes.sum(), second.grid.axes.sum()), (len(first.array), len(second.array))
+    if dimensions[0] != dimensions[1]:
+        raise InputError(f"{first_name} is {dimensions[0]}D, but {second_name} is {dimensions[1]}D")
+    if channels[0] != channels[1]:
+        raise InputError(
+            f"{first_name} has {channels[0]} channel{'s' * (channels[0] > 1)}, but {second_name} has {channels[1]}"
+        )

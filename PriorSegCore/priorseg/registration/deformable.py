@@ -1,0 +1,82 @@
+"""Diffeomorphic alignment: many small, smooth, invertible steps, composed from coarse to fine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.progress import SILENT, Progress
+from priorseg.registration import step_kernels
+from priorseg.registration.metrics import Metric
+from priorseg.sampling import Volume, Warp, blur
+
+_MODEL_SMOOTHING, _STEP_SMOOTHING, _FIELD_SMOOTHING = 0.5, 1.0, 0.5  # variances, in cells squared
+_DAMPING = 0.05  # added to a cell's stiffness, which reaches about 0.3 at a clear edge
+_GAIN, _MOMENTUM = 1.5, 0.5
+_LONGEST_STEP = 1.0  # voxels; half the distance between nodes
+_FEWEST_VOXELS = 8  # across a level; coarser ones are skipped
+_LEAST_JACOBIAN = 0.05
+_LOCAL_ATTEMPTS = 20
+
+
+def deform(
+    fixed: Volume,
+    moving: Volume,
+    metric: type[Metric],
+    start: Warp,
+    iterations: Sequence[int],
+    progress: Progress = SILENT,
+) -> tuple[Warp, float]:
+    """Refine the displacement of `start`, and return the new warp with its score.
+
+    `iterations` runs from the coarsest level to the fixed image's own resolution; each level halves the voxel size.
+    The scheme is that of greedy diffeomorphic demons, with two departures: the field has a node for every second
+    voxel, and steps are local Gauss-Newton steps with momentum, which need far fewer iterations than the gradient.
+    """
+    warp, score = start, 0.0
+    finest = fixed.grid.finest
+    costs = np.cumsum([0, *(spent / 8**level for level, spent in reversed(list(enumerate(reversed(iterations)))))])
+    for index, spent in enumerate(iterations):
+        spacing = finest * 2 ** (len(iterations) - 1 - index)
+        if spent and (spacing == finest or fixed.grid.width / spacing >= _FEWEST_VOXELS):
+            share = progress.part(costs[index] / costs[-1], costs[index + 1] / costs[-1])
+            warp, score = _one_level(metric(fixed.at(spacing), moving.at(spacing)), warp, spent, share)
+    return Warp(warp.matrix, unfold(warp.displacement)), score
+
+
+def _one_level(metric: Metric, start: Warp, iterations: int, progress: Progress) -> tuple[Warp, float]:
+    cells = metric.cells
+    warp = Warp(start.matrix, start.displacement_on(cells))
+    steps = np.zeros((3, *cells.shape), np.float32)
+    sides = np.array(metric.variances(_MODEL_SMOOTHING), np.float32) / 2
+    on_steps, on_field = metric.variances(_STEP_SMOOTHING), metric.variances(_FIELD_SMOOTHING)
+    rule = (_DAMPING, _GAIN * metric.unit, _MOMENTUM, _LONGEST_STEP * metric.unit)
+    for iteration in range(iterations):
+        progress.update(iteration / iterations, "Deforming")
+        match = metric.match(warp)
+        threads.over_slices(step_kernels.cell_steps, cells.shape[0], match.model.size, match.model, sides, *rule, steps)
+        step = blur(steps, on_steps)
+        composed = Warp(displacement=Volume(step, cells)).resample(warp.displacement, cells)[0]
+        composed += step
+        warp = Warp(warp.matrix, Volume(blur(composed, on_field), cells))
+    return warp, match.score
+
+
+def unfold(displacement: Volume) -> Volume:
+    """Smooth the field wherever it is close to folding, until it is nowhere so."""
+    array, grid = displacement.array, displacement.grid
+    least = np.empty(grid.shape, np.float32)
+    nearby = np.zeros((1, *grid.shape), np.float32)
+    for attempt in count():
+        threads.over_slices(step_kernels.least_jacobians, grid.shape[0], array.size, array, grid.spacing, least)
+        folded = least < _LEAST_JACOBIAN
+        if not folded.any():
+            break
+        nearby = np.minimum(4 * blur(np.maximum(nearby / 3, folded), grid.axes * 1.0), 1)
+        array = array + nearby * (blur(array, grid.axes * 1.0) - array)
+        if attempt >= _LOCAL_ATTEMPTS:  # a fold too wide to smooth away; weakening the whole field must end it
+            array *= np.float32(0.9)
+    return Volume(array, grid)

@@ -1,0 +1,44 @@
+"""Real anatomy, from the library folders only. The benchmarks report on the test folders."""
+
+import pytest
+
+from core.phantoms import array, dice, labels_of
+from priorseg.io import read_image
+from priorseg.library import library_from_cases, open_library, segment
+from priorseg.registration import register
+
+DEEP_STRUCTURES = [4, 43, 10, 49, 11, 50, 12, 51, 13, 52, 17, 53, 18, 54]
+
+
+def first_cases(folder, count):
+    library = open_library(folder)
+    return [library.case(name) for name in library.names[:count]]
+
+
+@pytest.mark.parametrize(
+    ("folder", "values", "least"),
+    [("hippocampus/library-20", [1, 2], 0.84), ("head-neck-ct/library", [1, 2, 3, 4, 5], 0.6)],
+)
+def test_a_held_out_case_is_segmented(data, folder, values, least):
+    *cases, scan = first_cases(data / folder, 12)
+    result = segment(scan.image, library_from_cases(cases))
+    assert result.failure is None
+    assert dice(labels_of(result), labels_of(scan), values) > least
+
+
+def test_two_brains_are_registered_without_folding(data):
+    fixed, moving = first_cases(data / "brain/library", 2)
+    transform = register(fixed.image, moving.image)
+    assert dice(transform.warp_segmentation(moving.segmentation).layers[0], labels_of(fixed), DEEP_STRUCTURES) > 0.8
+    assert array(transform.jacobian()).min() > 0
+
+
+@pytest.mark.parametrize(
+    ("folder", "scan"),
+    [
+        ("hippocampus/library-20", "four-raters/images/LIDC-IDRI-0001.nii.gz"),
+        ("head-neck-ct/library", "abdomen-ct/images/example_ct.nii.gz"),
+    ],
+)
+def test_other_anatomy_is_marked_as_failed(data, folder, scan):
+    assert segment(read_image(data / scan), library_from_cases(first_cases(data / folder, 6))).failure

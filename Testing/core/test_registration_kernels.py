@@ -1,0 +1,148 @@
+"""The registration kernels against plain numpy."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from priorseg.registration import metric_kernels, step_kernels
+from priorseg.registration.deformable import unfold
+from priorseg.sampling import Grid, Volume
+
+SIDES, NOISE = np.array([0.25, 0.2, 0.25], "f4"), 1e-3
+STEPS, SCALES = np.array([2, 2, 2]), np.array([0.5, 0.4, 0.3], "f4")
+PAIRS = list(itertools.combinations_with_replacement(range(3), 2))
+
+
+def images(shape=(20, 18, 22)):
+    random = np.random.default_rng(0)
+    fixed = 8 * ndimage.gaussian_filter(random.normal(size=shape), 1.5)
+    return fixed.astype("f4"), (fixed + 0.2 * random.normal(size=shape)).astype("f4")
+
+
+def cells(voxels):
+    return voxels.reshape(*itertools.chain(*((length // 2, 2) for length in voxels.shape))).mean(axis=(1, 3, 5))
+
+
+def smooth(values):
+    for axis, side in enumerate(SIDES.astype(float)):
+        values = ndimage.correlate1d(values, [side, 1 - 2 * side, side], axis - 3, mode="nearest")
+    return values
+
+
+def correlations(fixed, warped):
+    f, w, ff, ww, fw = (smooth(cells(item)) for item in (fixed, warped, fixed**2, warped**2, fixed * warped))
+    return (fw - f * w) / np.sqrt((ff - f * f + NOISE) * (ww - w * w + NOISE))
+
+
+def slopes(warped):
+    return [scale * ndimage.correlate1d(warped, [-1, 0, 1], axis, mode="nearest") for axis, scale in enumerate(SCALES)]
+
+
+def correlation_model(fixed, warped, ranges):
+    model, sums = np.zeros((9, *cells(fixed).shape), "f4"), np.zeros((len(fixed) // 2, 2))
+    for first, last in ranges:
+        inside = np.ones(fixed.shape, "u1")
+        metric_kernels.add_correlation_model(
+            fixed, warped, inside, STEPS, SCALES, SIDES, NOISE, model, sums, first, last
+        )
+    return model, sums
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_the_force_is_the_gradient_of_the_summed_correlation(axis):
+    fixed, warped = images()
+    model, sums = correlation_model(fixed, warped, [(0, 10)])
+    nudge = np.zeros(fixed.shape)
+    nudge[8:10, 6:8, 10:12] = 1e-4 * slopes(warped)[axis][8:10, 6:8, 10:12]
+    after, before = (correlations(fixed.astype(float), warped + sign * nudge) for sign in (1, -1))
+    assert model[axis, 4, 3, 5] == pytest.approx((after * abs(after) - before * abs(before)).sum() / 4e-4, rel=1e-2)
+    assert sums[:, 0].sum() == pytest.approx(correlations(fixed, warped).sum(), rel=1e-4)
+
+
+def test_the_model_does_not_depend_on_how_slices_are_shared_out():
+    whole, parts = correlation_model(*images(), [(0, 10)]), correlation_model(*images(), [(0, 1), (1, 6), (6, 10)])
+    np.testing.assert_array_equal(whole[0], parts[0])
+    np.testing.assert_array_equal(whole[1], parts[1])
+
+
+def test_a_voxelwise_model_is_the_cell_mean_of_pull_times_slope():
+    pull, warped = images()
+    inside, model = (pull > -0.5).astype("u1"), np.zeros((9, 10, 9, 11), "f4")
+    metric_kernels.add_voxelwise_model(pull, warped, inside, STEPS, SCALES, 3.0, model, 0, 10)
+    g = slopes(warped) * inside
+    expected = [*(cells(pull * slope) for slope in g), *(3 * cells(g[a] * g[b]) for a, b in PAIRS)]
+    np.testing.assert_allclose(model, expected, atol=1e-5)
+
+
+def test_the_joint_histogram_and_its_look_up_are_transposes():
+    random = np.random.default_rng(1)
+    fixed, warped, table = *random.random((2, 4, 5, 6), "f4"), random.random((11, 11), "f4")
+    counts, values = np.zeros((11, 11)), np.empty_like(fixed)
+    metric_kernels.joint_histogram(fixed, warped, np.ones(fixed.shape, "u1"), 10, counts)
+    metric_kernels.look_up_pairs(fixed, warped, 10, table, values, 0, 4)
+    np.testing.assert_allclose(
+        values, ndimage.map_coordinates(table, [np.rint(fixed * 10), warped * 10], order=1), atol=1e-3
+    )
+    assert (counts * table).sum() == pytest.approx(values.sum(), rel=1e-4)
+
+
+def stiffness_of(model):
+    matrices = np.empty((*model.shape[1:], 3, 3))
+    for channel, (a, b) in enumerate(PAIRS, start=3):
+        matrices[..., a, b] = matrices[..., b, a] = model[channel]
+    return matrices
+
+
+def test_the_affine_system_sums_the_cells():
+    model = correlation_model(*images(), [(0, 10)])[0]
+    origin, spacing = np.array([-1.0, -0.5, 0.2]), np.array([0.2, 0.1, 0.15])
+    stiffness, force = np.zeros((3, 4, 12)), np.zeros((3, 4))
+    step_kernels.affine_system(model, origin, spacing, stiffness, force)
+    points = np.insert(np.indices(model.shape[1:]).reshape(3, -1).T * spacing + origin, 3, 1, axis=1)
+    np.testing.assert_allclose(force, model[:3].reshape(3, -1) @ points, atol=1e-6)
+    expected = np.einsum("nij,na,nb->iajb", stiffness_of(model).reshape(-1, 3, 3), points, points)
+    np.testing.assert_allclose(stiffness, expected.reshape(3, 4, 12), atol=1e-6)
+
+
+def test_a_cell_step_solves_the_damped_system():
+    model = correlation_model(*images(), [(0, 10)])[0]
+    steps = np.full((3, *model.shape[1:]), 0.2, "f4")
+    step_kernels.cell_steps(model, SIDES, 0.05, 1.5, 0.5, 2.0, steps, 0, 10)
+    system, force = stiffness_of(smooth(model)) + 0.05 * np.eye(3), np.moveaxis(smooth(model)[:3], 0, -1)
+    expected = 0.1 + 1.5 * np.linalg.solve(system, force[..., None])[..., 0]
+    expected *= 2 / np.hypot(2, np.linalg.norm(expected, axis=-1, keepdims=True))
+    np.testing.assert_allclose(np.moveaxis(steps, 0, -1), expected, atol=1e-4)
+
+
+def least_determinants(field, spacing):
+    padded = np.pad(field, [(0, 0), (1, 1), (1, 1), (1, 1)], mode="edge")
+    determinants = []
+    for signs in itertools.product((1, -1), repeat=3):
+        columns = [
+            sign * (np.roll(padded, -sign, axis + 1) - padded) / spacing[axis] for axis, sign in enumerate(signs)
+        ]
+        determinants.append(np.linalg.det(np.eye(3) + np.moveaxis(columns, (0, 1), (-1, -2)))[1:-1, 1:-1, 1:-1])
+    return np.min(determinants, axis=0)
+
+
+def test_least_jacobians_cover_all_eight_cells():
+    field, spacing = np.random.default_rng(2).normal(0, 0.4, (3, 4, 5, 6)).astype("f4"), np.array([1.0, 2, 1.5])
+    least = np.empty((4, 5, 6), "f4")
+    step_kernels.least_jacobians(field, spacing, least, 0, 4)
+    np.testing.assert_allclose(least, least_determinants(field, spacing), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["spike", "mirror"])
+def test_unfolding_ends_with_no_fold(kind):
+    grid, field = Grid((30, 30, 30), np.ones(3), np.zeros(3)), np.full((3, 30, 30, 30), 0.5, "f4")
+    if kind == "spike":
+        field[0, 5, 5, 5] = 4
+    else:
+        field[2] = -2 * np.arange(30)
+    assert least_determinants(field, grid.spacing).min() < 0
+    result = unfold(Volume(field, grid)).array
+    assert least_determinants(result, grid.spacing).min() > 0
+    if kind == "spike":
+        np.testing.assert_array_equal(result[:, 20:], field[:, 20:])
