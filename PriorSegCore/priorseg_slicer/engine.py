@@ -43,7 +43,7 @@ def prepare(progress: Progress) -> Steps[Worker]:
         raise SetupNeeded(text.format(problem=problem))
 
     def report(fraction: float, message: str) -> None:
-        progress.update(fraction, _("Setting up, this time only. {step}").format(step=message))
+        progress.update(fraction, _("Setting up. {step}").format(step=message))
 
     yield from worker.call("priorseg_slicer.remote.environment:compile_kernels", Progress(report))
     return worker

@@ -106,6 +106,13 @@ def load(scene, path):
     return node
 
 
+def save(segmentation_node, path):
+    storage = segmentation_node.GetScene().AddNode(slicer.vtkMRMLSegmentationStorageNode())
+    storage.SetFileName(str(path))
+    assert storage.WriteData(segmentation_node)
+    return path
+
+
 def segments_of(node):
     segmentation = node.GetSegmentation()
     return {segment.GetName(): segment for segment in map(segmentation.GetSegment, segmentation.GetSegmentIDs())}

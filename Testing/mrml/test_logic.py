@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from mrml.command_line import assert_same_as_command_line
 from mrml.phantom_files import write_phantoms
 from mrml.scenes import (
     add_linear_transform,
@@ -16,6 +17,7 @@ from mrml.scenes import (
     mask_of,
     node_ids,
     pose,
+    save,
     segments_of,
     voxels_of,
 )
@@ -47,12 +49,6 @@ def labels_of(result):
     return voxels_of(result.segmentationNode.GetSegmentation().GetLayerDataObject(0))
 
 
-def command_line_labels(scan, library, folder):
-    command = [sys.executable, "-c", "from priorseg.cli import main; raise SystemExit(main())", "segment", scan]
-    subprocess.run([*command, "--library", library, "-o", folder / "labels.nrrd"], check=True)
-    return sitk.GetArrayFromImage(sitk.ReadImage(folder / "labels.nrrd"))
-
-
 def worst_dice(result):
     truth = sitk.GetArrayFromImage(make_cases(1)[0].segmentation.layers[0])
     found = segments_of(result.segmentationNode)
@@ -72,16 +68,15 @@ def test_the_result_has_named_coloured_segments_with_surfaces_and_a_confidence_m
     assert 0 <= confidence.min() < 0.9 < confidence.max() <= 1
 
 
-def test_a_folder_and_cases_in_the_scene_give_the_labels_of_the_command_line(scene, scan, files, tmp_path):
-    expected = command_line_labels(files / "scan.nrrd", files / "library", tmp_path)
-    np.testing.assert_array_equal(labels_of(segment(scan, str(files / "library"))), expected)
-    np.testing.assert_array_equal(labels_of(segment(scan, load_pairs(scene, files / "library"))), expected)
-
-
-def test_a_real_hippocampus_gets_the_labels_of_the_command_line(scene, data, tmp_path):
-    path, library = data / "hippocampus/test/images/hippocampus_003.nii.gz", data / "hippocampus/library-20"
-    found = labels_of(segment(load(scene, path), library))
-    np.testing.assert_array_equal(found, command_line_labels(path, library, tmp_path))
+@pytest.mark.parametrize(
+    ("source", "axes"), [("folder", "LPS"), ("scene", "LPS"), ("folder", "LAS"), ("folder", "SRA")]
+)
+def test_the_labels_are_those_of_the_command_line(scene, files, tmp_path, source, axes):
+    """Slicer reverses the slices of a left-handed volume, such as LAS, when it loads one."""
+    path, library = tmp_path / "scan.nrrd", files / "library"
+    sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(files / "scan.nrrd"), axes), path)
+    result = segment(load(scene, path), str(library) if source == "folder" else load_pairs(scene, library))
+    assert_same_as_command_line(save(result.segmentationNode, tmp_path / "result.seg.nrrd"), path, library)
 
 
 @pytest.mark.parametrize("kind", ["linear", "warp"])

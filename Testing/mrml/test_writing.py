@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-import slicer
 import vtk
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
-from mrml.scenes import add_volume, add_warp, mask_of, node_ids, pose, run, segments_of
+from mrml.scenes import add_volume, add_warp, mask_of, node_ids, pose, run, save, segments_of
 from priorseg.colors import default_color
 from priorseg.errors import InputError
 from priorseg.grids import image_like
@@ -74,11 +73,9 @@ def test_surfaces_are_those_that_slicer_would_make_and_face_outwards(scene, mirr
         assert (((points - points.mean(axis=0)) * normals).sum(axis=1) > 0).all()
 
 
-def test_slicer_saves_the_result_with_its_label_values(scene, volume, tmp_path):
-    storage = scene.AddNode(slicer.vtkMRMLSegmentationStorageNode())
-    storage.SetFileName(str(tmp_path / "result.seg.nrrd"))
-    assert storage.WriteData(land(volume))
-    saved = {segment.name: segment for segment in read_segmentation(tmp_path / "result.seg.nrrd").segments}
+def test_slicer_saves_the_result_with_its_label_values(volume, tmp_path):
+    path = save(land(volume), tmp_path / "result.seg.nrrd")
+    saved = {segment.name: segment for segment in read_segmentation(path).segments}
     assert (saved["Liver"].value, saved["Liver"].terminology, saved["Label 7"].value) == (65535, TERM, 7)
 
 

@@ -12,7 +12,7 @@ from slicer.i18n import tr as _
 from priorseg.errors import Cancelled, InputError
 from priorseg_slicer.errors import SetupNeeded, WorkerError
 from priorseg_slicer.jobs import POLL_SECONDS, Job, Pause
-from priorseg_slicer.panels.notice import Level, Notice
+from priorseg_slicer.panels.notice import Level, Notice, wrapping_label
 from priorseg_slicer.panels.setup_dialog import ask_to_install
 
 _BAR_STEPS = 1000
@@ -42,17 +42,14 @@ class JobPanel:
         self.button = qt.QPushButton()
         self.bar = qt.QProgressBar()
         self.bar.setRange(0, _BAR_STEPS)
-        self.status = qt.QLabel()
-        self.status.wordWrap = True
-        self.status.textFormat = qt.Qt.PlainText
-        self.status.minimumWidth = 1
+        self.status = wrapping_label(qt.Qt.PlainText)
         self.notice = Notice()
         layout = qt.QVBoxLayout(self.widget)
         layout.setContentsMargins(0, 0, 0, 0)
         for control in (self.button, self.bar, self.status, self.notice.widget):
             layout.addWidget(control)
         self._timer = qt.QTimer(self.widget)
-        self._timer.singleShot = True
+        self._timer.setSingleShot(True)
         self._timer.connect("timeout()", self._take_turn)
         self.button.connect("clicked()", self._on_click)
         self._refresh()

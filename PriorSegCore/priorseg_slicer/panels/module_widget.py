@@ -63,7 +63,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._ignoringControls = False
         self.layout.addStretch(1)
         self._refreshTimer = qt.QTimer(self.parent)
-        self._refreshTimer.singleShot = True
+        self._refreshTimer.setSingleShot(True)
         self._refreshTimer.connect("timeout()", self.refreshNow)
         scene = slicer.mrmlScene
         for event in (scene.NodeAboutToBeAddedEvent, scene.NodeAboutToBeRemovedEvent):

@@ -5,18 +5,28 @@ from __future__ import annotations
 import html
 from collections.abc import Sequence
 from enum import Enum
+from typing import Any
 
 import qt
 
 _ICON_PIXELS = 20
 _MOST_DETAILS = 6
-_BREAK = "\u200b"  # lets a long path wrap, which would otherwise widen the panel
+_BREAK = "\u200b"  # lets a Windows path wrap
 
 
 class Level(Enum):
     INFO = qt.QStyle.SP_MessageBoxInformation
     WARNING = qt.QStyle.SP_MessageBoxWarning
     ERROR = qt.QStyle.SP_MessageBoxCritical
+
+
+def wrapping_label(text_format: Any) -> Any:
+    """A label that takes the width it is given. Slicer would widen the panel, for good, to suit a long line."""
+    label = qt.QLabel()
+    label.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Preferred)
+    label.wordWrap = True
+    label.textFormat = text_format
+    return label
 
 
 class Notice:
@@ -27,11 +37,8 @@ class Notice:
         self.text = ""
         self.widget = qt.QWidget()
         self._icon = qt.QLabel()
-        self._label = qt.QLabel()
-        self._label.wordWrap = True
-        self._label.textFormat = qt.Qt.RichText
+        self._label = wrapping_label(qt.Qt.RichText)
         self._label.textInteractionFlags = qt.Qt.TextSelectableByMouse
-        self._label.minimumWidth = 1
         layout = qt.QHBoxLayout(self.widget)
         layout.setContentsMargins(0, 4, 0, 4)
         layout.addWidget(self._icon, 0, qt.Qt.AlignTop)

@@ -25,6 +25,8 @@ class PairTable:
         self.widget.setHorizontalHeaderLabels([_("Segmentation"), _("Its scan")])
         self.widget.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
         self.widget.verticalHeader().hide()
+        self.widget.wordWrap = False
+        self.widget.textElideMode = qt.Qt.ElideMiddle  # names of cases differ at their ends
         self.widget.selectionMode = qt.QAbstractItemView.NoSelection
         self.widget.editTriggers = qt.QAbstractItemView.NoEditTriggers
 

@@ -9,6 +9,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from priorseg_slicer.panels import views
+from priorseg_slicer.panels.notice import wrapping_label
 
 _TABLE_PIXELS = 150
 
@@ -18,7 +19,8 @@ class ResultPanel:
 
     def __init__(self) -> None:
         self._confidence_id: str | None = None
-        self.widget = qt.QGroupBox()
+        self.widget = qt.QWidget()
+        self._title = wrapping_label(qt.Qt.PlainText)
         self.segments = slicer.qMRMLSegmentsTableView()
         self.segments.toolTip = _("The segments of the result. Correct them in the Segment Editor module.")
         self.segments.opacityColumnVisible = False
@@ -31,12 +33,14 @@ class ResultPanel:
         self.doubt.toolTip = _("Colour the voxels whose confidence is below 0.9 in the slice views. Yellow is lowest.")
         self.doubt.connect("clicked(bool)", self._on_doubt)
         layout = qt.QVBoxLayout(self.widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self._title)
         layout.addWidget(self.segments)
         layout.addWidget(self.doubt)
 
     def show(self, segmentation: Any | None, confidence: Any | None) -> None:
         self.widget.visible = segmentation is not None
-        self.widget.title = "" if segmentation is None else segmentation.GetName().replace("&", "&&")
+        self._title.text = "" if segmentation is None else segmentation.GetName()
         if self.segments.segmentationNode() is not segmentation:
             self.segments.setSegmentationNode(segmentation)
         self._confidence_id = None if confidence is None else confidence.GetID()
@@ -45,3 +49,5 @@ class ResultPanel:
 
     def _on_doubt(self, shown: bool) -> None:
         views.overlay_doubt(slicer.mrmlScene.GetNodeByID(self._confidence_id), shown)
+        if (display := self.segments.segmentationNode().GetDisplayNode()) is not None:
+            display.SetVisibility2DFill(not shown)  # filled segments would tint the overlay

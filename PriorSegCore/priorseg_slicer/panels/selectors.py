@@ -46,6 +46,7 @@ def _selector(classes: Sequence[str], tooltip: str, none: str) -> Any:
 
 def _start_drawing(region: Any) -> None:
     region.CreateDefaultDisplayNodes()
+    region.GetDisplayNode().SetFillVisibility(False)  # a filled box would tint the result inside it
     markups = slicer.modules.markups.logic()
     markups.SetActiveList(region)
     markups.StartPlaceMode(False)

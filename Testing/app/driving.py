@@ -1,0 +1,82 @@
+"""Runs in Slicer: work the module's panel as a user would."""
+
+import time
+from pathlib import Path
+
+import qt
+import slicer
+
+from priorseg_slicer import engine, installation
+from priorseg_slicer.errors import SetupNeeded
+from priorseg_slicer.jobs import Job
+
+
+def idle(seconds=0.05):
+    """Let the real event loop run."""
+    loop = qt.QEventLoop()
+    qt.QTimer.singleShot(round(1000 * seconds), loop.quit)
+    loop.exec_()
+
+
+def wait_until(condition, seconds=500):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        idle(0.02)
+
+
+def open_module():
+    """The module's widget, over an empty scene, in a window that fills a small laptop's screen."""
+    slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
+    slicer.util.selectModule("MultiAtlasFusion")
+    widget = slicer.modules.MultiAtlasFusionWidget
+    qt.QSettings().remove("PriorSeg")
+    slicer.mrmlScene.Clear()
+    wait_until(lambda: not widget.jobPanel.running)
+    idle()
+    return widget
+
+
+def choose(widget, scan, library):
+    volume = slicer.util.loadVolume(str(scan))
+    widget.scanSelector.setCurrentNode(volume)
+    widget.folderEdit.currentPath = str(library)
+    idle()
+    return volume
+
+
+def finish(widget):
+    wait_until(lambda: not widget.jobPanel.running)
+    idle()
+
+
+def apply(widget):
+    assert widget.jobPanel.button.enabled, widget.jobPanel.status.text
+    widget.jobPanel.button.click()
+    finish(widget)
+
+
+def start_computing(widget):
+    """Press Apply, and return once the worker is under way."""
+    widget.jobPanel.button.click()
+    wait_until(lambda: widget.jobPanel.bar.value > 0 or not widget.jobPanel.running)
+    assert widget.jobPanel.running, widget.jobPanel.notice.text
+
+
+def provide_numba(python_tag, packages):
+    """Give the worker a numba if it lacks one: that of the tests' own Python if it fits, or else a downloaded one."""
+    folder = installation.package_folder()
+    try:
+        Job(engine.prepare).wait()
+    except SetupNeeded:
+        if folder.name.startswith(python_tag) and not folder.exists():
+            folder.mkdir(parents=True)
+            for package in map(Path, packages):
+                (folder / package.name).symlink_to(package)
+        else:
+            engine.install_numba()
+        provide_numba(python_tag, packages)
+
+
+def quit_soon():
+    qt.QTimer.singleShot(200, lambda: slicer.util.exit(0))

@@ -1,0 +1,296 @@
+"""Runs in Slicer. Each `check_` function is one test, and receives the paths of a phantom scan and a library."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import qt
+import slicer
+
+from app.driving import apply, choose, finish, idle, open_module, start_computing
+from priorseg.parameters import Parameters, parameter
+from priorseg_slicer import engine, installation
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.parameter_form import ParameterForm
+from priorseg_slicer.phantoms import add_phantoms
+
+
+def results():
+    nodes = slicer.util.getNodesByClass("vtkMRMLDisplayableNode")
+    return [node for node in nodes if node.GetAttribute("PriorSeg.Version")]
+
+
+def prepared(scan, library):
+    widget = open_module()
+    return widget, choose(widget, scan, library)
+
+
+def click_in_dialog(text):
+    """Press a button of the next set-up dialog. The returned list receives the dialog's question."""
+    questions = []
+
+    def look():
+        dialog = slicer.app.activeModalWidget()
+        if dialog is None:
+            qt.QTimer.singleShot(20, look)
+        else:
+            questions.append(dialog.text)
+            next(button for button in dialog.buttons() if text in button.text).click()
+
+    look()
+    return questions
+
+
+def start_up():
+    assert slicer.modules.priorsegcore.hidden
+    assert "not a certified medical device" in slicer.modules.multiatlasfusion.helpText
+    assert not slicer.modules.multiatlasfusion.icon.isNull()
+    assert engine.shared_worker().pid is None
+    assert not {"numba", "priorseg.segmentation"} & set(sys.modules)
+
+
+def check_apply_says_what_is_missing(scan, library):
+    widget = open_module()
+    panel = widget.jobPanel
+    assert (panel.button.enabled, panel.status.text) == (False, "Load the scan to segment.")
+    volume = slicer.util.loadVolume(scan)
+    idle()
+    assert widget.scanSelector.currentNode() is volume
+    assert (panel.button.enabled, panel.status.text) == (False, "Choose the folder that holds the library.")
+    widget.folderEdit.currentPath = library
+    idle()
+    assert (panel.button.enabled, panel.status.visible) == (True, False)
+
+
+def check_apply_shows_named_segments_in_3d(scan, library):
+    widget, volume = prepared(scan, library)
+    renderer = slicer.app.layoutManager().threeDWidget(0).threeDView().renderWindow().GetRenderers().GetFirstRenderer()
+    actors = renderer.VisibleActorCount()
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    study = hierarchy.CreateStudyItem(hierarchy.GetSceneItemID(), "study")
+    hierarchy.SetItemParent(hierarchy.GetItemByDataNode(volume), study)
+    apply(widget)
+    assert widget.jobPanel.notice.text.startswith("Done. Cases used: 4.")
+    result = widget.settings.segmentation
+    assert result.GetSegmentation().GetSegmentIdBySegmentName("Left nucleus")
+    assert renderer.VisibleActorCount() == actors + 3
+    assert hierarchy.GetItemParent(hierarchy.GetItemByDataNode(result)) == study
+    assert hierarchy.GetNumberOfItemChildren(hierarchy.GetItemByDataNode(result)) == 3
+    assert len(widget.resultPanel.segments.displayedSegmentIDs()) == 3
+    red = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
+    assert red.GetBackgroundVolumeID() == volume.GetID()
+    widget.resultPanel.doubt.click()
+    assert red.GetForegroundVolumeID() == widget.settings.confidence.GetID()
+    assert not result.GetDisplayNode().GetVisibility2DFill()
+
+    apply(widget)
+    assert widget.settings.segmentation is not result
+    assert (result.GetScene(), result.GetDisplayVisibility()) == (slicer.mrmlScene, 0)
+    assert red.GetForegroundVolumeID() is None
+    assert widget.scanSelector.currentNode() is volume
+    assert "numba" not in sys.modules
+
+
+def check_the_panel_fits_a_small_screen_and_every_control_has_a_tooltip(scan, library):
+    widget, _ = prepared(scan, library)
+    add_phantoms(slicer.mrmlScene, 8)
+    widget.sceneButton.click()
+    idle()
+    widget.pairTable.widget.cellWidget(0, 1).currentIndex = 0
+    widget.advanced.controls["atlases"].value = 2
+    apply(widget)
+    window = slicer.util.mainWindow()
+    assert (window.width, window.height) == (1366, 768)
+    assert widget.parent.sizeHint.width() < 400
+    assert not widget.jobPanel.button.visibleRegion().isEmpty()
+    controls = [widget.scanSelector, widget.folderButton, widget.sceneButton, widget.folderEdit, widget.regionSelector]
+    controls += [widget.pairTable.widget, widget.jobPanel.button, widget.resultPanel.doubt]
+    assert all(control.toolTip for control in [*controls, *widget.advanced.controls.values()])
+
+
+def check_apply_becomes_cancel(scan, library):
+    widget, _ = prepared(scan, library)
+    start_computing(widget)
+    assert (widget.jobPanel.button.text, widget.scanSelector.enabled) == ("Cancel", False)
+    widget.jobPanel.button.click()
+    finish(widget)
+    assert (widget.jobPanel.button.text, widget.scanSelector.enabled) == ("Apply", True)
+    assert widget.jobPanel.notice.text.startswith("Cancelled")
+    assert results() == []
+
+
+def check_deleting_the_scan_or_closing_the_scene_stops_the_job(scan, library):
+    for remove in (slicer.mrmlScene.RemoveNode, lambda volume: slicer.mrmlScene.Clear()):
+        widget, volume = prepared(scan, library)
+        start_computing(widget)
+        remove(volume)
+        finish(widget)
+        assert "removed from the scene" in widget.jobPanel.notice.text
+        assert results() == []
+        assert not widget.jobPanel.button.enabled
+
+
+def check_a_killed_worker_costs_one_job(scan, library):
+    widget, _ = prepared(scan, library)
+    start_computing(widget)
+    os.kill(engine.shared_worker().pid, signal.SIGKILL)
+    finish(widget)
+    assert "ended unexpectedly" in widget.jobPanel.notice.text
+    assert results() == []
+    apply(widget)
+    assert len(results()) == 2
+
+
+def check_a_bad_library_is_named_in_the_panel(scan, library):
+    widget, _ = prepared(scan, Path(library, "images"))
+    apply(widget)
+    assert widget.jobPanel.notice.level is Level.ERROR
+    assert str(Path(library, "images")) in widget.jobPanel.notice.text
+    assert results() == []
+
+
+def check_left_out_cases_and_failed_results_are_shown(scan, library):
+    widget = open_module()
+    (target, _), (spoilt, _), *_rest = add_phantoms(slicer.mrmlScene, 5)
+    idle()
+    widget.scanSelector.setCurrentNode(target)
+    widget.sceneButton.click()
+    idle()
+    for volume, level, text in (
+        (spoilt, Level.WARNING, f"Left out {spoilt.GetName()}"),
+        (target, Level.ERROR, "Do not use this result"),
+    ):
+        voxels = slicer.util.arrayFromVolume(volume)
+        voxels[:] = np.random.default_rng(0).random(voxels.shape)
+        apply(widget)
+        assert (widget.jobPanel.notice.level, text in widget.jobPanel.notice.text) == (level, True)
+
+
+def check_deleting_the_region_does_not_select_another(scan, library):
+    widget, _ = prepared(scan, library)
+    _other, region = (slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsROINode") for _ in range(2))
+    idle()
+    assert widget.settings.region is None
+    widget.regionSelector.setCurrentNode(region)
+    assert widget.settings.region is region
+    slicer.mrmlScene.RemoveNode(region)
+    idle()
+    assert widget.settings.region is widget.regionSelector.currentNode() is None
+
+
+def check_a_new_region_is_ready_to_be_drawn(scan, library):
+    widget, _ = prepared(scan, library)
+    region = widget.regionSelector.addNode()
+    idle()
+    assert widget.settings.region is region
+    logic = slicer.app.applicationLogic()
+    assert logic.GetInteractionNode().GetCurrentInteractionMode() == slicer.vtkMRMLInteractionNode.Place
+    assert logic.GetSelectionNode().GetActivePlaceNodeID() == region.GetID()
+    logic.GetInteractionNode().SwitchToViewTransformMode()
+
+
+def check_settings_survive_saving_and_reopening_the_scene(scan, library):
+    widget, _ = prepared(scan, library)
+    add_phantoms(slicer.mrmlScene, 3)
+    widget.sceneButton.click()
+    idle()
+    widget.pairTable.widget.cellWidget(1, 1).currentIndex = 0
+    widget.advanced.controls["atlases"].value = 7
+    with tempfile.TemporaryDirectory() as folder:
+        assert slicer.util.saveScene(f"{folder}/scene.mrb")
+        open_module()
+        assert widget.folderButton.checked
+        assert widget.advanced.controls["atlases"].value != 7
+        slicer.util.loadScene(f"{folder}/scene.mrb")
+    idle()
+    assert widget.scanSelector.currentNode().GetName() == "scan"
+    assert (widget.sceneButton.checked, widget.folderEdit.currentPath) == (True, library)
+    assert widget.advanced.controls["atlases"].value == 7
+    chosen = [widget.pairTable.widget.cellWidget(row, 1).currentText for row in range(3)]
+    assert chosen == ["phantom-01", "(not used)", "phantom-03"]
+
+
+def check_the_form_offers_every_kind_of_parameter(scan, library):
+    @dataclass(frozen=True)
+    class Example(Parameters):
+        flag: bool = parameter(True, "Flag", "Help.")
+        count: int = parameter(3, "Count", "Help.", limits=(1, 9))
+        width: float = parameter(0.5, "Width", "Help.", limits=(1e-6, float("inf")), unit="mm")
+        mode: str = parameter("b", "Mode", "Help.", choices=("a", "b"))
+        note: str = parameter("", "Note", "Help.")
+
+    edits = []
+    form = ParameterForm(Example, edits.append)
+    form.show(Example())
+    assert edits == []
+    form.controls["width"].value = 0
+    form.controls["flag"].click()
+    form.controls["count"].value = 9
+    form.controls["mode"].currentIndex = 0
+    form.controls["note"].text = "x"
+    assert edits[-1] == Example(False, 9, 1e-6, "a", "x")
+    form.defaults_button.click()
+    assert edits[-1] == Example()
+
+
+def check_numba_is_not_installed_when_the_user_declines(scan, library):
+    widget, _ = prepared(scan, library)
+    damaged = installation.package_folder() / "numba" / "__init__.py"
+    aside = installation.package_folder().with_name("aside")
+    installation.package_folder().mkdir(parents=True, exist_ok=True)
+    installation.package_folder().rename(aside)
+    try:
+        damaged.parent.mkdir(parents=True)
+        damaged.write_text("raise ImportError('damaged')")
+        engine.shared_worker().stop()
+        questions = click_in_dialog("Cancel")
+        apply(widget)
+        assert len(questions) == 1
+        assert "needs the Python package numba" in questions[0]
+        assert widget.jobPanel.notice.text.startswith("Nothing was installed")
+        assert widget.jobPanel.button.enabled
+        assert list(installation.package_folder().iterdir()) == [damaged.parent]
+    finally:
+        shutil.rmtree(installation.package_folder())
+        aside.rename(installation.package_folder())
+
+
+def check_the_console_recipe_of_the_docs_runs(scan, library):
+    open_module()
+    page = (Path(__file__).parents[2] / "docs" / "multi-atlas-fusion.md").read_text()
+    recipe = page.split("```python\n")[1].split("```")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "result.seg.nrrd")
+        for example, path in (("scan.nii.gz", scan), ("library", library), (output.name, output)):
+            recipe = recipe.replace(f'"/data/{example}"', repr(str(path)))
+        exec(recipe, {"slicer": slicer})
+        assert slicer.util.loadSegmentation(str(output)).GetSegmentation().GetNumberOfSegments() == 3
+
+
+def check_reload_and_test_reloads_the_lib_and_runs_the_test(scan, library):
+    old = open_module()
+    old_logic = sys.modules["MultiAtlasFusionLib.logic"]
+    old.onReload()
+    assert sys.modules["MultiAtlasFusionLib.logic"] is not old_logic
+    assert slicer.modules.MultiAtlasFusionWidget is not old
+    slicer.selfTests["MultiAtlasFusion"](msec=1)
+    assert len(results()) == 2
+
+
+def segment_and_save(scan, library, output):
+    widget, _ = prepared(scan, library)
+    apply(widget)
+    assert slicer.util.saveNode(widget.settings.segmentation, output)
+
+
+def leave_a_job_running(scan, library):
+    """Freezing the worker keeps the job running for as long as Slicer does."""
+    widget, _ = prepared(scan, library)
+    start_computing(widget)
+    os.kill(engine.shared_worker().pid, signal.SIGSTOP)
+    return engine.shared_worker().pid

@@ -1,0 +1,64 @@
+"""The module in the real application. One Slicer serves every test; the steps are in `scenarios`."""
+
+import ast
+import shutil
+from pathlib import Path
+
+import pytest
+
+from app.application import Application
+from mrml.command_line import assert_same_as_command_line
+from mrml.phantom_files import write_phantoms
+from mrml.processes import has_ended
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("Slicer") and shutil.which("xvfb-run")), reason="needs Slicer and xvfb-run on PATH"
+)
+
+# Only Slicer can import the file.
+SCENARIOS = [
+    node.name
+    for node in ast.parse(Path(__file__).with_name("scenarios.py").read_text()).body
+    if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")
+]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return write_phantoms(tmp_path_factory.mktemp("phantoms é"))
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    application = Application(tmp_path_factory.mktemp("slicer"))
+    yield application
+    application.kill()
+
+
+@pytest.fixture(scope="module")
+def ready(fresh):
+    fresh.provide_numba()
+    return fresh
+
+
+def test_starting_slicer_starts_no_worker_and_imports_nothing_heavy(fresh):
+    fresh.call("app.scenarios:start_up")
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario(ready, files, scenario):
+    ready.call(f"app.scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
+def test_a_real_hippocampus_gets_the_labels_of_the_command_line(ready, data, tmp_path):
+    scan, library = data / "hippocampus/test/images/hippocampus_003.nii.gz", data / "hippocampus/library-20"
+    ready.call("app.scenarios:segment_and_save", scan, library, tmp_path / "result.seg.nrrd")
+    assert_same_as_command_line(tmp_path / "result.seg.nrrd", scan, library)
+
+
+def test_quitting_during_a_job_is_clean_and_ends_the_worker(ready, files):
+    pid = ready.call("app.scenarios:leave_a_job_running", files / "scan.nrrd", files / "library")
+    before = len(ready.output())
+    assert ready.quit() == 0
+    assert has_ended(pid)
+    assert "Traceback" not in ready.output()[before:]

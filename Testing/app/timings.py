@@ -1,0 +1,91 @@
+"""Runs in Slicer: the measurements of `benchmarks/slicer_timings.py`, in seconds."""
+
+import importlib
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import qt
+import slicer
+
+from app.driving import choose, idle, open_module, wait_until
+from priorseg_slicer import engine
+from priorseg_slicer.jobs import Job
+
+_OURS = ("priorseg", "MultiAtlasFusion", "PriorSegCore")
+
+
+class Heartbeat:
+    """Finds the longest gap between the ticks of a fast timer, apart for the job and for showing its result."""
+
+    def __init__(self, panel):
+        self.longest = {True: 0.0, False: 0.0}
+        self._panel = panel
+        self._last = time.perf_counter()
+        self.timer = qt.QTimer()
+        self.timer.connect("timeout()", self._tick)
+        self.timer.start(5)
+
+    def _tick(self):
+        now, running = time.perf_counter(), self._panel.running
+        self.longest[running] = max(self.longest[running], now - self._last)
+        self._last = now
+
+
+def start_up():
+    """Import the modules afresh, which is all that they do when Slicer starts."""
+    loaded = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(_OURS)}
+    start = time.perf_counter()
+    for name in ("PriorSegCore", "MultiAtlasFusion"):
+        importlib.import_module(name)
+    seconds = time.perf_counter() - start
+    sys.modules.update(loaded)
+    return {"Added to start-up": seconds}
+
+
+def apply_and_cancel(scan, library, from_scene, runs):
+    widget = open_module()
+    if from_scene:
+        for image in sorted(Path(library, "images").iterdir()):
+            volume = slicer.util.loadVolume(str(image), {"show": False})
+            outline = slicer.util.loadSegmentation(str(Path(library, "labels", image.name)))
+            outline.SetReferenceImageGeometryParameterFromVolumeNode(volume)
+            outline.SetDisplayVisibility(False)
+        widget.sceneButton.click()
+    choose(widget, scan, library)
+
+    def core_seconds():
+        call = engine.shared_worker().call("app.core_timing:segment_files", scan=scan, library=library)
+        return Job(lambda progress: call).wait()
+
+    core = min(core_seconds() for _ in range(runs))
+    totals, computing, showing, cancels = [], [], [], []
+    for _ in range(runs):
+        heartbeat, start = Heartbeat(widget.jobPanel), time.perf_counter()
+        widget.jobPanel.button.click()
+        wait_until(lambda: not widget.jobPanel.running)
+        slicer.util.forceRenderAllViews()
+        totals.append(time.perf_counter() - start)
+        idle(0.3)
+        heartbeat.timer.stop()
+        computing.append(heartbeat.longest[True])
+        showing.append(heartbeat.longest[False])
+        assert widget.settings.segmentation is not None, widget.jobPanel.notice.text
+        slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
+        slicer.mrmlScene.RemoveNode(widget.settings.confidence)
+        idle(0.3)
+    for share in (0.05, 0.3, 0.6):
+        widget.jobPanel.button.click()
+        idle(share * core)
+        start = time.perf_counter()
+        widget.jobPanel.button.click()
+        wait_until(lambda: not widget.jobPanel.running)
+        cancels.append(time.perf_counter() - start)
+    return {
+        "The core alone (fastest)": core,
+        "Apply to visible segments (fastest)": min(totals),
+        "Longest block while computing (worst)": max(computing),
+        "Longest block on showing the result (median)": median(showing),
+        "Cancel to Apply again (worst of three)": max(cancels),
+    }
