@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,18 +15,13 @@ from priorseg.errors import InputError
 from priorseg.io import atomic_path, write_image, write_segmentation
 from priorseg.library.atlas import Atlas, prepare_atlas
 from priorseg.library.cases import Library, open_library
-from priorseg.library.placement import Target, consensus_outline, place
-from priorseg.library.store import Alignment, Entry, Store
+from priorseg.library.placement import Target, place
+from priorseg.library.store import Entry, Store
+from priorseg.library.template import align, make_template
 from priorseg.progress import SILENT, Progress
-from priorseg.registration.anatomy import Anatomy, check_comparable
-from priorseg.registration.deformable import deform
+from priorseg.registration.anatomy import check_comparable
 from priorseg.registration.metrics import LocalCorrelation
-from priorseg.sampling import Grid, Volume, Warp
 from priorseg.segmentation import Case
-
-_CANDIDATES, _JURY, _AVERAGED = 4, 6, 16  # cases that may lend their shape, that judge them, and that make the mean
-_ITERATIONS = (15, 15, 15, 8)
-_THUMBNAIL_WIDTH = 36  # voxels
 
 
 def build_library(library: Library, folder: str | Path, progress: Progress = SILENT) -> Library:
@@ -45,7 +39,7 @@ def build_library(library: Library, folder: str | Path, progress: Progress = SIL
             raise InputError(f"case {name} has nothing outlined; outline it or take it out of the folder")
         anatomies.append(sketch.anatomy)
         check_comparable(sketch.anatomy.overview, f"case {name}", anatomies[0].overview, f"case {library.names[0]}")
-    template = _template(library, anatomies, progress.part(0.1, 0.45))
+    template = make_template(library, anatomies, progress.part(0.1, 0.45))
     placed, _ = place(anatomies, Target.of(template), LocalCorrelation, progress.part(0.45, 0.55))
     with _new_folder(folder) as temporary:
         store = Store.create(temporary, template)
@@ -132,52 +126,8 @@ def _built(library: Library) -> Store:
 
 
 def _store(store: Store, case: Case, atlas: Atlas, matrix: np.ndarray, presegmented: bool, progress: Progress) -> None:
-    detail = store.template.detail
-    warp, score = deform(
-        detail, atlas.anatomy.detail, LocalCorrelation, Warp(np.linalg.inv(matrix)), _ITERATIONS, progress
-    )
-    small = detail.at(detail.grid.width / _THUMBNAIL_WIDTH).grid
-    thumbnail = Volume(warp.resample(atlas.anatomy.detail.at(small.finest), small)[0], small)
+    alignment = align(store.template, atlas.anatomy.detail, np.linalg.inv(matrix), progress)
     segments = case.segmentation.segments
     outlined = tuple(index for index, segment in enumerate(segments) if segment in atlas.segments)
-    entry = Entry(case.name, segments, outlined, len(case.segmentation.layers), score, presegmented)
-    store.add(case, entry, Alignment(warp, thumbnail))
-
-
-def _template(library: Library, anatomies: Sequence[Anatomy], progress: Progress) -> Anatomy:
-    """The most typical case's anatomy, with its detail replaced by the mean of the cases that are warped onto it."""
-
-    def spread(count: int) -> list[int]:
-        return np.unique(np.linspace(0, len(anatomies) - 1, count).round().astype(int)).tolist()
-
-    def typicality(index: int) -> float:
-        jury = [anatomies[other] for other in spread(_JURY + 1) if other != index][:_JURY] or [anatomies[index]]
-        placed, _ = place(jury, Target.of(anatomies[index]), LocalCorrelation, progress.silent())
-        return float(np.median([placement.score for placement in placed]))
-
-    candidates = spread(_CANDIDATES)
-    scores = threads.map_in_order(typicality, candidates, progress.part(0, 0.2), "Choosing a typical case")
-    reference = library.outlined_atlas(library.names[candidates[int(np.argmax(scores))]]).anatomy
-    members = spread(_AVERAGED)
-    placed, _ = place(
-        [anatomies[index] for index in members], Target.of(reference), LocalCorrelation, progress.part(0.2, 0.3)
-    )
-
-    def warped(member: int) -> tuple[np.ndarray, np.ndarray, float]:
-        detail = library.outlined_atlas(library.names[members[member]]).anatomy.detail
-        start = Warp(np.linalg.inv(placed[member].matrix))
-        warp, score = deform(
-            reference.detail, detail, LocalCorrelation, start, (*_ITERATIONS[:-1], 2), progress.silent()
-        )
-        return *warp.resample(detail, reference.detail.grid), score
-
-    results = threads.map_in_order(warped, range(len(members)), progress.part(0.3, 1), "Making the template")
-    enough = 0.8 * np.median([score for *_, score in results])
-    total, weight = reference.detail.array.copy(), np.ones(reference.detail.grid.shape, np.float32)
-    for values, inside, score in results:
-        if score >= enough:
-            total += values * inside
-            weight += inside
-    low, high = consensus_outline(placed)
-    outline = Grid((2, 2, 2), high - low, low).corners()
-    return replace(reference, detail=Volume(total / weight, reference.detail.grid), outline=outline)
+    entry = Entry(case.name, segments, outlined, len(case.segmentation.layers), alignment.score, presegmented)
+    store.add(case, entry, alignment)

@@ -15,12 +15,12 @@ from priorseg.fusion.parameters import FusionParameters
 from priorseg.library.cases import Library
 from priorseg.library.placement import Placement, consensus_outline, place
 from priorseg.library.store import Store
+from priorseg.library.template import align
 from priorseg.library.workspace import Subject, Workspace
 from priorseg.progress import Progress
 from priorseg.region import Region
 from priorseg.registration.anatomy import check_comparable
 from priorseg.registration.contrast import choose_metric, same_contrast
-from priorseg.registration.deformable import deform
 from priorseg.registration.linear import distortion
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Warp
@@ -94,18 +94,20 @@ def _through_template(
     if not same_contrast(dependence):
         return None
     workspace = subject.workspace(placed.outline)
-    fixed, start = workspace.volume, Warp(np.linalg.inv(placed.matrix))
-    to_template, score = deform(fixed, template.detail, LocalCorrelation, start, _FROM_AFFINE, progress.part(0.3, 0.9))
-    if score < _TEMPLATE_ENOUGH * np.median([entry.score for entry in store.entries.values()]):
+    alignment = align(template, workspace.volume, placed.matrix, progress.part(0.3, 0.9))
+    if alignment.score < _TEMPLATE_ENOUGH * np.median([entry.score for entry in store.entries.values()]):
         return None
+    grid = workspace.volume.grid
+    nodes = grid.binned(grid.cell_steps)
+    to_template = alignment.warp.inverse(nodes)
 
     def similarity(name: str) -> float:
         thumbnail = store.read_thumbnail(name)
-        check_comparable(thumbnail, f"case {name}", fixed, "the scan")
-        return LocalCorrelation(fixed.at(thumbnail.grid.finest), thumbnail).match(to_template).score
+        check_comparable(thumbnail, f"case {name}", alignment.thumbnail, "the scan")
+        return LocalCorrelation(thumbnail, alignment.thumbnail).match(Warp()).score
 
     def through(name: str) -> Warp:
-        return to_template.then(store.read_warp(name), to_template.displacement.grid)
+        return to_template.then(store.read_warp(name), nodes)
 
     names = sorted(store.entries)
     scores = threads.map_in_order(similarity, names, progress.part(0.9, 1), "Choosing atlases")

@@ -64,6 +64,7 @@ class Alignment:
 
     warp: Warp
     thumbnail: Volume
+    score: float
 
 
 def is_built(folder: Path) -> bool:

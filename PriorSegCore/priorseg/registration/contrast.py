@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 
 _BINS = 24
 _FAINT = 0.03  # standard intensities a voxel; weaker edges count for less
+_CLEAR = 0.35  # a signed measure that a chance alignment does not reach
 _SAME_SIGN = 0.4  # within one contrast, the signed measure is at least this share of the unsigned one
 
 
@@ -27,7 +28,7 @@ def choose_metric(
     """
     metric = METRICS.get(name, LocalCorrelation)
     result, shares = align(metric)
-    if name == "auto" and not same_contrast(shares):
+    if name == "auto" and (shares[0] < _CLEAR or not same_contrast(shares)):
         other, other_shares = align(MutualInformation)
         if not same_contrast(other_shares) and other_shares[1] > shares[1] - 0.02:
             return MutualInformation, other

@@ -12,6 +12,8 @@ from priorseg.sampling.grid import bounding_box
 from priorseg.sampling.labels import encode
 from priorseg.segmentation import Segmentation
 
+_MOST_INVERSE_NODES = 4_000_000
+
 
 @dataclass(frozen=True)
 class Transform:
@@ -41,7 +43,13 @@ class Transform:
 
     def inverse(self) -> Transform:
         """The transform from the moving image to the fixed one."""
-        return replace(self, fixed=self.moving, moving=self.fixed, warp=self._over_fixed_image().inverse())
+        warp = Warp(np.linalg.inv(self.warp.matrix))
+        if self.warp.displacement.array.any():
+            grid = self.moving.grid
+            while grid.size > _MOST_INVERSE_NODES:
+                grid = grid.binned(grid.cell_steps)
+            warp = self.warp.inverse(grid)
+        return replace(self, fixed=self.moving, moving=self.fixed, warp=warp)
 
     def jacobian(self) -> sitk.Image:
         """On the fixed grid, the volume in the moving image that a unit of volume maps to. It is always positive."""

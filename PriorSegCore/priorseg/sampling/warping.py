@@ -8,11 +8,10 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.sampling import warping_kernels
-from priorseg.sampling.grid import Grid, transform_points
+from priorseg.sampling.grid import Grid
 from priorseg.sampling.volume import Volume
 
-_INVERSE_ITERATIONS, _INVERSE_SHARE = 6, 0.7
-_MOST_INVERSE_NODES = 16_000_000
+_INVERSE_ITERATIONS, _INVERSE_SHARE = 5, 0.7
 _NO_DISPLACEMENT = Volume(np.zeros((3, 1, 1, 1), np.float32), Grid((1, 1, 1), np.ones(3), np.zeros(3)))
 
 
@@ -53,23 +52,16 @@ class Warp:
         array += self.displacement.array if self.displacement.grid is grid else self.displacement_on(grid).array
         return Warp(second.matrix @ self.matrix, Volume(np.ascontiguousarray(array), grid))
 
-    def inverse(self) -> Warp:
-        """The map back, on nodes twice as dense as this one's, over the image of this one's nodes."""
-        matrix, nodes = np.linalg.inv(self.matrix), self.displacement.grid
-        if not self.displacement.array.any():
-            return Warp(matrix)
-        corners = transform_points(self.matrix, nodes.corners())
-        inverse = Warp(matrix)
-        for spacing in (2 * nodes.finest, nodes.finest, nodes.finest / 2):
-            shape = np.where(nodes.axes, np.ceil(np.ptp(corners, axis=0) / spacing) + 1, 1).astype(int)
-            grid = Grid(tuple(shape.tolist()), np.full(3, spacing), corners.min(axis=0))
-            if grid.size > _MOST_INVERSE_NODES and inverse.displacement.grid.size > 1:
-                break
+    def inverse(self, grid: Grid) -> Warp:
+        """The map back, with its displacement on `grid`, which lies in the moving frame."""
+        inverse = Warp(np.linalg.inv(self.matrix))
+        coarser = grid.binned(grid.cell_steps)
+        for level in coarser.binned(coarser.cell_steps), coarser, grid:
             # Composing with a share of the negated error converges however strongly the map compresses.
             for _ in range(_INVERSE_ITERATIONS):
-                error = inverse.then(self, grid).displacement.array
+                error = inverse.then(self, level).displacement.array
                 error *= -_INVERSE_SHARE
-                inverse = Warp(displacement=Volume(error, grid)).then(inverse, grid)
+                inverse = Warp(displacement=Volume(error, level)).then(inverse, level)
         return inverse
 
     def local_volumes(self) -> Volume:
