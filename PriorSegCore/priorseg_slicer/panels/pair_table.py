@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ctk
 import qt
 import slicer
 from slicer.i18n import tr as _
@@ -49,7 +50,8 @@ class PairTable:
             item = qt.QTableWidgetItem(segmentation.GetName())
             item.setToolTip(segmentation.GetName())
             self.widget.setItem(row, 0, item)
-            choice = qt.QComboBox()
+            choice = ctk.ctkComboBox()
+            choice.scrollWheelEffect = ctk.ctkComboBox.NeverScroll  # scrolling the table must not change a pair
             choice.toolTip = _("The scan that this segmentation outlines.")
             choice.addItems([_("(not used)"), *(volume.GetName() for volume in volumes)])
             choice.connect("currentIndexChanged(int)", self._slot(volume_ids, segmentation.GetID()))

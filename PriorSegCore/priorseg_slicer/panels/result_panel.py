@@ -35,8 +35,8 @@ class ResultPanel:
         layout = qt.QVBoxLayout(self.widget)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self._title)
-        layout.addWidget(self.segments)
         layout.addWidget(self.doubt)
+        layout.addWidget(self.segments)
 
     def show(self, segmentation: Any | None, confidence: Any | None) -> None:
         self.widget.visible = segmentation is not None
