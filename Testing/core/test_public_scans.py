@@ -1,5 +1,6 @@
 """Real anatomy, from the library folders only. The benchmarks report on the test folders."""
 
+import numpy as np
 import pytest
 
 from core.phantoms import array, dice, labels_of
@@ -42,3 +43,16 @@ def test_two_brains_are_registered_without_folding(data):
 )
 def test_other_anatomy_is_marked_as_failed(data, folder, scan):
     assert segment(read_image(data / scan), library_from_cases(first_cases(data / folder, 6))).failure
+
+
+@pytest.mark.parametrize("scan_has_skull", [True, False])
+def test_a_stripped_brain_and_a_whole_head_are_matched(data, scan_has_skull):
+    head, (brain,) = first_cases(data / "whole-head-2mm", 1)[0], first_cases(data / "brain/library", 1)
+    scan, atlas = (head, brain) if scan_has_skull else (brain, head)
+    result = segment(scan.image, library_from_cases([atlas]))
+    assert result.failure is None
+    # The two sets number the thalami differently.
+    thalami = {"head": [59, 60], "brain": [49, 10]}
+    ours, theirs = (thalami["brain"], thalami["head"]) if scan_has_skull else (thalami["head"], thalami["brain"])
+    found, truth = np.isin(array(labels_of(result)), ours), np.isin(array(labels_of(scan)), theirs)
+    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.75

@@ -11,7 +11,7 @@ import numpy as np
 from priorseg import threads
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy, Focused
-from priorseg.registration.linear import Fit
+from priorseg.registration.linear import Fit, nearest_rigid
 from priorseg.registration.metrics import Metric
 from priorseg.registration.search import search
 from priorseg.sampling import Volume, transform_points
@@ -73,7 +73,7 @@ def place(
     def retry(index: int) -> Focused:
         tries = [fits[index]]
         if tries[0].score < enough:  # start again where the leaders put their labels
-            start = _nearest_rigid(leaders[0].matrix)
+            start = nearest_rigid(leaders[0].matrix, np.zeros(3))
             start[:3, 3] += center - transform_points(start, anatomies[index].outline.mean(axis=0))
             tries.append(focus(index, start))
         if max(fit.score for fit in tries) < _DOUBTFUL * enough:
@@ -98,7 +98,9 @@ def _find_all(
     if np.array_equal(probe.matrix, first.matrix):
         return found
     # The target is not oriented as its header says.
-    turn = _nearest_rigid(probe.matrix) @ np.linalg.inv(best.header_guesses(target.to_patient, target.overview)[-1])
+    turn = nearest_rigid(probe.matrix, best.overview.grid.center) @ np.linalg.inv(
+        best.header_guesses(target.to_patient, target.overview)[-1]
+    )
     return threads.map_in_order(partial(find, turn=turn), anatomies, progress.part(1, 1), "Turning the scan")
 
 
@@ -127,10 +129,3 @@ def consensus_outline(placements: Sequence[Placement]) -> np.ndarray:
 
 def _better_half(placements: Sequence[Placement]) -> list[Placement]:
     return sorted(placements, key=lambda placement: -placement.score)[: (len(placements) + 1) // 2]
-
-
-def _nearest_rigid(matrix: np.ndarray) -> np.ndarray:
-    left, _, right = np.linalg.svd(matrix[:3, :3])
-    rigid = matrix.copy()
-    rigid[:3, :3] = left @ right
-    return rigid

@@ -26,7 +26,7 @@ from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Warp
 from priorseg.segmentation import Segment
 
-_FROM_AFFINE, _FROM_TEMPLATE = (12, 12, 8), (0, 4, 5)  # iterations at each level
+_FROM_AFFINE, _FROM_TEMPLATE = (12, 12, 8), (0, 6, 5)  # iterations at each level
 _TEMPLATE_ENOUGH = 0.8  # of the cases' own scores; a scan that matches the template worse is planned without it
 
 

@@ -12,7 +12,7 @@ from priorseg.registration.linear import MOST_DISTORTION
 
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
-_POOR_AGREEMENT = 0.25
+_POOR_AGREEMENT = 0.3
 
 
 def agreements(stack: Stack) -> np.ndarray:

@@ -11,7 +11,7 @@ from priorseg.errors import InputError
 from priorseg.grids import resample_labels, same_grid
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.contrast import dependence
-from priorseg.registration.linear import refine
+from priorseg.registration.linear import nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Scan, Volume
 from priorseg.sampling.grid import Box, bounding_box
@@ -85,17 +85,26 @@ class Anatomy:
         self, nearby: Volume, metric: type[Metric], start: np.ndarray, rigid: bool = False, progress: Progress = SILENT
     ) -> Focused:
         """Refine a matrix from this frame into that of `nearby`, looking only at the detail."""
-        grid = self.detail.grid
-        coarse, fine = (max(grid.width / across, 1.5 * nearby.grid.finest) for across in self._levels())
-        matrices = [start]
-        for spacing, interior in (coarse, False), (fine, False), (fine, True):
-            level = metric(self.detail.at(spacing), nearby.at(spacing), interior)
-            if not interior or any(
-                (volume.array.max(axis=0) < BACKGROUND).mean() > 0.05 for volume in (level.fixed, level.moving)
-            ):
-                matrices.append(refine(level, matrices[-1], 8, rigid=rigid, progress=progress).matrix)
+        spacings = [max(self.detail.grid.width / across, 1.5 * nearby.grid.finest) for across in self._levels()]
+        levels = [(self.detail.at(spacing), nearby.at(spacing)) for spacing in spacings]
+
+        def refined(matrix: np.ndarray, pairs: list[tuple[Volume, Volume]], interior: bool) -> np.ndarray:
+            for pair in pairs:
+                matrix = refine(metric(*pair, interior), matrix, 8, rigid=rigid, progress=progress).matrix
+            return matrix
+
+        matrices = [refined(start, levels, False)]
         # An outline against the background may be anatomy, or only where a mask ends. The inner edges tell which.
-        fits = (Focused.judged(matrix, dependence(self.detail, nearby, matrix), metric) for matrix in matrices[2:])
+        own, other = ((volume.array.max(axis=0) < BACKGROUND).mean() for volume in levels[-1])
+        if max(own, other) > 0.05:
+            unstretched = nearest_rigid(start, self.detail.grid.center)
+            if other > own:  # the more tightly masked image must be the one that stays, or the fit drifts
+                inverse = refined(np.linalg.inv(unstretched), [(moving, fixed) for fixed, moving in levels], True)
+                matrices.append(np.linalg.inv(inverse))
+            else:
+                matrices.append(refined(unstretched, levels, True))
+            matrices.append(refined(matrices[0], levels[1:], True))
+        fits = (Focused.judged(matrix, dependence(self.detail, nearby, matrix), metric) for matrix in matrices)
         return max(fits, key=lambda fit: fit.score)
 
 

@@ -12,12 +12,14 @@ from priorseg.progress import SILENT, Progress
 from priorseg.registration import step_kernels
 from priorseg.registration.metrics import Metric
 from priorseg.sampling import Volume, Warp, blur
+from priorseg.sampling.scan import BACKGROUND
 
 _MODEL_SMOOTHING, _STEP_SMOOTHING, _FIELD_SMOOTHING = 0.5, 1.0, 0.5  # variances, in cells squared
 _DAMPING = 0.05  # added to a cell's stiffness, which reaches about 0.3 at a clear edge
 _GAIN, _MOMENTUM = 1.5, 0.5
 _LONGEST_STEP = 1.0  # voxels; half the distance between nodes
 _FEWEST_VOXELS = 8  # across a level; coarser ones are skipped
+_MASK_MISMATCH = 0.25
 _LEAST_JACOBIAN = 0.05
 _LOCAL_ATTEMPTS = 20
 
@@ -37,14 +39,25 @@ def deform(
     voxel, and steps are local Gauss-Newton steps with momentum, which need far fewer iterations than the gradient.
     """
     warp, score = start, 0.0
-    finest = fixed.grid.finest
+    finest, masked = fixed.grid.finest, _masked_differently(fixed, moving, start)
     costs = np.cumsum([0, *(spent / 8**level for level, spent in reversed(list(enumerate(reversed(iterations)))))])
     for index, spent in enumerate(iterations):
         spacing = finest * 2 ** (len(iterations) - 1 - index)
         if spent and (spacing == finest or fixed.grid.width / spacing >= _FEWEST_VOXELS):
             share = progress.part(costs[index] / costs[-1], costs[index + 1] / costs[-1])
-            warp, score = _one_level(metric(fixed.at(spacing), moving.at(spacing)), warp, spent, share)
+            warp, score = _one_level(
+                metric(fixed.at(spacing), moving.at(spacing), masked and spacing > finest), warp, spent, share
+            )
     return Warp(warp.matrix, unfold(warp.displacement)), score
+
+
+def _masked_differently(fixed: Volume, moving: Volume, warp: Warp) -> bool:
+    """Whether much of one image is background in the other, as when only one has had its skull stripped."""
+    spacing = fixed.grid.width / 24
+    small = fixed.at(spacing)
+    warped, inside = warp.resample(moving.at(spacing), small.grid)
+    own, other = (array.max(axis=0)[inside > 0] > BACKGROUND for array in (small.array, warped))
+    return bool((own ^ other).sum() > _MASK_MISMATCH * (own | other).sum())
 
 
 def _one_level(metric: Metric, start: Warp, iterations: int, progress: Progress) -> tuple[Warp, float]:

@@ -75,12 +75,19 @@ def refine(
         matrix = matrix @ _about(grid.center, step[:, :3] / radius, step[:, 3], rigid)
         if overshoot * length < _SETTLED:
             break
-    return Fit(matrix if rigid else _limit_stretch(matrix, grid.center), match.score, match.merit)
+    return Fit(
+        matrix if rigid else _with_stretch_within(matrix, grid.center, *_STRETCH_LIMITS), match.score, match.merit
+    )
 
 
 def distortion(matrix: np.ndarray) -> float:
     """How many times more a 4x4 matrix stretches in one direction than in another."""
     return float(np.linalg.cond(matrix[:3, :3]))
+
+
+def nearest_rigid(matrix: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """The rotation of `matrix` without its stretch, taking the point `center` to the same place."""
+    return _with_stretch_within(matrix, center, 1, 1)
 
 
 def _strain(matrix: np.ndarray) -> np.ndarray:
@@ -109,9 +116,9 @@ def _about(center: np.ndarray, change: np.ndarray, shift: np.ndarray, rigid: boo
     return matrix
 
 
-def _limit_stretch(matrix: np.ndarray, center: np.ndarray) -> np.ndarray:
+def _with_stretch_within(matrix: np.ndarray, center: np.ndarray, least: float, most: float) -> np.ndarray:
     left, stretches, right = np.linalg.svd(matrix[:3, :3])
     limited = matrix.copy()
-    limited[:3, :3] = left * np.clip(stretches, *_STRETCH_LIMITS) @ right
+    limited[:3, :3] = left * np.clip(stretches, least, most) @ right
     limited[:3, 3] += (matrix[:3, :3] - limited[:3, :3]) @ center
     return limited

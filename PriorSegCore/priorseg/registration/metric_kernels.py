@@ -85,7 +85,8 @@ def _window_pulls(windows: np.ndarray, noise: float, pulls: np.ndarray) -> tuple
     """From each window's statistics, the derivative of r|r| / 2, where r is its correlation.
 
     The derivative with respect to a warped voxel is `pulls[0] * fixed + pulls[1] * warped + pulls[2]`, and `pulls[3]`
-    scales the curvature. Returns the sums of r and of the fixed window's share of signal, weighted by the overlap.
+    scales the curvature. Returns the sums of r and of the most that r could be, given the noise; each is
+    weighted by the overlap.
     """
     one, tiny = np.float32(1), np.float32(1e-6)
     correlation = signal = np.float32(0)
@@ -94,16 +95,16 @@ def _window_pulls(windows: np.ndarray, noise: float, pulls: np.ndarray) -> tuple
         per_voxel = one / (overlap + tiny)
         fixed_mean, warped_mean = windows[1, i] * per_voxel, windows[2, i] * per_voxel
         fixed_variance = abs(windows[3, i] * per_voxel - fixed_mean * fixed_mean)
-        per_fixed = one / (fixed_variance + noise)
-        per_warped = one / (abs(windows[4, i] * per_voxel - warped_mean * warped_mean) + noise)
-        per_deviations = np.sqrt(per_warped * per_fixed)
+        warped_variance = abs(windows[4, i] * per_voxel - warped_mean * warped_mean)
+        per_warped = one / (warped_variance + noise)
+        per_deviations = np.sqrt(per_warped / (fixed_variance + noise))
         r = (windows[5, i] * per_voxel - fixed_mean * warped_mean) * per_deviations
         weight = abs(r) * overlap
         on_fixed, on_warped = weight * per_deviations, -weight * r * per_warped
         pulls[0, i], pulls[1, i], pulls[2, i] = on_fixed, on_warped, -on_fixed * fixed_mean - on_warped * warped_mean
         pulls[3, i] = weight * per_warped
         correlation += overlap * r
-        signal += overlap * fixed_variance * per_fixed
+        signal += overlap * np.sqrt(fixed_variance * warped_variance) * per_deviations
     return correlation, signal
 
 

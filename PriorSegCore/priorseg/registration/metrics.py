@@ -85,7 +85,7 @@ class LocalCorrelation(Metric):
     Windows are centred on cells, so the exact gradient costs an eighth of the usual work.
     """
 
-    name, poor_score = "correlation", 0.5
+    name, poor_score = "correlation", 0.45
 
     def __init__(self, fixed: Volume, moving: Volume, interior: bool = False) -> None:
         super().__init__(fixed, moving, interior)
