@@ -50,7 +50,7 @@ class Placement:
 def place(
     anatomies: Sequence[Anatomy], target: Target, metric: type[Metric], progress: Progress
 ) -> tuple[list[Placement], tuple[float, float]]:
-    """Place each anatomy, and measure the `dependence` of the best on the target.
+    """Place each anatomy, and measure the `dependence` of a good one on the target.
 
     Trying every orientation is slow, so it is done for the best atlas, and then only for those that match badly.
     """
@@ -81,9 +81,8 @@ def place(
         return max(tries, key=lambda fit: fit.score)
 
     fits = threads.map_in_order(retry, indices, progress.part(0.95, 1), "Placing atlases")
-    return [Placement.of(*pair) for pair in zip(anatomies, fits, strict=True)], max(
-        fits, key=lambda fit: fit.score
-    ).dependence
+    typical = sorted(fits, key=lambda fit: -fit.score)[(len(fits) + 1) // 4]  # the very best may be a fluke
+    return [Placement.of(*pair) for pair in zip(anatomies, fits, strict=True)], typical.dependence
 
 
 def _find_all(

@@ -14,7 +14,8 @@ from priorseg.registration.metrics import Metric
 from priorseg.sampling import Volume, Warp, blur
 from priorseg.sampling.scan import BACKGROUND
 
-_MODEL_SMOOTHING, _STEP_SMOOTHING, _FIELD_SMOOTHING = 0.5, 1.0, 0.5  # variances, in cells squared
+FOR_FUSION = 0.5  # a stiffness; many smooth warps with unlike errors fuse better than many close ones
+_MODEL_SMOOTHING, _STEP_SMOOTHING = 0.5, 1.0  # variances, in cells squared
 _DAMPING = 0.05  # added to a cell's stiffness, which reaches about 0.3 at a clear edge
 _GAIN, _MOMENTUM = 1.5, 0.5
 _LONGEST_STEP = 1.0  # voxels; half the distance between nodes
@@ -31,10 +32,13 @@ def deform(
     start: Warp,
     iterations: Sequence[int],
     progress: Progress = SILENT,
+    stiffness: float = FOR_FUSION,
 ) -> tuple[Warp, float]:
     """Refine the displacement of `start`, and return the new warp with its score.
 
     `iterations` runs from the coarsest level to the fixed image's own resolution; each level halves the voxel size.
+    `stiffness` is the variance, in nodes squared, by which the whole field is smoothed after each step.
+
     The scheme is that of greedy diffeomorphic demons, with two departures: the field has a node for every second
     voxel, and steps are local Gauss-Newton steps with momentum, which need far fewer iterations than the gradient.
     """
@@ -46,7 +50,11 @@ def deform(
         if spent and (spacing == finest or fixed.grid.width / spacing >= _FEWEST_VOXELS):
             share = progress.part(costs[index] / costs[-1], costs[index + 1] / costs[-1])
             warp, score = _one_level(
-                metric(fixed.at(spacing), moving.at(spacing), masked and spacing > finest), warp, spent, share
+                metric(fixed.at(spacing), moving.at(spacing), masked and spacing > finest),
+                warp,
+                spent,
+                stiffness,
+                share,
             )
     return Warp(warp.matrix, unfold(warp.displacement)), score
 
@@ -60,12 +68,14 @@ def _masked_differently(fixed: Volume, moving: Volume, warp: Warp) -> bool:
     return bool((own ^ other).sum() > _MASK_MISMATCH * (own | other).sum())
 
 
-def _one_level(metric: Metric, start: Warp, iterations: int, progress: Progress) -> tuple[Warp, float]:
+def _one_level(
+    metric: Metric, start: Warp, iterations: int, stiffness: float, progress: Progress
+) -> tuple[Warp, float]:
     cells = metric.cells
     warp = Warp(start.matrix, start.displacement_on(cells))
     steps = np.zeros((3, *cells.shape), np.float32)
     sides = np.array(metric.variances(_MODEL_SMOOTHING), np.float32) / 2
-    on_steps, on_field = metric.variances(_STEP_SMOOTHING), metric.variances(_FIELD_SMOOTHING)
+    on_steps, on_field = metric.variances(_STEP_SMOOTHING), metric.variances(stiffness)
     rule = (_DAMPING, _GAIN * metric.unit, _MOMENTUM, _LONGEST_STEP * metric.unit)
     for iteration in range(iterations):
         progress.update(iteration / iterations, "Deforming")

@@ -113,7 +113,7 @@ class MutualInformation(Metric):
     The score is the information as a share of the two images' mean entropy.
     """
 
-    name, poor_score = "mutual-information", 0.15
+    name, poor_score = "mutual-information", 0.22
 
     def __init__(self, fixed: Volume, moving: Volume, interior: bool = False) -> None:
         super().__init__(fixed, moving, interior)

@@ -19,7 +19,7 @@ from priorseg.registration.transform import Transform
 from priorseg.sampling import Scan, Volume, Warp, transform_points
 from priorseg.segmentation import Segmentation
 
-_ITERATIONS = (15, 15, 15, 12)  # at each level
+_ITERATIONS = (15, 15, 20, 20)  # at each level
 _DEFAULTS = RegistrationParameters()
 
 
@@ -68,7 +68,9 @@ def register(
         progress.update(0.3, "Aligning")
         warp, iterations = _polish(near, anatomy.detail, metric, warp, rigid, quiet), (*_ITERATIONS[:-1], 1)
     # A linear result is deformed too, briefly: only that score tells another person from other anatomy.
-    deformed, score = deform(near, anatomy.detail, metric, warp, iterations, progress.part(0.3, 1))
+    deformed, score = deform(
+        near, anatomy.detail, metric, warp, iterations, progress.part(0.3, 1), parameters.stiffness
+    )
     warp = deformed if parameters.model == "diffeomorphic" else warp
     failed = score < metric.poor_score or distortion(matrix) > MOST_DISTORTION
     failure = f"the images match poorly (score {score:.2f}); they may not show the same anatomy" if failed else None

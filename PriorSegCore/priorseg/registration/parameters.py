@@ -26,4 +26,7 @@ class RegistrationParameters(Parameters):
         "'rigid' turns and shifts, 'affine' also stretches and shears, and 'diffeomorphic' also bends without folding.",
         choices=("rigid", "affine", "diffeomorphic"),
     )
+    stiffness: float = parameter(
+        0.1, "Stiffness", "Higher gives a smoother deformation, and lower follows finer detail.", limits=(0.0, 2.0)
+    )
     metric: str = metric_parameter()
