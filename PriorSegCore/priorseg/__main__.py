@@ -1,5 +1,5 @@
 """`python -m priorseg`."""
 
-from priorseg.cli import main
+from priorseg.cli import run_program
 
-raise SystemExit(main())
+run_program()

@@ -1,16 +1,19 @@
-"""The `priorseg` command. Each sub-command imports its heavy libraries only when it runs."""
+"""The `priorseg` command."""
 
 from __future__ import annotations
 
 import argparse
+import gc
+import importlib
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from priorseg import __version__
-from priorseg.cli import demo, evaluate, library, register, segment
+from priorseg.cli import commands
 from priorseg.cli.console import INPUT_FAILED, WRONG_USAGE, say
 from priorseg.errors import InputError
 
@@ -23,10 +26,19 @@ class _Parser(argparse.ArgumentParser):
         raise SystemExit(WRONG_USAGE)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+def run_program() -> NoReturn:
+    """Run the command as the whole of this process."""
     # The core's own threads do the work. Those of the linear algebra library would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Searching numba's many objects for cycles, while importing and again at exit, would take a third of a second.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    raise SystemExit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = _Parser(
@@ -36,9 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "3 a result was written but is judged a failure.",
     )
     parser.add_argument("--version", action="version", version=f"priorseg {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (demo, segment, library, register, evaluate):
-        command.add_parser(commands)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").add_parser(subparsers)
     args = parser.parse_args(arguments)
     try:
         return args.run(args)

@@ -27,7 +27,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(args: argparse.Namespace) -> int:
     """Write the cases, segment one from the files of the rest, and compare it with the truth."""
     from priorseg import io
-    from priorseg.cli.segment import report
+    from priorseg.cli.commands.segment import report
     from priorseg.demo import make_cases
     from priorseg.evaluation import evaluate, write_overlay
     from priorseg.library import open_library, segment
