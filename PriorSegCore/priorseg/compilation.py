@@ -1,7 +1,7 @@
 """Compile the kernels once, and keep the machine code in the user's cache folder.
 
-Kernels live in files whose names end in `kernels.py`. The cache is keyed on all of them together, because numba notices
-changes only in a kernel's own file.
+Kernels live in files whose names end in `kernels.py`. A file's cache is also keyed on the kernel files that it imports,
+because numba notices changes only in a kernel's own file.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -46,7 +47,8 @@ class Kernel:
         with _lock:
             if self._compiled is None:
                 compile_ = numba.njit(self._signature, cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-                others_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_writable_cache_folder())
+                folder = _writable(_cache_folder(Path(self._function.__code__.co_filename)))
+                others_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
                 try:
                     self._compiled = compile_(self._function)
                 finally:
@@ -73,36 +75,45 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def is_compiled() -> bool:
     """Whether the one-time compilation has been done for this code, numba and processor."""
-    return (_cache_folder() / "complete").exists()
+    return not _uncompiled_files()
 
 
 def ensure_compiled(progress: Progress = SILENT) -> None:
     """Compile every kernel, unless that has been done."""
-    if is_compiled():
-        return
-    for path in _kernel_files():
-        importlib.import_module(".".join((_PACKAGE.name, *path.relative_to(_PACKAGE).with_suffix("").parts)))
-    for index, item in enumerate(_kernels):
-        progress.update(index / len(_kernels), "Compiling for this computer (first use only)")
-        item.load()
-    (_writable_cache_folder() / "complete").touch()
+    files = _uncompiled_files()
+    for number, path in enumerate(files):
+        name = ".".join((_PACKAGE.name, *path.relative_to(_PACKAGE).with_suffix("").parts))
+        importlib.import_module(name)
+        kernels = [item for item in _kernels if item.__module__ == name]
+        for index, item in enumerate(kernels):
+            progress.update(
+                (number + index / len(kernels)) / len(files), "Compiling for this computer (first use only)"
+            )
+            item.load()
+        (_writable(_cache_folder(path)) / "complete").touch()
 
 
+def _uncompiled_files() -> list[Path]:
+    return [path for path in _kernel_files() if not (_cache_folder(path) / "complete").exists()]
+
+
+@cache
 def _kernel_files() -> list[Path]:
     return sorted(_PACKAGE.rglob("[!.]*kernels.py"))
 
 
 @cache
-def _cache_folder() -> Path:
+def _cache_folder(path: Path) -> Path:
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {llvmlite.binding.get_host_cpu_name()}".encode())
-    for path in [Path(__file__), *_kernel_files()]:
-        # numba itself recompiles a file that has been moved or touched.
-        digest.update(f"{path} {path.stat().st_mtime}".encode() + path.read_bytes())
+    source = path.read_text("utf-8")
+    # numba itself recompiles a file that has been moved or touched.
+    digest.update(f"{sorted(_FAST_MATH)} {path} {path.stat().st_mtime} {source}".encode())
+    for module in re.findall(r"^from priorseg\.(\S*kernels) import", source, re.MULTILINE):
+        digest.update(_cache_folder(_PACKAGE / f"{module.replace('.', '/')}.py").name.encode())
     return Path(os.environ.get("PRIORSEG_CACHE") or Path.home() / ".cache" / "priorseg") / digest.hexdigest()[:16]
 
 
-def _writable_cache_folder() -> Path:
-    folder = _cache_folder()
+def _writable(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
