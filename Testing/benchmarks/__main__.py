@@ -9,8 +9,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import comparing
 from benchmarks.jobs import BUILD, COMPILE, JOBS, Inputs, Method
 from benchmarks.measuring import Measurement, keep, measure, recall
+from benchmarks.methods import discover
 from benchmarks.table import markdown, mean_dice, row
 from priorseg.errors import InputError
 
@@ -20,17 +22,27 @@ _FIRST_RUN = "first-run"
 
 def main() -> None:
     """Measure the chosen jobs, one process at a time."""
-    args = _arguments()
+    comparisons = discover()
+    args = _arguments([*JOBS, *comparisons, _FIRST_RUN])
+    sides = (("product", "call", _PYTHON), ("peer", "peer", args.peer_python))
+    pythons = {side: python for side, key, python in sides if python and key in args.methods}
     rows: list[list[str]] = []
+    compared: list[list[str]] = []
     for name in args.jobs:
         with tempfile.TemporaryDirectory() as scratch:
-            rows += _first_run(args, Path(scratch)) if name == _FIRST_RUN else _job(name, args, Path(scratch))
+            if name in comparisons:
+                compared += comparing.compare(comparisons[name], name, pythons, args.data, Path(scratch), args.threads)
+            else:
+                rows += _first_run(args, Path(scratch)) if name == _FIRST_RUN else _job(name, args, Path(scratch))
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["Unknown processor"]
-    print(f"{processor[0]}; threads: {args.threads}. Times are means per case.\n\n{markdown(rows)}")
+    print(f"{processor[0]}; threads: {args.threads}.")
+    if rows:
+        print(f"\nTimes are means per case.\n\n{markdown(rows)}")
+    if compared:
+        print(f"\n{markdown(compared, comparing.COLUMNS)}")
 
 
-def _arguments() -> argparse.Namespace:
-    names = [*JOBS, _FIRST_RUN]
+def _arguments(names: list[str]) -> argparse.Namespace:
     keys = sorted({method.key for job in JOBS.values() for method in job.methods})
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
@@ -40,7 +52,7 @@ def _arguments() -> argparse.Namespace:
     add("--threads", type=int, default=1, help="for PriorSeg and the peers alike (default: 1)")
     add("--cases", type=int, metavar="N", help="use only the first N cases of each job")
     add("--peer-cases", type=int, metavar="N", help="run a peer on only the first N; kept results still count")
-    add("--peer-python", type=_absolute, help="a Python with picsl_greedy and antspyx; without it no peer is run")
+    add("--peer-python", type=_absolute, help="a Python with the peers installed; without it no peer is run")
     add("--keep", type=_absolute, metavar="DIR", help="keep the peers' results here, and reuse those already there")
     args = parser.parse_args()
     if unknown := set(args.jobs) - set(names):

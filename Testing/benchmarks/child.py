@@ -34,12 +34,17 @@ class Clock:
 
     def __exit__(self, *_: object) -> None:
         # This process's ru_maxrss would include the peak of the one that started it.
-        own = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+        own = memory_mb("VmHWM")
         self.cost = {
             "cpu_s": _cpu_seconds() - self._start[0],
             "wall_s": time.perf_counter() - self._start[1],
-            "peak_mb": max(int(own), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024 / 1e6,
+            "peak_mb": max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6),
         }
+
+
+def memory_mb(entry: str) -> float:
+    """This process's present ("VmRSS") or peak ("VmHWM") memory."""
+    return int(re.findall(rf"{entry}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
 def _cpu_seconds() -> float:

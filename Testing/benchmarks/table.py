@@ -43,9 +43,9 @@ def row(job: str, method: str, results: Results, peer: Results, labels: Sequence
     return [job, method, str(len(runs)), *accuracy, *cost, *_beside(results, peer, labels), _notes(runs, labels)]
 
 
-def markdown(rows: Iterable[Sequence[str]]) -> str:
+def markdown(rows: Iterable[Sequence[str]], columns: Sequence[str] = COLUMNS) -> str:
     """The rows under their headings."""
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (COLUMNS, ["---"] * len(COLUMNS), *rows))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *rows))
 
 
 def mean_dice(run: Measurement, labels: Sequence[int] = ()) -> float:

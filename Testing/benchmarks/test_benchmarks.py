@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import comparing
 from benchmarks.jobs import Method
 from benchmarks.measuring import Measurement, keep, measure, recall
+from benchmarks.methods import Comparison
 from benchmarks.table import COLUMNS, row
 from core.volumes import volume
 from priorseg.io import write_image
@@ -47,3 +49,30 @@ def test_a_peer_is_compared_on_the_cases_that_it_ran():
     assert list(cells.values())[2:9] == ["2", "0.600", "0.400", "3.00", "5.00", "2.00", "300"]
     assert (cells["Peer's CPU / this"], cells["Dice / peer's, same cases"]) == ("15.0x", "0.800 / 0.600 (n = 1)")
     assert cells["Notes"] == "Dice on all labels: 0.500; structures missed and left out of HD95: 1"
+
+
+def summing(megabytes, inputs, clock):
+    np.ones(40_000_000)  # a higher peak, before the call
+    with clock:
+        total = np.ones(megabytes * 125_000).sum() + inputs["start"]
+    return {"total": total}
+
+
+COMPARISONS = {
+    "sum": Comparison(
+        "Sum",
+        lambda _: {"start": np.array(7)},
+        lambda inputs, clock: summing(40, inputs, clock),
+        lambda inputs, outputs: {"ones": outputs["total"] - inputs["start"]},
+        lambda inputs, clock: summing(120, inputs, clock),
+    )
+}
+
+
+def test_each_side_of_a_comparison_is_scored_and_charged_only_its_calls_memory(tmp_path):
+    pythons = dict.fromkeys(("product", "peer"), Path(sys.executable))
+    rows = comparing.compare("benchmarks.test_benchmarks", "sum", pythons, tmp_path, tmp_path, threads=1)
+    ours, peer = (dict(zip(comparing.COLUMNS, cells, strict=True)) for cells in rows)
+    assert (ours["Result"], peer["Result"]) == ("ones 5000000", "ones 15000000")
+    assert 36 <= int(ours["Call's peak MB"]) <= 44
+    assert 2.7 <= float(ours["Peer's memory / this"].removesuffix("x")) <= 3.3
