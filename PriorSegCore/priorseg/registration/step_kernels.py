@@ -1,50 +1,9 @@
-"""Kernels that turn the cells' models (see `metric_kernels`) into a step of the transform."""
+"""Kernels that turn the cells' models (see `metric_kernels`) into a step of the deformation."""
 
 import numpy as np
 
 from priorseg.compilation import helper, kernel
 from priorseg.sampling.smoothing_kernels import blur_slice
-
-_STIFFNESS = np.array([[3, 4, 5], [4, 6, 7], [5, 7, 8]])  # the model's channel for each entry of the 3x3 matrix
-
-
-@kernel("void(f4[:, :, :, ::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1])")
-def affine_system(
-    model: np.ndarray, origin: np.ndarray, spacing: np.ndarray, stiffness: np.ndarray, force: np.ndarray
-) -> None:
-    """Sum the cells into normal equations for a 3x4 matrix that displaces the point `origin + index * spacing`.
-
-    `force` has shape (3, 4). `stiffness` has shape (3, 4, 12), and both start as zeros.
-    """
-    _, depth, height, width = model.shape
-    sums = np.zeros((9, 4, 4))
-    for channel in range(9):
-        for z in range(depth):
-            flat = y1 = x1 = yy = yx = xx = 0.0
-            for row in range(height):
-                plain = by_x = by_xx = 0.0
-                for column in range(width):
-                    x, value = origin[2] + column * spacing[2], model[channel, z, row, column]
-                    plain, by_x, by_xx = plain + value, by_x + value * x, by_xx + value * x * x
-                y = origin[1] + row * spacing[1]
-                flat, y1, x1 = flat + plain, y1 + plain * y, x1 + by_x
-                yy, yx, xx = yy + plain * y * y, yx + by_x * y, xx + by_xx
-            at = origin[0] + z * spacing[0]
-            moments = (
-                (at * at * flat, at * y1, at * x1, at * flat),
-                (at * y1, yy, yx, y1),
-                (at * x1, yx, xx, x1),
-                (at * flat, y1, x1, flat),
-            )
-            for a in range(4):
-                for b in range(4):
-                    sums[channel, a, b] += moments[a][b]
-    for i in range(3):
-        for a in range(4):
-            force[i, a] = sums[i, 3, a]
-            for j in range(3):
-                for b in range(4):
-                    stiffness[i, a, 4 * j + b] = sums[_STIFFNESS[i, j], a, b]
 
 
 @helper
