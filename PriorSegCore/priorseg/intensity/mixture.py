@@ -1,0 +1,339 @@
+"""Gaussian mixtures with full covariances, and the one expectation-maximisation that fits them.
+
+Everywhere, `values` is contiguous float32 of shape (channels, voxels) and finite. `priors`, shape (groups, voxels), gives
+each voxel's chance of each group of classes, as an atlas does, and `weights` says how many voxels each value stands for.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorseg.errors import InputError
+from priorseg.intensity import mixture_kernels, samples
+from priorseg.progress import SILENT, Progress
+
+MAX_CHANNELS = 64
+_NARROWEST = 1e-3  # a class's least standard deviation, as a share of its channel's spread
+_IMPOSSIBLE = -1e30  # stands for the logarithm of 0
+_EMPTY = 1e-12  # a class with a smaller share of the voxels has nothing to learn from
+_COARSE_VOXELS = 2**16
+_FULL_ROUNDS = 4  # on all voxels, after a sample has converged
+_NO_ROW, _NO_ROWS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
+_NO_MOMENTS, _NO_LABELS = np.empty((0, 0, 0)), np.empty(0, np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """K Gaussian classes over C channels.
+
+    Attributes
+    ----------
+    weights, means, covariances
+        Shapes (K,), (K, C) and (K, C, C).
+    groups
+        Each class's row of the priors, by default its own. The priors replace the weights, except that these divide a
+        prior among the classes that share it.
+    outlier_density
+        If positive, there is a class K + 1 whose prior times density is this everywhere. See `with_outliers`.
+    log_likelihood
+        The mean log density of the voxels that the mixture was fitted to.
+    """
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+    groups: tuple[int, ...] = ()
+    outlier_density: float = 0.0
+    log_likelihood: float = float("nan")
+
+    @property
+    def classes(self) -> int:
+        """K."""
+        return len(self.weights)
+
+    def costs(self, values: np.ndarray, weighted: bool = False, progress: Progress = SILENT) -> np.ndarray:
+        """Each class's negative log density, times its weight if `weighted`: float32 of shape (K, voxels)."""
+        values = np.ascontiguousarray(values, np.float32)
+        out = np.empty((self.classes, values.shape[1]), np.float32)
+        terms = self._terms(values, self.weights if weighted else np.ones(self.classes))
+        samples.over_ranges(
+            lambda *ends: mixture_kernels.costs(values, *terms, out, *ends), out.shape[1], self._work, progress
+        )
+        return out
+
+    def labels(self, values: np.ndarray, priors: np.ndarray | None = None, progress: Progress = SILENT) -> np.ndarray:
+        """Each voxel's most probable class, counted from 1, as uint8."""
+        out = np.empty(values.shape[1], np.uint8)
+        self._expect(_Voxels.of(values, None, priors), progress, labels=out)
+        return out
+
+    def posteriors(
+        self, values: np.ndarray, priors: np.ndarray | None = None, progress: Progress = SILENT
+    ) -> np.ndarray:
+        """Each class's probability: float32 of shape (K, voxels), with one more row for an outlier class."""
+        out = np.empty((self.classes + (self.outlier_density > 0), values.shape[1]), np.float32)
+        self._expect(_Voxels.of(values, None, priors), progress, posteriors=out)
+        return out
+
+    def refitted(self, values: np.ndarray, weights: np.ndarray | None = None) -> Mixture:
+        """One plain EM step. Its weights are not normalised, and its log likelihood is that of this mixture."""
+        return self._step(_Voxels.of(values, weights, None), SILENT)
+
+    def with_outliers(self, values: np.ndarray, share: float) -> Mixture:
+        """The mixture with a class that has the prior `share` and is uniform over the bulk of `values`."""
+        widths = np.sqrt(12) * samples.spreads(values)
+        return replace(self, outlier_density=float(share / (1 - share) / widths.prod()))
+
+    def sorted(self) -> Mixture:
+        """The classes from dark to bright, by the first channel in which they differ."""
+        order = np.lexsort(self.means.T[::-1])
+        groups = tuple(self.groups[k] for k in order) if self.groups else ()
+        return replace(
+            self,
+            weights=self.weights[order],
+            means=self.means[order],
+            covariances=self.covariances[order],
+            groups=groups,
+        )
+
+    @property
+    def _work(self) -> int:
+        return self.classes * (self.means.shape[1] + 2) ** 2 // 2
+
+    def _terms(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The classes as the kernels take them."""
+        if len(values) != self.means.shape[1]:
+            raise InputError(f"the classes describe {self.means.shape[1]} channels, but the image has {len(values)}")
+        try:
+            roots = np.linalg.cholesky(self.covariances)
+        except np.linalg.LinAlgError:
+            raise InputError("each class needs a positive variance in every direction") from None
+        log_volumes = np.log(np.sqrt(2 * np.pi) * roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        peaks = np.log(np.maximum(weights, 1e-300)) - log_volumes
+        return (
+            self.means.astype(np.float32, "C"),
+            np.linalg.inv(roots).astype(np.float32, "C"),
+            peaks.astype(np.float32),
+        )
+
+    def _expect(
+        self,
+        voxels: _Voxels,
+        progress: Progress,
+        posteriors: np.ndarray = _NO_ROWS,
+        labels: np.ndarray = _NO_LABELS,
+    ) -> tuple[float, np.ndarray]:
+        """Fill the given output or else gather whitened moments. Returns the mean log likelihood and those moments."""
+        groups, weights = np.array(self.groups or range(self.classes), np.int64), self.weights
+        if voxels.log_priors.size:
+            if len(groups) != self.classes or set(groups.tolist()) != set(range(len(voxels.log_priors))):
+                raise InputError(f"{len(voxels.log_priors)} priors do not match the {self.classes} classes")
+            weights = np.maximum(weights, _EMPTY)
+            weights = weights / np.bincount(groups, weights)[groups]
+        means, whiteners, peaks = self._terms(voxels.values, weights)
+        if self.outlier_density > 0:
+            peaks = np.append(peaks, np.float32(np.log(self.outlier_density)))
+        inputs = voxels.values, means, whiteners, peaks, voxels.log_priors, groups, voxels.weights
+        side = len(voxels.values) + 1
+
+        def expect(first: int, last: int) -> tuple[float, np.ndarray]:
+            moments = _NO_MOMENTS if posteriors.size or labels.size else np.zeros((self.classes, side, side))
+            return mixture_kernels.expect(*inputs, moments, posteriors, labels, first, last), moments
+
+        parts = samples.over_ranges(expect, voxels.values.shape[1], self._work, progress)
+        return sum(part[0] for part in parts) / voxels.total, sum((part[1] for part in parts[1:]), parts[0][1])
+
+    def _step(self, voxels: _Voxels, progress: Progress) -> Mixture:
+        likelihood, moments = self._expect(voxels, progress)
+        shares = moments[:, 0, 0] / voxels.total
+        moments += np.triu(moments.transpose(0, 2, 1), 1)
+        moments[shares < _EMPTY] = np.eye(moments.shape[1])  # whitened moments that leave a class as it is
+        moments /= moments[:, :1, :1]
+        shifts, roots = moments[:, 1:, :1], np.linalg.cholesky(self.covariances)
+        scatter = moments[:, 1:, 1:] - shifts * shifts.transpose(0, 2, 1)
+        # The kernel measured from the means as float32 holds them.
+        means = self.means.astype(np.float32) + (roots @ shifts)[..., 0]
+        covariances = roots @ scatter @ roots.transpose(0, 2, 1)
+        return Mixture(shares, means, covariances, self.groups, self.outlier_density, likelihood)
+
+
+@dataclass(frozen=True, eq=False)
+class _Voxels:
+    """What a mixture is fitted to, as the kernel takes it."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    log_priors: np.ndarray
+    total: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray | None, priors: np.ndarray | None) -> _Voxels:
+        count = values.shape[1]
+        if any(given is not None and given.shape[-1] != count for given in (weights, priors)):
+            raise InputError("weights and priors need a value for each voxel")
+        total = count if weights is None else float(weights.sum(dtype=float))
+        if not total > 0:
+            raise InputError("there are no voxels to fit the classes to")
+        return cls(
+            np.ascontiguousarray(values, np.float32),
+            _NO_ROW if weights is None else np.ascontiguousarray(weights, np.float32),
+            _NO_ROWS if priors is None else _log_shares(priors),
+            total,
+        )
+
+
+def estimate(values: np.ndarray, memberships: np.ndarray, scales: np.ndarray | None = None) -> Mixture:
+    """The classes of known voxels: strokes, an earlier segmentation or an atlas.
+
+    `memberships` is either each voxel's label, with 0 for none, or each class's weight of each voxel, shape
+    (K, voxels). A class without voxels gets the weight 0 and the moments of all. `scales`, by default
+    `samples.spreads(values)`, keeps a class from being narrower than a thousandth of them.
+    """
+    _check_channels(values)
+    parts = []
+    for k in range(len(memberships) if memberships.ndim == 2 else int(memberships.max())):
+        row = memberships[k] if memberships.ndim == 2 else memberships == k + 1
+        members = samples.thinned(np.flatnonzero(row), 2**18)
+        if members.size:
+            sample = samples.Sample(values.take(members, axis=1), row[members].astype(float))
+        else:
+            some = samples.thinned(values, 2**16)
+            sample = samples.Sample(some, np.ones(some.shape[1]))
+        parts.append((row.sum(dtype=float), *sample.moments()))
+    if not any(part[0] for part in parts):
+        raise InputError("no voxel belongs to any class")
+    weights, means, covariances = map(np.array, zip(*parts, strict=True))
+    scales = samples.spreads(values) if scales is None else scales
+    return Mixture(weights / weights.sum(), means, _widened(covariances, scales))
+
+
+def fit(
+    values: np.ndarray,
+    start: Mixture,
+    *,
+    weights: np.ndarray | None = None,
+    priors: np.ndarray | None = None,
+    fixed_means: bool | np.ndarray = False,
+    fixed_covariances: bool | np.ndarray = False,
+    fixed_weights: bool = False,
+    scales: np.ndarray | None = None,
+    tolerance: float = 1e-6,
+    rounds: int = 200,
+    progress: Progress = SILENT,
+) -> Mixture:
+    """Raise the likelihood of `values` by expectation-maximisation, from `start`. Classes keep their order.
+
+    Many voxels are first stood in for: by their fine histogram, which is then enough, if there is one channel and no
+    prior, and otherwise by a sample. Each round extrapolates two steps, and keeps the leap only if it helps (Varadhan
+    and Roland 2008, SQUAREM), so the likelihood never falls. A class that empties keeps its place with the weight 0.
+
+    Parameters
+    ----------
+    fixed_means, fixed_covariances, fixed_weights
+        What keeps its value in `start`. The first two may be a flag for each class.
+    scales
+        As for `estimate`.
+    tolerance, rounds
+        Fitting ends when a round adds less than `tolerance` to the mean log likelihood, or after `rounds` of them.
+    """
+    _check_channels(values)
+    held = [np.broadcast_to(flags, start.classes) for flags in (fixed_means, fixed_covariances)]
+    fitting = _Fitting(start, held[0], held[1], fixed_weights, samples.spreads(values) if scales is None else scales)
+    if values.shape[1] > _COARSE_VOXELS and len(values) == 1 and weights is None and priors is None:
+        histogram = samples.fine_histogram(values, progress)
+        values, weights = histogram.values, histogram.weights
+    voxels, mixture = _Voxels.of(values, weights, priors), start
+    if values.shape[1] > 2 * _COARSE_VOXELS:
+        some = samples.spread_indices(values.shape[1], _COARSE_VOXELS)
+        parts = [None if given is None else given.take(some, axis=-1) for given in (weights, priors)]
+        if parts[0] is None or np.count_nonzero(parts[0]) > _COARSE_VOXELS // 8:
+            coarse = _Voxels.of(values.take(some, axis=1), *parts)
+            rough = fitting.converge(mixture, coarse, 10 * tolerance, rounds, progress.part(0, 0.3))
+            progress = progress.part(0.3, 1)
+            # A sample can miss a small class, and so spoil a start that had it.
+            if rough._expect(voxels, progress)[0] > start._expect(voxels, progress)[0]:
+                mixture = rough
+            if rough.weights.min() * _COARSE_VOXELS > 100 and mixture is rough:
+                rounds = min(rounds, _FULL_ROUNDS)
+            tolerance *= 10
+    return fitting.converge(mixture, voxels, tolerance, rounds, progress)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitting:
+    """EM steps under one set of constraints."""
+
+    start: Mixture
+    fixed_means: np.ndarray
+    fixed_covariances: np.ndarray
+    fixed_weights: bool
+    scales: np.ndarray
+
+    def converge(self, mixture: Mixture, voxels: _Voxels, tolerance: float, rounds: int, progress: Progress) -> Mixture:
+        once, longest = self._step(mixture, voxels, progress), 4.0
+        for done in range(rounds):
+            progress.update(max(done / rounds, done / (done + 10)), "Fitting the classes")
+            before, twice = once.log_likelihood, self._step(once, voxels, progress)
+            leap = self._leap(mixture, once, twice, longest)
+            after = self._step(leap, voxels, progress)
+            if after.log_likelihood >= twice.log_likelihood:
+                mixture, once, longest = leap, after, 2 * longest
+            else:
+                mixture, once, longest = twice, self._step(twice, voxels, progress), max(longest / 8, 2)
+            if once.log_likelihood - before < tolerance:
+                break
+        return replace(mixture, log_likelihood=once.log_likelihood)
+
+    def _step(self, mixture: Mixture, voxels: _Voxels, progress: Progress) -> Mixture:
+        free = mixture._step(voxels, progress)
+        # A class whose mean is held has its scatter measured from there.
+        offsets = (free.means - self.start.means) * self.fixed_means[:, None]
+        return self._constrained(replace(free, covariances=free.covariances + offsets[:, :, None] * offsets[:, None]))
+
+    def _constrained(self, mixture: Mixture) -> Mixture:
+        total, covariances = mixture.weights.sum(), _widened(mixture.covariances, self.scales)
+        return replace(
+            mixture,
+            weights=self.start.weights if self.fixed_weights or total == 0 else mixture.weights / total,
+            means=np.where(self.fixed_means[:, None], self.start.means, mixture.means),
+            covariances=np.where(self.fixed_covariances[:, None, None], self.start.covariances, covariances),
+        )
+
+    def _leap(self, origin: Mixture, once: Mixture, twice: Mixture, longest: float) -> Mixture:
+        units = 1.0, self.scales, np.outer(self.scales, self.scales)
+        paths = list(
+            zip(*((item.weights, item.means, item.covariances) for item in (origin, once, twice)), strict=True)
+        )
+        speed = sum((((b - a) / unit) ** 2).sum() for (a, b, _), unit in zip(paths, units, strict=True))
+        bend = sum((((c - 2 * b + a) / unit) ** 2).sum() for (a, b, c), unit in zip(paths, units, strict=True))
+        length = min(max(np.sqrt(speed / bend), 1), longest) if bend > 0 else 1
+        weights, means, covariances = (a + 2 * length * (b - a) + length**2 * (c - 2 * b + a) for a, b, c in paths)
+        weights = np.maximum(weights, twice.weights / 10)
+        return self._constrained(replace(twice, weights=weights, means=means, covariances=covariances))
+
+
+def _widened(covariances: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """The nearest covariances that are not too narrow in any direction."""
+    units = np.outer(scales, scales)
+    variances, axes = np.linalg.eigh(covariances / units)
+    variances = np.maximum(variances, np.maximum(_NARROWEST**2, 1e-12 * variances[:, -1:]))
+    return (axes * variances[:, None]) @ axes.transpose(0, 2, 1) * units
+
+
+def _log_shares(priors: np.ndarray) -> np.ndarray:
+    """The logarithms of the priors, scaled to add up to 1. Where all are 0, they are equal."""
+    shares = np.fmax(priors, 0, dtype=np.float32, order="C")
+    totals = shares.sum(axis=0)
+    if not totals.all():
+        shares[:, totals == 0] = 1
+        totals[totals == 0] = len(shares)
+    shares /= totals
+    with np.errstate(divide="ignore"):
+        return np.fmax(np.log(shares, out=shares), _IMPOSSIBLE, out=shares)
+
+
+def _check_channels(values: np.ndarray) -> None:
+    if len(values) > MAX_CHANNELS:
+        raise InputError(f"a Gaussian mixture takes up to {MAX_CHANNELS} channels, not {len(values)}; use k-means")

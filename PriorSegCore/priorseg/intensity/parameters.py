@@ -1,0 +1,126 @@
+"""The parameters of thresholding, k-means and the Gaussian mixture."""
+
+import math
+from dataclasses import dataclass
+
+from priorseg.errors import InputError
+from priorseg.parameters import Parameters, parameter
+
+MAX_CLASSES = 64
+
+
+def classes_parameter(default: int = 3) -> int:
+    """The number of classes."""
+    return parameter(default, "Classes", "How many classes to find, from dark to bright.", limits=(2, MAX_CLASSES))
+
+
+def seed_parameter() -> int:
+    """The seed of a random method."""
+    return parameter(0, "Seed", "The same seed gives the same result.", limits=(0, 2**31 - 1))
+
+
+@dataclass(frozen=True)
+class ThresholdParameters(Parameters):
+    """How the intensities that part the classes are found."""
+
+    classes: int = classes_parameter(2)
+    method: str = parameter(
+        "otsu",
+        "Method",
+        "'otsu' leaves the least variance within classes. 'troughs' cuts between the histogram's peaks. "
+        "'local' follows uneven brightness. 'manual' uses the given thresholds.",
+        choices=("otsu", "troughs", "local", "manual"),
+    )
+    thresholds: str = parameter(
+        "",
+        "Thresholds",
+        "Intensities with commas between them. If given, they decide the classes, whatever the method. "
+        "A voxel at a threshold goes to the darker class.",
+    )
+    window: float = parameter(
+        0.0,
+        "Window",
+        "The width in which 'local' finds each threshold. 0 is a quarter of the longest side.",
+        limits=(0, 10_000),
+        unit="mm",
+    )
+    channel: int = parameter(
+        1, "Channel", "The channel to threshold, counted from 1. 0 is the mean of all.", limits=(0, 1024)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.manual_thresholds()
+
+    def manual_thresholds(self) -> tuple[float, ...]:
+        """The numbers in `thresholds`, in rising order."""
+        try:
+            numbers = sorted({float(word) for word in self.thresholds.replace(",", " ").split()})
+        except (ValueError, AttributeError):
+            numbers = [math.nan]
+        if not all(map(math.isfinite, numbers)) or len(numbers) >= MAX_CLASSES:
+            raise InputError(
+                f"Thresholds must be text with up to {MAX_CLASSES - 1} numbers and commas between them, "
+                f"not {self.thresholds!r}"
+            )
+        return tuple(numbers)
+
+
+@dataclass(frozen=True)
+class ClusteringParameters(Parameters):
+    """What k-means and the Gaussian mixture share."""
+
+    classes: int = classes_parameter()
+    choose_classes: str = parameter(
+        "fixed",
+        "Number of classes",
+        "'fixed' finds as many classes as asked. 'variance' chooses the number by the variance left within classes, "
+        "and 'dirichlet' by a Dirichlet-process mixture.",
+        choices=("fixed", "variance", "dirichlet"),
+    )
+    max_classes: int = parameter(8, "Most classes", "The most classes that may be chosen.", limits=(2, 20))
+    restarts: int = parameter(
+        4, "Starts", "How many starts are tried on a sample of the voxels. The best is refined.", limits=(1, 100)
+    )
+    seed: int = seed_parameter()
+
+
+@dataclass(frozen=True)
+class KMeansParameters(ClusteringParameters):
+    """The features that k-means groups voxels by."""
+
+    features: str = parameter(
+        "intensity",
+        "Features",
+        "'intensity' takes the channels as they are. 'colour' reads three as RGB and compares them in CIELAB. "
+        "'time-series' compares the shapes of the voxels' curves, whatever their baselines. "
+        "'none' leaves only the gradient or the wavelet.",
+        choices=("intensity", "colour", "time-series", "none"),
+    )
+    gradient: bool = parameter(False, "Gradient", "Also group by the strength of edges.")
+    wavelet: bool = parameter(False, "Wavelet", "Also group by texture: wavelet energy along each axis at two scales.")
+    feature_scale: float = parameter(
+        0.0,
+        "Feature scale",
+        "The finest detail that the gradient and the wavelet respond to. 0 is one voxel.",
+        limits=(0, 100),
+        unit="mm",
+    )
+    scaling: str = parameter(
+        "auto",
+        "Channel scaling",
+        "'equal' gives each intensity channel the same spread, and 'none' leaves them. "
+        "'auto' does so only if their spreads differ more than fivefold.",
+        choices=("auto", "equal", "none"),
+    )
+
+
+@dataclass(frozen=True)
+class MixtureParameters(ClusteringParameters):
+    """How a Gaussian mixture is fitted."""
+
+    bias_field: bool = parameter(False, "Bias field", "Allow for a smooth change of brightness across an MR scan.")
+    bias_degree: int = parameter(
+        3, "Bias field degree", "The degree of the field's polynomial. Higher follows finer changes.", limits=(1, 6)
+    )
+    probabilities: bool = parameter(False, "Probability maps", "Also give each class's posterior probability.")

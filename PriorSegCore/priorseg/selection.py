@@ -1,0 +1,187 @@
+"""The voxels of an image that a job works on, and the way back from them to whole images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.colors import default_color
+from priorseg.errors import InputError
+from priorseg.grids import same_grid
+from priorseg.region import Region
+from priorseg.sampling.frames import Frame
+from priorseg.sampling.grid import Box, bounding_box
+from priorseg.segmentation import Segment, Segmentation
+
+MAX_VALUES = 2**29  # voxels in the box times channels: 2 GB of float32, or a scan of 512 x 512 x 2048
+_ON_THE_FACE = 1 + 1e-6  # a voxel centred on a region's face is inside, whatever the rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Chosen voxels, in the image's frame, so that the way it stores its axes changes no result.
+
+    `box` is the smallest box of the frame that holds them, and `mask`, shape (z, y, x), marks them within it. `array` is
+    the box's content: contiguous float32 of shape (channels, z, y, x), with 0 in place of values that are not finite.
+    `not_finite` counts the voxels that were left out for such a value.
+    """
+
+    frame: Frame
+    box: Box
+    mask: np.ndarray
+    array: np.ndarray
+    not_finite: int = 0
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Millimetres between voxels along z, y and x."""
+        return self.frame.grid.spacing
+
+    @cached_property
+    def count(self) -> int:
+        """The number of chosen voxels."""
+        return int(np.count_nonzero(self.mask))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The chosen voxels, shape (channels, count). They share memory with `array` if they fill the box."""
+        return self.gather(self.array)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should be told about the choice."""
+        return (f"voxels left out because they are not finite: {self.not_finite:,}",) if self.not_finite else ()
+
+    def gather(self, array: np.ndarray) -> np.ndarray:
+        """The chosen voxels of an array over the box: shape (..., z, y, x) becomes (..., count)."""
+        if self.count == self.mask.size:
+            return np.ascontiguousarray(array).reshape(*array.shape[:-3], -1)
+        if array.ndim == 3:
+            return array[self.mask]
+        return np.stack([self.gather(part) for part in array])
+
+    def scatter(self, values: np.ndarray, fill: float = 0) -> np.ndarray:
+        """The reverse of `gather`, with `fill` in the rest of the box."""
+        shape = (*values.shape[:-1], *self.mask.shape)
+        if self.count == self.mask.size:
+            return values.reshape(shape)
+        array = np.full(shape, fill, values.dtype)
+        for index in np.ndindex(values.shape[:-1]):
+            array[index][self.mask] = values[index]
+        return array
+
+    def crop(self, image: sitk.Image, interpolator: int = sitk.sitkNearestNeighbor) -> np.ndarray:
+        """Another image, on any grid, over the box: a copy of shape (channels, z, y, x), with 0 beyond its edges."""
+        return _crop(image, self.frame, self.box, interpolator)
+
+    def image(self, array: np.ndarray, fill: float = 0) -> sitk.Image:
+        """The whole image of an array shaped ([channels,] count) or ([channels,] z, y, x), with `fill` elsewhere."""
+        return self.frame.image(self.scatter(array, fill) if array.ndim < 3 else array, self.box, fill)
+
+    def segmentation(self, labels: np.ndarray, segments: int | Sequence[Segment]) -> Segmentation:
+        """`image(labels)` with these segments, or with this many called "Class 1", "Class 2"..."""
+        if isinstance(segments, int):
+            segments = [Segment(value, f"Class {value}", default_color(value)) for value in range(1, segments + 1)]
+        return Segmentation((self.image(labels),), tuple(segments))
+
+
+def select(image: sitk.Image, mask: sitk.Image | None = None, region: Region | None = None) -> Selection:
+    """The voxels that are finite in every channel, and whose centres lie in both `mask` and `region`.
+
+    Parameters
+    ----------
+    image
+        A 3D image with a component for each channel.
+    mask
+        An image on any grid. Its voxels that are neither 0 nor NaN are inside.
+    region
+        A box at any angle.
+    """
+    frame = Frame(image)
+    voxels = frame.view(image)
+    if voxels.dtype.kind == "c":
+        raise InputError("the image has complex values; take their magnitude first")
+    box, inside = locate(frame, mask, region)
+    voxels = voxels[(slice(None), *box)]
+    if voxels.size > MAX_VALUES:
+        raise InputError(f"{voxels.size:,} values are past the limit of {MAX_VALUES:,}; use a mask or a region")
+    with np.errstate(over="ignore"):
+        array = voxels.astype(np.float32, order="C")
+    if voxels.dtype.kind != "f" or (finite := np.isfinite(array)).all():
+        return Selection(frame, box, inside, array)
+    array[~finite] = 0
+    usable = inside & finite.all(axis=0)
+    box, part = _tighten(box, usable, "the image has no finite values among the voxels to work on")
+    left_out = int(np.count_nonzero(inside) - np.count_nonzero(usable))
+    return Selection(frame, box, usable[part].copy(), array[(slice(None), *part)].copy(), left_out)
+
+
+def locate(frame: Frame, mask: sitk.Image | None, region: Region | None) -> tuple[Box, np.ndarray]:
+    """The smallest box round the voxels in `mask` and `region`, and a boolean array that marks them within it."""
+    box: Box = tuple(slice(0, length) for length in frame.grid.shape)
+    if region is None:
+        inside = np.ones(frame.grid.shape, bool)
+    else:
+        box, inside = _in_region(frame, region)
+    if mask is None:
+        return box, inside
+    marks = _crop(mask, frame, box, sitk.sitkNearestNeighbor)
+    for channel in marks[1:]:
+        marks[0][channel != 0] = 1
+    inside &= marks[0] != 0
+    if marks.dtype.kind == "f":
+        inside &= ~np.isnan(marks[0])
+    box, part = _tighten(box, inside, f"the mask is empty or lies outside the {'region' if region else 'image'}")
+    return box, np.ascontiguousarray(inside[part])
+
+
+def _in_region(frame: Frame, region: Region) -> tuple[Box, np.ndarray]:
+    missed = "the region of interest holds no voxel of the image"
+    from_indices = frame.to_patient @ np.diag([*frame.grid.spacing, 1])
+    try:
+        to_cube = np.linalg.solve(region.to_patient(), from_indices)
+    except np.linalg.LinAlgError:
+        raise InputError("the region of interest is flat: its axes lie in one plane") from None
+    to_indices = np.linalg.inv(to_cube)[:3]
+    middle, reach = to_indices[:, 3], np.abs(to_indices[:, :3]).sum(axis=1)
+    ends = np.clip([np.floor(middle - reach), np.ceil(middle + reach) + 1], 0, frame.grid.shape).astype(int)
+    box = tuple(slice(first, last) for first, last in ends.T.tolist())
+    z, y, x = (np.arange(side.start, side.stop) for side in box)
+    inside = np.ones((len(z), len(y), len(x)), bool)
+    for row in to_cube[:3]:
+        in_plane = row[1] * y[:, None] + row[2] * x + row[3]
+        for plane, height in zip(inside, row[0] * z, strict=True):
+            plane &= np.abs(in_plane + height) <= _ON_THE_FACE
+    box, part = _tighten(box, inside, missed)
+    return box, np.ascontiguousarray(inside[part])
+
+
+def _tighten(box: Box, inside: np.ndarray, if_empty: str) -> tuple[Box, Box]:
+    """The box round what is marked in `box`: in the frame, and within `box`."""
+    part = bounding_box(inside) if inside.size else None
+    if part is None:
+        raise InputError(if_empty)
+    return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True)), part
+
+
+def _crop(image: sitk.Image, frame: Frame, box: Box, interpolator: int) -> np.ndarray:
+    own = Frame(image)
+    if own.grid.shape == frame.grid.shape and same_grid(_stand_in(own), _stand_in(frame)):
+        return own.view(image)[(slice(None), *box)].copy()
+    grid = _stand_in(frame, box)
+    moved = sitk.Resample(image, grid, sitk.Transform(), interpolator)
+    return np.moveaxis(sitk.GetArrayViewFromImage(moved).reshape(*grid.GetSize()[::-1], -1), -1, 0).copy()
+
+
+def _stand_in(frame: Frame, box: Box = ()) -> sitk.Image:
+    """An empty image whose array axes are those of the frame."""
+    grid = frame.grid.cropped(box) if box else frame.grid
+    image = sitk.Image([int(length) for length in grid.shape[::-1]], sitk.sitkUInt8)
+    image.SetSpacing(grid.spacing[::-1].tolist())
+    image.SetDirection(frame.to_patient[:3, 2::-1].ravel().tolist())
+    image.SetOrigin((frame.to_patient @ [*grid.origin, 1])[:3].tolist())
+    return image
