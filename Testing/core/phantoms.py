@@ -84,10 +84,10 @@ def texture(seed=0):
     return sitk.SmoothingRecursiveGaussian(noise, 3.0)
 
 
-def middle_slice(case):
+def middle_slice(case, depth=1):
     """A 2D case through the nuclei."""
     z = int(np.argwhere(array(labels_of(case)) > 1)[:, 0].mean()) + 2
-    return with_geometry(case, lambda image: image[:, :, z : z + 1])
+    return with_geometry(case, lambda image: image[:, :, z : z + depth])
 
 
 def write_folder(folder, items, labels_extension=".seg.nrrd"):

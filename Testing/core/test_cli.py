@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from core.phantoms import array, atlases, contents, dice, labels_of, scan
 from priorseg.cli import main
 from priorseg.io import read_image, read_segmentation, write_image, write_segmentation
 from priorseg.library import open_library
+from priorseg.segmentation import Segment, Segmentation
 
 TRUTH = labels_of(scan())
 
@@ -110,6 +112,9 @@ def test_numbered_files_are_the_channels_of_one_scan(folder):
         ("register scan.nii.gz scan.nii.gz -o out.nrrd --transform map.txt", 1, ".h5"),
         ("library add cases scan.nii.gz scan.nii.gz", 1, "never changed"),
         ("library remove cases phantom-02", 1, "not a built library"),
+        ("segment scan.nii.gz --library cases -o out.png", 1, "cannot hold this 3D volume"),
+        ("segment scan.nii.gz --library cases -o out.nrrd --confidence c.seg.nrrd", 1, "cannot hold fractions"),
+        ("library add cases scan.nii.gz cases/labels/phantom-02.seg.nrrd -o new", 1, "already has a case"),
         ("frobnicate", 2, "invalid choice"),
     ],
 )
@@ -156,3 +161,22 @@ def test_a_library_is_built_grown_listed_and_shrunk(folder, capsys):
 def test_help_and_parameters_load_without_numba():
     code = "import sys, priorseg.cli, priorseg.io, priorseg.results; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_overlaps_in_a_folder_of_results_become_seg_nrrd(folder):
+    def overlapping(case):
+        layers = labels_of(case), labels_of(case) > 1
+        return replace(
+            case, segmentation=Segmentation(layers, (*case.segmentation.segments, Segment(1, "Both", layer=1)))
+        )
+
+    phantoms.write_folder(folder / "layered", map(overlapping, atlases()[:2]))
+    assert run("segment scan.nii.gz --library layered -o results") == 0
+    assert len(read_segmentation("results/scan.seg.nrrd").layers) == 2
+
+
+def test_a_picture_is_warped_into_a_picture():
+    for name, case in ("a.png", scan()), ("b.png", atlases()[0]):
+        write_image(sitk.Cast(sitk.RescaleIntensity(phantoms.middle_slice(case).image), sitk.sitkUInt8), name)
+    assert run("register a.png b.png -o c.png") == 0
+    assert np.corrcoef(array(read_image("a.png")).ravel(), array(read_image("c.png")).ravel())[0, 1] > 0.95

@@ -246,3 +246,30 @@ def test_progress_rises_to_one_and_cancel_stops_the_job():
             progress=Progress(lambda done, _: fractions.append(done), lambda: max(fractions, default=0) > 0.4),
         )
     assert max(fractions) < 0.6
+
+
+@pytest.mark.parametrize("direction", [(1, 0, 0, 0, 0, 1, 0, -1, 0), (0, 0, -1, 1, 0, 0, 0, -1, 0)])
+def test_a_slice_in_another_plane_keeps_its_sides(direction):
+    flat = with_geometry(phantoms.middle_slice(scan()), lambda image: moved(image, np.reshape(direction, (3, 3))))
+    result = from_cases([phantoms.middle_slice(case) for case in atlases()], flat.image)
+    assert dice(labels_of(result), labels_of(flat), [2, 3]) > 0.9
+
+
+@pytest.mark.parametrize("depth", [2, 3])
+def test_thin_slabs_are_aligned_in_their_plane(depth):
+    slab, *cases = (phantoms.middle_slice(case, depth) for case in phantoms.cases())
+    result = from_cases(cases, slab.image)
+    assert result.failure is None
+    assert dice(labels_of(result), labels_of(slab), [2, 3]) > 0.9
+
+
+@pytest.mark.parametrize("value", [-32768, 0, 1e6])
+def test_constant_padding_changes_nothing(usual, value):
+    result = segment(sitk.ConstantPad(scan().image, [6, 0, 6], [6, 3, 6], value), phantoms.library())
+    assert dice(labels_of(result), labels_of(usual)) > 0.998
+
+
+def test_a_bright_block_does_not_darken_the_anatomy():
+    image = sitk.Image(scan().image)
+    image[2:14, 2:14, 34:46] = 50 * float(array(image).max())
+    assert dice(labels_of(segment(image, phantoms.library())), TRUTH) > 0.95

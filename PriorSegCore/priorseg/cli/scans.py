@@ -8,9 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import SimpleITK as sitk
+
 from priorseg.errors import InputError
+from priorseg.grids import image_like
 from priorseg.io import case_name, check_writable, result_name
-from priorseg.io.formats import extension
+from priorseg.io.formats import extension, format_of, is_picture
+from priorseg.io.pictures import as_picture
 
 _CHANNEL = re.compile(r"(.+)_\d{4}")
 
@@ -32,13 +37,36 @@ def group_channels(images: Sequence[Path], has_channels: bool) -> list[ScanFiles
     return [ScanFiles(tuple(sorted(set(paths))), result_name(path)) for path, paths in groups.items()]
 
 
-def output_paths(scans: Sequence[ScanFiles], output: Path, inputs: Sequence[Path]) -> list[Path]:
-    """Where each scan's result goes: `output` itself for one scan, and otherwise into the folder `output`."""
-    if len(scans) > 1 and extension(output) and not output.is_dir():
+def output_paths(
+    scans: Sequence[ScanFiles], output: Path, inputs: Sequence[Path], fractions: bool = False
+) -> list[Path]:
+    """Where each scan's result goes: into the folder `output`, or to `output` itself if that is named like a file.
+
+    With `fractions`, the results are maps of real numbers, which pictures and segmentations cannot hold.
+    """
+    if output.is_dir() or not output.suffix or (len(scans) > 1 and not extension(output)):
+        paths = [output / scan.result_name for scan in scans]
+        paths = [path.with_suffix(".nrrd") if fractions and is_picture(path) else path for path in paths]
+    elif len(scans) > 1:
         raise InputError(f"{output}: with several images, the output must be a folder")
-    paths = [output / scan.result_name for scan in scans] if len(scans) > 1 or output.is_dir() else [output]
+    else:
+        paths = [output]
     check_outputs(paths, inputs)
+    for path in paths if fractions else ():
+        check_holds_fractions(path)
     return paths
+
+
+def check_holds_fractions(path: Path) -> None:
+    """Refuse a format that cannot hold a map of real numbers."""
+    if extension(path) in (".png", ".seg.nrrd"):
+        raise InputError(f"{path}: this format cannot hold fractions; use .nrrd or .nii.gz")
+
+
+def check_holds_grid(path: Path, image: sitk.Image) -> None:
+    """Refuse, before the work, a picture as the result for a volume."""
+    if is_picture(path):
+        as_picture(image_like(np.zeros(image.GetSize()[::-1], np.uint8), image), path, format_of(path))
 
 
 def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:

@@ -46,7 +46,7 @@ def build_library(library: Library, folder: str | Path, progress: Progress = SIL
 
         def add(index: int) -> None:
             name = library.names[index]
-            presegmented = library.store is not None and library.store.entries[name].presegmented
+            presegmented = name in library.presegmented
             _store(
                 store,
                 library.case(name),

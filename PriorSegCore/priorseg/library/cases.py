@@ -31,6 +31,7 @@ class Library:
         self.names = tuple(sorted(readers))
         self.folder = folder
         self.store = store
+        self.presegmented = {name for name, entry in store.entries.items() if entry.presegmented} if store else set()
         self._readers = readers
         self._atlases: dict[str, Atlas | None] = {}
         self._sketches: dict[str, Sketch | None] = {}
@@ -40,6 +41,14 @@ class Library:
     def case(self, name: str) -> Case:
         """Read one case."""
         return self._readers[name]()
+
+    def with_case(self, case: Case, presegmented: bool = False) -> Library:
+        """These cases and one more, in memory. The folder is not changed."""
+        if case.name in self.names:
+            raise InputError(f"{self.folder or 'the library'}: already has a case called {case.name}")
+        library = Library({**self._readers, case.name: lambda: case}, self.folder)
+        library.presegmented = self.presegmented | ({case.name} if presegmented else set())
+        return library
 
     def channels(self) -> int:
         """The number of channels in the first case's image."""

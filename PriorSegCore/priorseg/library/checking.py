@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, mode
 
 from priorseg import threads
 from priorseg.compilation import ensure_compiled
@@ -29,17 +29,31 @@ def check_library(library: Library, progress: Progress = SILENT) -> Contents:
     sketches = threads.map_in_order(library.sketch, library.names, progress, "Reading the library")
     outlined = {name: sketch.segments for name, sketch in zip(library.names, sketches, strict=True) if sketch}
     structures = Structures(outlined)
-    remarks: dict[str, list[str]] = {name: [] for name in library.names}
+    recorded = stored_remarks(library)
+    remarks = {name: recorded.get(name, []) for name in library.names}
+    overviews = {name: sketch.anatomy.overview for name, sketch in zip(library.names, sketches, strict=True) if sketch}
+    kinds = {name: (overview.grid.axes.sum(), len(overview.array)) for name, overview in overviews.items()}
     for name, said in remarks.items():
         if name not in outlined:
             said.append("nothing is outlined")
-        elif lacking := structures.describe_lacking(name):
-            said.append(lacking)
-    if library.store is not None:
-        typical = median(entry.score for entry in library.store.entries.values())
-        for name, entry in library.store.entries.items():
-            if entry.score < _WEAK_SCORE * typical:
-                remarks[name].append(f"matches the others poorly ({entry.score:.2f}, where {typical:.2f} is typical)")
-            if entry.presegmented:
-                remarks[name].append("pre-segmented by PriorSeg")
+            continue
+        if lacking := structures.describe_lacking(name):
+            said.insert(0, lacking)
+        if kinds[name] != mode(kinds.values()):
+            said.append(
+                "is {}D with {} channels, unlike most cases, so the library cannot be used".format(*kinds[name])
+            )
     return Contents(structures.segments, remarks)
+
+
+def stored_remarks(library: Library) -> dict[str, list[str]]:
+    """What a built library records of its cases, without reading any."""
+    entries = library.store.entries if library.store else {}
+    remarks: dict[str, list[str]] = {name: [] for name in entries}
+    typical = median([entry.score for entry in entries.values()] or [0])
+    for name, entry in entries.items():
+        if entry.score < _WEAK_SCORE * typical:
+            remarks[name].append(f"matches the others poorly ({entry.score:.2f}, where {typical:.2f} is typical)")
+        if entry.presegmented:
+            remarks[name].append("pre-segmented by PriorSeg")
+    return remarks

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -25,16 +24,17 @@ _THUMBNAIL_WIDTH = 36  # voxels
 def align(template: Anatomy, moving: Volume, matrix: np.ndarray, progress: Progress) -> Alignment:
     """Deform a case or a scan onto the template, starting from `matrix`, which maps the template into it.
 
-    Scans and cases go the same way round, so that what the registration fails to follow cancels between them.
+    Scans and cases go the same way round, so that what the registration fails to follow cancels between them. The
+    thumbnail is not deformed, because a likeness of shape is what makes a good atlas.
     """
     detail = template.detail
     warp, score = deform(detail, moving, LocalCorrelation, Warp(matrix), _ITERATIONS, progress)
     small = detail.at(detail.grid.width / _THUMBNAIL_WIDTH).grid
-    return Alignment(warp, Volume(warp.resample(moving.at(small.finest), small)[0], small), score)
+    return Alignment(warp, Volume(Warp(matrix).resample(moving.at(small.finest), small)[0], small), score)
 
 
 def make_template(library: Library, anatomies: Sequence[Anatomy], progress: Progress) -> Anatomy:
-    """The most typical case's anatomy, with its detail replaced by the mean of the cases that are warped onto it."""
+    """The mean of the cases, warped onto the most typical of them."""
 
     def spread(count: int) -> list[int]:
         return np.unique(np.linspace(0, len(anatomies) - 1, count).round().astype(int)).tolist()
@@ -52,21 +52,25 @@ def make_template(library: Library, anatomies: Sequence[Anatomy], progress: Prog
         [anatomies[index] for index in members], Target.of(reference), LocalCorrelation, progress.part(0.2, 0.3)
     )
 
-    def warped(member: int) -> tuple[np.ndarray, np.ndarray, float]:
-        detail = library.outlined_atlas(library.names[members[member]]).anatomy.detail
-        start = Warp(np.linalg.inv(placed[member].matrix))
-        warp, score = deform(
-            reference.detail, detail, LocalCorrelation, start, (*_ITERATIONS[:-1], 2), progress.silent()
-        )
-        return *warp.resample(detail, reference.detail.grid), score
+    def warped(member: int) -> tuple[float, list[tuple[np.ndarray, np.ndarray]]]:
+        own = library.outlined_atlas(library.names[members[member]]).anatomy
+        start, iterations = Warp(np.linalg.inv(placed[member].matrix)), (*_ITERATIONS[:-1], 2)
+        warp, score = deform(reference.detail, own.detail, LocalCorrelation, start, iterations, progress.silent())
+        return score, [
+            warp.resample(own.overview, reference.overview.grid),
+            warp.resample(own.detail, reference.detail.grid),
+        ]
 
     results = threads.map_in_order(warped, range(len(members)), progress.part(0.3, 1), "Making the template")
-    enough = 0.8 * np.median([score for *_, score in results])
-    total, weight = reference.detail.array.copy(), np.ones(reference.detail.grid.shape, np.float32)
-    for values, inside, score in results:
-        if score >= enough:
-            total += values * inside
-            weight += inside
+    enough = 0.8 * np.median([score for score, _ in results])
+    overviews, details = zip(*(parts for score, parts in results if score >= enough), strict=True)
     low, high = consensus_outline(placed)
     outline = Grid((2, 2, 2), high - low, low).corners()
-    return replace(reference, detail=Volume(total / weight, reference.detail.grid), outline=outline)
+    return Anatomy(
+        reference.to_patient, _mean(reference.overview, overviews), _mean(reference.detail, details), outline
+    )
+
+
+def _mean(reference: Volume, warped: Sequence[tuple[np.ndarray, np.ndarray]]) -> Volume:
+    total = reference.array + sum(values * inside for values, inside in warped)
+    return Volume(total / sum((inside for _, inside in warped), np.float32(1)), reference.grid)

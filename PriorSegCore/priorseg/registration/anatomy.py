@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,11 +15,12 @@ from priorseg.registration.contrast import dependence
 from priorseg.registration.linear import nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Scan, Volume
-from priorseg.sampling.grid import Box, bounding_box
+from priorseg.sampling.grid import MIN_LENGTH, Box, bounding_box
 from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segmentation
 
 MAX_VOXELS = 12_000_000  # in the part of an image where fine work is done; a larger part is binned
+_SAME_PLANE = 0.8  # the cosine between the normals of two slices that were cut the same way
 _MARGIN = 8  # voxels of context round the labels
 
 
@@ -67,18 +69,21 @@ class Anatomy:
 
     def _levels(self) -> tuple[int, ...]:
         """Voxels across the detail at each level of `focus`."""
-        return (12, 24) if self.detail.grid.axes.all() else (32, 64)
+        return (12, 24) if min(self.detail.grid.shape) >= MIN_LENGTH else (32, 64)
 
     def header_guesses(self, to_patient: np.ndarray, target: Volume) -> list[np.ndarray]:
         """Matrices into the frame of `target`: as the two headers say, and with centres and voxel axes matched."""
-        centered = np.eye(4)
-        centered[:3, 3] = target.grid.center - self.overview.grid.center
-        by_header = np.linalg.solve(to_patient, self.to_patient)
-        if target.grid.axes.all():
-            return [by_header, centered]
-        if abs(by_header[0, 0]) < 0.999:  # pictures in different planes
+        by_header, centered = np.linalg.solve(to_patient, self.to_patient), np.eye(4)
+        flat = not self.overview.grid.long_with(target.grid).all()
+        unrelated = flat and abs(by_header[0, 0]) < _SAME_PLANE
+        if not unrelated:
+            order = max(permutations(range(3)), key=lambda columns: np.abs(by_header[range(3), columns]).sum())
+            centered[:3, :3] = np.eye(3)[list(order)] * np.sign(by_header[:3, :3])
+        centered[:3, 3] = target.grid.center - centered[:3, :3] @ self.overview.grid.center
+        if unrelated:
             return [centered]
-        by_header[0], by_header[1:3, 0] = centered[0], 0
+        if flat:
+            by_header[0], by_header[1:3, 0] = centered[0], 0
         return [by_header, centered]
 
     def focus(

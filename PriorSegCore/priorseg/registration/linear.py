@@ -45,7 +45,7 @@ def refine(
     grid, cells = metric.fixed.grid, metric.cells
     radius = grid.width / 2
     origin, spacing = (cells.origin - grid.center) / radius, cells.spacing / radius
-    basis, matrix = _basis(tuple(grid.axes), rigid), np.array(matrix, order="C")
+    basis, matrix = _basis(tuple(grid.axes & grid.long_with(metric.moving.grid)), rigid), np.array(matrix, order="C")
     system, pull, history = np.empty((len(basis),) * 2), np.empty(len(basis)), np.zeros(len(basis) + 2)
     unit = metric.unit / radius
     for _ in range(iterations):
@@ -73,7 +73,7 @@ def nearest_rigid(matrix: np.ndarray, center: np.ndarray) -> np.ndarray:
 
 @cache
 def _basis(axes: tuple[bool, ...], rigid: bool) -> np.ndarray:
-    """The allowed motions as flattened 3x4 matrices. Nothing leaves the plane of a 2D image."""
+    """The allowed motions as flattened 3x4 matrices. Nothing leaves the plane of a 2D image or slab."""
     free = np.flatnonzero(axes)
     if rigid:
         linear = [_ENTRY[i, j] - _ENTRY[j, i] for i, j in itertools.combinations(free, 2)]

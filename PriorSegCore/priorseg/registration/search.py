@@ -41,8 +41,8 @@ def search(
         fit = search(moving, fixed, metric, inverses, any_rotation=any_rotation, rigid=rigid, progress=progress)
         return Fit(np.linalg.inv(fit.matrix), fit.score, fit.merit)
 
-    flat = not fixed.grid.axes.all()
-    spacing = fixed.grid.width / (40 if flat else 20)
+    flat = not fixed.grid.long_with(moving.grid).all()
+    spacing = np.sqrt(fixed.grid.extent[1:].prod()) / 40 if flat else fixed.grid.width / 20
     coarse = metric(fixed.at(spacing), moving.at(spacing))
     shifts = _Shifts(fixed, moving, metric, spacing * 1.5)
     turns = [guess[:3, :3] for guess in guesses]
@@ -107,7 +107,7 @@ class _Shifts:
     """Correlates the local patterns of two images at every shift at once, by Fourier transform."""
 
     def __init__(self, fixed: Volume, moving: Volume, metric: type[Metric], spacing: float) -> None:
-        self._axes = moving.grid.axes
+        self._axes = fixed.grid.long_with(moving.grid)
         reach = (moving.grid.extent + fixed.grid.width / 2)[self._axes]  # at least half of the smaller image overlaps
         spacing = max(spacing, (reach.prod() / _MOST_SHIFTS) ** (1 / len(reach)))
         self._fixed = _pattern(fixed.at(spacing), metric, spacing)

@@ -55,7 +55,7 @@ class Transform:
         """On the fixed grid, the volume in the moving image that a unit of volume maps to. It is always positive."""
         warp = self._over_fixed_image()
         linear = np.linalg.det(self.moving.to_patient @ warp.matrix @ np.linalg.inv(self.fixed.to_patient))
-        return self.fixed.image(Warp().resample(warp.local_volumes(), self.fixed.grid)[0][0] * np.float32(linear))
+        return self.fixed.image(Warp().resample(warp.local_volumes(), self.fixed.grid)[0][0] * np.float32(abs(linear)))
 
     def to_sitk(self) -> sitk.Transform:
         """The same map over the fixed image as a SimpleITK transform, which Slicer can load once it is written."""

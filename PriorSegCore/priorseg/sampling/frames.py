@@ -8,13 +8,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
-from priorseg.sampling.grid import Box, Grid
+from priorseg.sampling.grid import MIN_LENGTH, Box, Grid
 
 
 class Frame:
     """The geometry of one image. `to_patient` is the 4x4 matrix from the frame to LPS.
 
-    The flat axis of a 2D image becomes z, whichever way the image faces.
+    The thin axis of a 2D image or slab becomes z. Its rows and columns stay as they are stored, since they are all that
+    it has in common with a picture, which has no place in the patient.
     """
 
     def __init__(self, image: sitk.Image) -> None:
@@ -28,8 +29,9 @@ class Frame:
         stored_axes = np.reshape(image.GetDirection(), (3, 3))[:, ::-1]  # a column for each array axis
         order = max(itertools.permutations(range(3)), key=lambda axes: np.abs(stored_axes[[2, 1, 0], axes]).sum())
         signs = np.where(stored_axes[[2, 1, 0], order] < 0, -1, 1)
-        flat_first = np.argsort(shape[list(order)] > 1, kind="stable")
-        self._order, signs = np.array(order)[flat_first], signs[flat_first]
+        self._order = np.array(order)
+        if shape.min() < MIN_LENGTH:
+            self._order, signs = np.argsort(shape >= MIN_LENGTH, kind="stable"), np.ones(3, int)
         self._flips = tuple(slice(None, None, int(sign)) for sign in signs)
 
         shape, spacing, axes = shape[self._order], spacing[self._order], stored_axes[:, self._order]

@@ -32,6 +32,10 @@ class Grid:
         """Which axes are more than one voxel long."""
         return np.array(self.shape) > 1
 
+    def long_with(self, other: Grid) -> np.ndarray:
+        """Along which axes one grid can be tilted, stretched or moved in the other: those where either has depth."""
+        return np.maximum(self.shape, other.shape) >= MIN_LENGTH
+
     @cached_property
     def extent(self) -> np.ndarray:
         """The length of each axis."""

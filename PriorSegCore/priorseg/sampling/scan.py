@@ -19,7 +19,7 @@ BRIGHTEST = 1.5  # in standard units; keeps metal and stray values from ruling t
 class Scan:
     """An image in its frame. Intensities are standardised so that each channel runs from about 0 to 1.
 
-    Padding that is NaN or constant is not counted as content, and does not affect the intensity range.
+    Slabs of padding, NaN or of any one value, lie outside `bounds`. The darkest value is background, not `content`.
     """
 
     def __init__(self, image: sitk.Image, name: str = "the scan", within: Box | None = None) -> None:
@@ -29,7 +29,7 @@ class Scan:
         self.bounds: Box = within or tuple(slice(0, length) for length in self.frame.grid.shape)
         if sum(side.stop - side.start >= MIN_LENGTH for side in self.bounds) < 2:
             raise InputError(f"{name} is too small: it needs at least {MIN_LENGTH} voxels along two axes")
-        self._trim_to_finite(name)
+        self._trim_padding(name)
         self._measure(name)
 
     def overview(self) -> Volume:
@@ -61,17 +61,20 @@ class Scan:
         sampled_grid = Grid(array.shape[1:], grid.spacing * skips, grid.origin)
         return Volume(array.astype(np.float32, copy=False), sampled_grid).binned(factors // skips)
 
-    def _trim_to_finite(self, name: str) -> None:
+    def _trim_padding(self, name: str) -> None:
         voxels = self._voxels[(slice(None), *self.bounds)]
         if voxels.dtype.kind == "c":
             raise InputError(f"{name} has complex values; take their magnitude first")
-        if voxels.dtype.kind == "f" and not np.isfinite(voxels[:, [0, -1], [0, -1], [0, -1]]).all():
-            finite = bounding_box(np.isfinite(voxels).any(axis=0))
-            if finite is None:
+        for corner in voxels[:, 0, 0, 0], voxels[:, -1, -1, -1]:
+            if np.isfinite(corner).all():
+                box = _within_padding(voxels, corner.reshape(-1, 1, 1, 1))
+            elif (box := bounding_box(np.isfinite(voxels).any(axis=0))) is None:
                 raise InputError(f"{name} has no finite values")
-            self.bounds = tuple(
-                slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, finite, strict=True)
-            )
+            if box is not None:
+                self.bounds = tuple(
+                    slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, box, strict=True)
+                )
+                voxels = voxels[(slice(None), *box)]
 
     def _measure(self, name: str) -> None:
         grid = self.frame.grid.cropped(self.bounds)
@@ -95,10 +98,27 @@ class Scan:
         self.content: Box = tuple(sides)
 
 
+def _within_padding(voxels: np.ndarray, value: np.ndarray) -> Box | None:
+    """The box inside slabs of one value, if they are padding: a background would also fill that box's corners."""
+
+    def unpadded(part: np.ndarray) -> Box | None:
+        differs = (part != value).any(axis=0)
+        box = bounding_box(differs)
+        return box if box and differs[box].mean() > 0.98 and part[0][box].min() != part[0][box].max() else None
+
+    skip = 1 + min(voxels.shape[2:]) // 64  # most images are ruled out by a sample
+    return unpadded(voxels[:, ::skip, ::skip, ::skip]) and unpadded(voxels)
+
+
 def _range(values: np.ndarray, content: np.ndarray, lowest: float) -> tuple[float, float]:
     """The intensities that become 0 and 1. The background stays apart from the content, but not far below it."""
     if not content.any():
         return (lowest if np.isfinite(lowest) else 0.0), np.inf
-    dark, bright = np.quantile(values[content], (0.002, 0.995), method="nearest")
-    low = max(lowest, dark - (bright - dark) / 2) if bright > dark else lowest
-    return low, bright
+    dark, dim, light, bright = np.quantile(values[content], (0.002, 0.05, 0.95, 0.995), method="nearest")
+    if bright == dark:
+        return lowest, bright
+    if light > dim:
+        bright = min(bright, light + 4 * (light - dim))
+    floor = dark - (bright - dark) / 2
+    # Scanners mark what lies beyond their field of view with a value far below that of air.
+    return dark if lowest < min(floor, 0) and dark < 0 else max(lowest, floor), bright

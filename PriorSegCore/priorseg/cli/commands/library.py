@@ -58,6 +58,7 @@ def _build(args: argparse.Namespace) -> int:
 def _add(args: argparse.Namespace) -> int:
     from priorseg.io import CaseFiles, case_name, read_case
     from priorseg.library import add_case, build_library, open_library
+    from priorseg.library.checking import stored_remarks
 
     library = open_library(args.library)
     if library.store is None and args.output is None:
@@ -67,9 +68,12 @@ def _add(args: argparse.Namespace) -> int:
     case = read_case(CaseFiles(args.name or case_name(args.labels), tuple(args.images), args.labels))
     console.set_up(args.threads)
     with console.progress_bar() as progress:
-        if args.output is not None:
-            library = build_library(library, args.output, progress.part(0, 0.9))
-        library = add_case(library, case, args.presegmented, progress.part(0.9 if args.output else 0, 1))
+        if args.output is None:
+            library = add_case(library, case, args.presegmented, progress)
+        else:
+            library = build_library(library.with_case(case, args.presegmented), args.output, progress)
+    for remark in stored_remarks(library).get(case.name, []):
+        console.say(f"case {case.name}: {remark}")
     return _done(args.output or args.library, len(library.names))
 
 

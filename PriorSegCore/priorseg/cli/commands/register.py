@@ -37,8 +37,12 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Register, and write what was asked for."""
+    from SimpleITK import Cast, GetArrayViewFromImage
+
     from priorseg import io
-    from priorseg.cli.scans import check_distinct, check_outputs
+    from priorseg.cli.scans import check_distinct, check_holds_fractions, check_holds_grid, check_outputs
+    from priorseg.grids import image_like
+    from priorseg.io.formats import is_picture
     from priorseg.registration import register
 
     inputs = [path for path in (args.fixed, args.moving, args.labels) if path]
@@ -49,11 +53,15 @@ def run(args: argparse.Namespace) -> int:
     for path in transforms:
         io.check_writable(path, inputs, extensions=[".h5"])
     check_distinct(transforms)
+    if args.jacobian:
+        check_holds_fractions(args.jacobian)
     console.set_up(args.threads)
 
     from priorseg.threads import map_in_order
 
     fixed, moving = map_in_order(io.read_image, [args.fixed, args.moving])
+    for path in images:
+        check_holds_grid(path, fixed)
     labels = args.labels and io.read_segmentation(args.labels, drawn_on=moving)
     try:
         with console.progress_bar() as progress:
@@ -63,7 +71,10 @@ def run(args: argparse.Namespace) -> int:
     if labels:
         io.write_segmentation(transform.warp_segmentation(labels), args.output)
     else:
-        io.write_image(transform.warp_image(moving), args.output)
+        warped = transform.warp_image(moving)
+        if is_picture(args.output) and GetArrayViewFromImage(moving).dtype.kind != "f":
+            warped = Cast(image_like(GetArrayViewFromImage(warped).round(), warped), moving.GetPixelID())
+        io.write_image(warped, args.output)
     if args.jacobian:
         io.write_image(transform.jacobian(), args.jacobian)
     if args.transform:

@@ -47,9 +47,8 @@ def run(args: argparse.Namespace) -> int:
     """Segment each scan. One that fails does not stop the rest."""
     if (args.region is None) != (args.region_size is None):
         args.parser.error("--region and --region-size go together")
-    from priorseg.cli.scans import check_distinct, group_channels, output_paths
-    from priorseg.io import read_channels, write_image, write_segmentation
-    from priorseg.io.formats import is_picture
+    from priorseg.cli.scans import check_distinct, check_holds_grid, check_outputs, group_channels, output_paths
+    from priorseg.io import case_name, read_channels, write_image, write_segmentation
     from priorseg.library import open_library, segment
     from priorseg.region import Region
 
@@ -58,23 +57,24 @@ def run(args: argparse.Namespace) -> int:
     console.set_up(args.threads)
     scans = group_channels(args.images, len(args.images) > 1 and library.channels() > 1)
     outputs = output_paths(scans, args.output, inputs)
-    confidences = output_paths(scans, args.confidence, inputs) if args.confidence else []
-    # A picture cannot hold fractions, so within a folder the map of a picture is a NRRD file.
-    confidences = [
-        path.with_suffix(".nrrd") if path != args.confidence and is_picture(path) else path for path in confidences
-    ]
+    confidences = output_paths(scans, args.confidence, inputs, fractions=True) if args.confidence else []
     check_distinct([*outputs, *confidences])
 
     statuses = set()
     for index, scan in enumerate(scans):
         try:
             image = read_channels(scan.channels)
+            output = outputs[index]
+            check_holds_grid(output, image)
             with console.progress_bar() as progress:
                 result = segment(image, library, options.chosen(args, FusionParameters), region, progress)
-            write_segmentation(result.segmentation, outputs[index])
+            if len(result.segmentation.layers) > 1 and output != args.output:  # no other format holds overlaps
+                output = output.with_name(f"{case_name(output)}.seg.nrrd")
+                check_outputs([output, *outputs[:index], *outputs[index + 1 :]], inputs)
+            write_segmentation(result.segmentation, output)
             if confidences:
                 write_image(result.confidence, confidences[index])
-            statuses.add(report(result, scan.channels[0], outputs[index]))
+            statuses.add(report(result, scan.channels[0], output))
         except InputError as error:
             console.say(str(error) if str(scan.channels[0]) in str(error) else f"{scan.channels[0]}: {error}")
             statuses.add(console.INPUT_FAILED)
