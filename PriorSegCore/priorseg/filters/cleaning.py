@@ -1,0 +1,87 @@
+"""Clean up a segmentation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.filters import label_morphology, pieces
+from priorseg.filters.balls import Ball
+from priorseg.filters.layers import Layers
+from priorseg.filters.parameters import CleanParameters
+from priorseg.progress import SILENT, Progress
+from priorseg.region import Region
+from priorseg.sampling.frames import Frame
+from priorseg.sampling.grid import Grid
+from priorseg.segmentation import Segment, Segmentation
+from priorseg.selection import locate
+
+
+def clean(
+    segmentation: Segmentation,
+    parameters: CleanParameters | None = None,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+    *,
+    only: Collection[Segment] | None = None,
+) -> Segmentation:
+    """Dilate, erode, open or close each segment, remove its islands, or fill its holes.
+
+    A segment never takes a voxel from another, and segments that do not overlap never come to. The order and values of
+    the segments do not matter. What lies beyond the image neither erodes a segment nor encloses a hole.
+
+    Parameters
+    ----------
+    segmentation
+        Any number of segments and layers.
+    parameters
+        The operation and its size in millimetres.
+    mask, region
+        Only voxels inside both may change. Shapes and sizes are still those of the whole segments.
+    only
+        The segments that may change. The default is all.
+
+    Returns
+    -------
+    Segmentation
+        The same segments, layers, grid and voxel types. A segment may have become empty.
+    """
+    if only is not None and (strangers := [item for item in only if item not in segmentation.segments]):
+        raise InputError(f"{strangers[0].title} is not a segment of this segmentation")
+    frame = Frame(segmentation.layers[0])
+    box, inside = locate(frame, mask, region)
+    progress.update(0, "Measuring segments")
+    layers = Layers.of(segmentation, frame, progress)
+    chosen = np.array([False, *(only is None or item in only for item in segmentation.segments)]) & (layers.sizes > 0)
+    changed = _operate(layers, chosen, parameters or CleanParameters(), frame.grid, progress.part(0.1, 0.9))
+    images = []
+    for index, (image, before, after) in enumerate(zip(segmentation.layers, layers.numbers, changed, strict=True)):
+        progress.check()
+        labels = frame.view(image)[0].copy()
+        values = np.array([0, *(item.value * (item.layer == index) for item in segmentation.segments)], object)
+        differs = (before[box] != after[box]) & inside
+        labels[box][differs] = np.where(layers.sizes > 0, values, 0).astype(labels.dtype)[after[box][differs]]
+        images.append(frame.image(labels))
+    progress.update(1, "Cleaned")
+    return replace(segmentation, layers=tuple(images))
+
+
+def _operate(
+    layers: Layers, chosen: np.ndarray, parameters: CleanParameters, grid: Grid, progress: Progress
+) -> list[np.ndarray]:
+    match parameters.operation:
+        case "remove-islands" | "keep-largest":
+            return pieces.remove_islands(layers, chosen, parameters, grid, progress)
+        case "fill-holes":
+            return pieces.fill_holes(layers, chosen, parameters.size, grid, progress)
+        case "dilate":
+            return label_morphology.dilate(layers, chosen, Ball.on(grid, parameters.radius), progress)
+        case "close":
+            return label_morphology.close(layers, chosen, Ball.on(grid, parameters.radius), progress)
+    ball = Ball.on(grid, parameters.radius)
+    return label_morphology.shrink(layers, chosen, ball, parameters.operation == "open", progress)

@@ -1,0 +1,78 @@
+"""Decide which segment gains a voxel.
+
+Two segments are rivals unless they overlap already, whichever layers they are in. A segment gains a voxel only if no
+rival holds it or bids less for it. A bid is `cost * layers.count + rank`, so it also says whose it is.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.filters.layers import Layers
+from priorseg.progress import Progress
+from priorseg.sampling.grid import Box
+
+
+@dataclass(frozen=True)
+class Bids:
+    """The flat indices of some voxels, and a bid for each."""
+
+    voxels: np.ndarray
+    amounts: np.ndarray
+
+    @classmethod
+    def within(cls, layers: Layers, box: Box, wanted: np.ndarray, amounts: np.ndarray) -> Bids:
+        """Bids for the voxels of `box` that `wanted` marks, in their order."""
+        shape = layers.numbers[0].shape
+        z, y = np.ogrid[box[:2]]
+        rows = np.repeat((z * shape[1] + y).ravel(), np.count_nonzero(wanted, axis=2).ravel())
+        return cls(rows * shape[2] + box[2].start + np.flatnonzero(wanted) % wanted.shape[2], amounts.astype(np.int64))
+
+
+def rivalries(layers: Layers, chosen: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The chosen segments, in groups that have the same rivals: tables of each group's members and of its rivals.
+
+    The members count among the rivals.
+    """
+    groups = defaultdict(list)
+    for number in np.flatnonzero(chosen):
+        groups[layers.overlaps[number]].append(number)
+    numbers = np.arange(layers.count)
+    return [(np.isin(numbers, members), ~np.isin(numbers, [0, *overlaps])) for overlaps, members in groups.items()]
+
+
+def settle(
+    layers: Layers, chosen: np.ndarray, offers: Sequence[Bids], held: list[np.ndarray], progress: Progress
+) -> list[np.ndarray]:
+    """Copies of the layers `held`, in which each chosen segment has the voxels that it wins."""
+    grown, bidder = [layer.copy() for layer in held], np.argsort(layers.ranks)
+    best = np.empty(held[0].size, np.int64)  # only the pages that are bid for take memory
+    for members, rivals in rivalries(layers, chosen):
+        kept = [rivals[bidder[offer.amounts % layers.count]] for offer in offers]
+        competing = [Bids(offer.voxels[keep], offer.amounts[keep]) for offer, keep in zip(offers, kept, strict=True)]
+        for offer in competing:
+            best[offer.voxels] = offer.amounts
+        for offer in competing:
+            progress.check()
+            np.minimum.at(best, offer.voxels, offer.amounts)
+        for offer in competing:
+            progress.check()
+            award(layers, members, rivals, Bids(offer.voxels, best[offer.voxels]), held, grown)
+    return grown
+
+
+def award(
+    layers: Layers, members: np.ndarray, rivals: np.ndarray, best: Bids, held: list[np.ndarray], grown: list[np.ndarray]
+) -> None:
+    """Write into `grown` those of the `best` bids that are by `members`, for voxels that no rival has `held`."""
+    winners = np.argsort(layers.ranks)[best.amounts % layers.count]
+    won = members[winners]
+    for layer in held:
+        won &= ~rivals[layer.take(best.voxels)]
+    for layer in np.unique(layers.layer_of[members]):
+        here = won & (layers.layer_of == layer)[winners]
+        grown[layer].put(best.voxels[here], winners[here])

@@ -1,0 +1,95 @@
+"""A segmentation's segments by number, with their sizes, boxes and overlaps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorseg.errors import InputError
+from priorseg.filters.runs import Runs
+from priorseg.io.label_maps import MAX_LABELS
+from priorseg.progress import Progress
+from priorseg.sampling.frames import Frame
+from priorseg.sampling.grid import Box
+from priorseg.segmentation import Segmentation
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Each layer holds segment numbers: 1 for the first segment, and 0 for background. Tables are indexed by number.
+
+    `ranks` decide ties, lowest first: the smaller segment, and then the one whose centre lies further right, anterior
+    and inferior. `overlaps[n]` are the other segments that share a voxel with segment `n`.
+    """
+
+    runs: list[Runs]
+    numbers: list[np.ndarray]
+    layer_of: np.ndarray
+    sizes: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    ranks: np.ndarray
+    overlaps: list[frozenset[int]]
+
+    @classmethod
+    def of(cls, segmentation: Segmentation, frame: Frame, progress: Progress) -> Layers:
+        """Number and measure the segments."""
+        if len(segmentation.segments) > MAX_LABELS:
+            raise InputError(f"the segmentation has more than {MAX_LABELS:,} segments")
+        count = len(segmentation.segments) + 1
+        layers = [_numbered_runs(segmentation, frame, layer) for layer in range(len(segmentation.layers))]
+        sizes, sums = np.zeros(count), np.zeros((3, count))
+        low, high = np.full((3, count), max(layers[0].shape)), np.zeros((3, count), np.int64)
+        for runs in layers:
+            used = runs.values > 0
+            numbers, lengths = runs.values[used].astype(np.intp), runs.lengths[used]
+            sizes += np.bincount(numbers, lengths, count)
+            for axis, (first, last) in enumerate(runs.ends(used)):
+                progress.check()
+                np.minimum.at(low[axis], numbers, first)
+                np.maximum.at(high[axis], numbers, last + 1)
+                sums[axis] += np.bincount(numbers, lengths * (first + last) / 2, count)
+        centres = sums / np.maximum(sizes, 1)
+        values = [0, *(segment.value for segment in segmentation.segments)]
+        ranks = np.argsort(np.lexsort((values, *centres, sizes)))
+        voxels = [runs.paint(runs.values) for runs in layers]
+        layer_of = np.array([-1, *(segment.layer for segment in segmentation.segments)])
+        return cls(layers, voxels, layer_of, sizes, low.T, high.T, ranks, _overlaps(voxels, count, progress))
+
+    @property
+    def count(self) -> int:
+        """The length of the tables."""
+        return len(self.sizes)
+
+    def box(self, chosen: int | np.ndarray, margin: tuple[int, ...] = (0, 0, 0)) -> Box:
+        """The voxels within `margin` of the box round one or several segments that are not empty."""
+        low, high = self.low[chosen].reshape(-1, 3).min(axis=0), self.high[chosen].reshape(-1, 3).max(axis=0)
+        return tuple(map(slice, np.maximum(low - margin, 0), np.minimum(high + margin, self.numbers[0].shape)))
+
+    def voxels(self, number: int) -> np.ndarray:
+        """Which voxels of its box a segment holds."""
+        return self.numbers[self.layer_of[number]][self.box(number)] == number
+
+
+def _numbered_runs(segmentation: Segmentation, frame: Frame, layer: int) -> Runs:
+    runs = Runs.of(frame.view(segmentation.layers[layer])[0])
+    known = {0: 0} | {item.value: number for number, item in enumerate(segmentation.segments, 1) if item.layer == layer}
+    found = np.unique(runs.values)
+    if unknown := set(found.tolist()) - set(known):
+        raise InputError(f"the label {min(unknown)} belongs to no segment of the segmentation")
+    numbers = np.array([known[value] for value in found.tolist()], np.min_scalar_type(len(segmentation.segments)))
+    return replace(runs, values=numbers[np.searchsorted(found, runs.values)])
+
+
+def _overlaps(layers: list[np.ndarray], count: int, progress: Progress) -> list[frozenset[int]]:
+    others: list[set[int]] = [set() for _ in range(count)]
+    for index, upper in enumerate(layers):
+        for lower in layers[:index]:
+            progress.check()
+            both = np.logical_and(upper, lower)
+            for pair in np.unique(upper[both].astype(np.int32) * count + lower[both]).tolist():
+                one, other = divmod(pair, count)
+                others[one].add(other)
+                others[other].add(one)
+    return [frozenset(numbers) for numbers in others]

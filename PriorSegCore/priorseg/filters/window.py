@@ -1,0 +1,44 @@
+"""The part of a scan that a filter changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.region import Region
+from priorseg.sampling.frames import Frame
+from priorseg.sampling.grid import Box
+from priorseg.selection import locate
+
+
+class Window:
+    """`voxels` views the whole scan in its frame, as (channels, z, y, x). `inside` marks those of `box` that change.
+
+    Unlike a `Selection`, it keeps the voxels' type and their neighbours outside the mask.
+    """
+
+    def __init__(self, image: sitk.Image, mask: sitk.Image | None, region: Region | None) -> None:
+        self._source = image  # owns the memory of the view
+        self.frame = Frame(image)
+        self.voxels = self.frame.view(image)
+        if self.voxels.dtype.kind == "c":
+            raise InputError("the image has complex values; take their magnitude first")
+        self.box, self.inside = locate(self.frame, mask, region)
+
+    def widened(self, margins: Sequence[int], box: Box | None = None) -> tuple[Box, Box]:
+        """A box (default: the window's) with margins, as far as the scan has them, and the box's place within that."""
+        sides = list(zip(box or self.box, margins, self.frame.grid.shape, strict=True))
+        around = tuple(slice(max(side.start - margin, 0), min(side.stop + margin, end)) for side, margin, end in sides)
+        return around, relative(box or self.box, around)
+
+    def image(self, voxels: np.ndarray) -> sitk.Image:
+        """The scan with other `voxels`."""
+        return self.frame.image(voxels if len(voxels) > 1 else voxels[0])
+
+
+def relative(box: Box, outer: Box) -> Box:
+    """The place of `box` in an array that starts where `outer` does."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
