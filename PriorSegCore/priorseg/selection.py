@@ -170,7 +170,10 @@ def _tighten(box: Box, inside: np.ndarray, if_empty: str) -> tuple[Box, Box]:
 
 def _crop(image: sitk.Image, frame: Frame, box: Box, interpolator: int) -> np.ndarray:
     own = Frame(image)
-    if own.grid.shape == frame.grid.shape and same_grid(_stand_in(own), _stand_in(frame)):
+    identical = np.array_equal(own.to_patient, frame.to_patient) and np.array_equal(
+        own.grid.spacing, frame.grid.spacing
+    )
+    if own.grid.shape == frame.grid.shape and (identical or same_grid(_stand_in(own), _stand_in(frame))):
         return own.view(image)[(slice(None), *box)].copy()
     grid = _stand_in(frame, box)
     moved = sitk.Resample(image, grid, sitk.Transform(), interpolator)

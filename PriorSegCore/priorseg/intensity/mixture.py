@@ -191,7 +191,7 @@ def estimate(values: np.ndarray, memberships: np.ndarray, scales: np.ndarray | N
     (K, voxels). A class without voxels gets the weight 0 and the moments of all. `scales`, by default
     `samples.spreads(values)`, keeps a class from being narrower than a thousandth of them.
     """
-    _check_channels(values)
+    check_channels(values)
     parts = []
     for k in range(len(memberships) if memberships.ndim == 2 else int(memberships.max())):
         row = memberships[k] if memberships.ndim == 2 else memberships == k + 1
@@ -238,7 +238,7 @@ def fit(
     tolerance, rounds
         Fitting ends when a round adds less than `tolerance` to the mean log likelihood, or after `rounds` of them.
     """
-    _check_channels(values)
+    check_channels(values)
     held = [np.broadcast_to(flags, start.classes) for flags in (fixed_means, fixed_covariances)]
     fitting = _Fitting(start, held[0], held[1], fixed_weights, samples.spreads(values) if scales is None else scales)
     if values.shape[1] > _COARSE_VOXELS and len(values) == 1 and weights is None and priors is None:
@@ -334,6 +334,7 @@ def _log_shares(priors: np.ndarray) -> np.ndarray:
         return np.fmax(np.log(shares, out=shares), _IMPOSSIBLE, out=shares)
 
 
-def _check_channels(values: np.ndarray) -> None:
+def check_channels(values: np.ndarray) -> None:
+    """Refuse more channels than full covariances can serve."""
     if len(values) > MAX_CHANNELS:
         raise InputError(f"a Gaussian mixture takes up to {MAX_CHANNELS} channels, not {len(values)}; use k-means")

@@ -110,7 +110,7 @@ class KMeansParameters(ClusteringParameters):
         "auto",
         "Channel scaling",
         "'equal' gives each intensity channel the same spread, and 'none' leaves them. "
-        "'auto' does so only if their spreads differ more than fivefold.",
+        "'auto' does so only if their spreads differ more than tenfold.",
         choices=("auto", "equal", "none"),
     )
 

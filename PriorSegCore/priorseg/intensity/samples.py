@@ -117,3 +117,8 @@ def summary(values: np.ndarray, size: int, seed: int = 0, progress: Progress = S
     drawn, times = np.unique(np.searchsorted(ladder[:-1], rungs), return_counts=True)
     weights = times / chances[drawn]
     return Sample(pool.take(drawn, axis=1), (weights * (count / weights.sum())).astype(np.float32))
+
+
+def memberships(labels: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
+    """Each class's weight of each labelled point, shape (K, points)."""
+    return (labels == np.arange(1, classes + 1)[:, None]) * weights

@@ -1,0 +1,159 @@
+"""What the commands that classify an image's voxels share: their inputs, their maps, and one run for each scan."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from priorseg.cli import console, options
+from priorseg.errors import InputError
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+    from priorseg.intensity.results import Classified
+    from priorseg.progress import Progress
+    from priorseg.region import Region
+    from priorseg.segmentation import Segmentation
+
+    Work = Callable[[sitk.Image, sitk.Image | None, Region | None, Progress], "Outcome"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a command made of one scan.
+
+    `summary` goes to standard output, its first line after the result's name, and `notes` to standard error. `maps` holds
+    images by the name of the option that gives their path. Several images become the components of one.
+    """
+
+    segmentation: Segmentation
+    summary: Sequence[str]
+    notes: Sequence[str] = ()
+    maps: dict[str, Sequence[sitk.Image]] = field(default_factory=dict)
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    """The images, the output, the mask, the region and the threads."""
+    parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="an image file or a DICOM series folder")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="the result; a folder for several images"
+    )
+    parser.add_argument(
+        "--as-channels",
+        action="store_true",
+        help="the images are the channels of one scan; those named like a_0000, a_0001 always are",
+    )
+    parser.add_argument("--mask", type=Path, metavar="M", help="work only where this image or segmentation is not 0")
+    parser.add_argument(
+        "--region",
+        type=options.triple,
+        metavar="R,A,S",
+        help="the centre of the box to work in, in mm as Slicer shows them; write it as --region=R,A,S",
+    )
+    parser.add_argument("--region-size", type=options.triple, metavar="R,A,S", help="that box's edge lengths in mm")
+    options.add_threads(parser)
+    parser.set_defaults(parser=parser)
+
+
+def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inputs: Sequence[Path] = ()) -> int:
+    """Write what `work(image, mask, region, progress)` makes of each scan. One that fails does not stop the rest.
+
+    `maps` names the options that may give a further output, and `inputs` are further files that no output may replace.
+    """
+    if (args.region is None) != (args.region_size is None):
+        args.parser.error("--region and --region-size go together")
+    from priorseg.cli.scans import ScanFiles, check_distinct, group_channels, output_paths
+    from priorseg.io import read_channels, result_name, write_image, write_segmentation
+    from priorseg.region import Region
+
+    region = args.region and Region((-args.region[0], -args.region[1], args.region[2]), args.region_size)
+    if args.as_channels:
+        scans = [ScanFiles(tuple(args.images), result_name(args.images[0]))]
+    else:
+        scans = group_channels(args.images, len(args.images) > 1 and _has_channels(args.images))
+    inputs = [*args.images, *inputs, *([args.mask] if args.mask else [])]
+    outputs = output_paths(scans, args.output, inputs)
+    wanted = {name: getattr(args, name) for name in maps if getattr(args, name)}
+    map_paths = {
+        name: [_for_fractions(p, path) for p in output_paths(scans, path, inputs)] for name, path in wanted.items()
+    }
+    check_distinct([*outputs, *(path for paths in map_paths.values() for path in paths)])
+    mask = read_mask(args.mask) if args.mask else None
+    console.set_up(args.threads)
+
+    status = console.ALL_WELL
+    for index, scan in enumerate(scans):
+        source = scan.channels[0]
+        try:
+            image = read_channels(scan.channels)
+            with console.progress_bar() as progress:
+                outcome = work(image, mask, region, progress)
+            write_segmentation(outcome.segmentation, outputs[index])
+            for name, paths in map_paths.items():
+                write_image(_composed(outcome.maps[name]), paths[index])
+        except InputError as error:
+            console.say(str(error) if str(source) in str(error) else f"{source}: {error}")
+            status = console.INPUT_FAILED
+            continue
+        for note in outcome.notes:
+            console.say(f"{source}: {note}")
+        print(console.one_line(f"{outputs[index]}: {outcome.summary[0]}"), *outcome.summary[1:], sep="\n")
+    return status
+
+
+def read_mask(path: Path) -> sitk.Image:
+    """An image that is not 0 inside the mask. All layers of a .seg.nrrd file count."""
+    from priorseg.io import read_image, read_segmentation
+
+    if path.name.lower().endswith(".seg.nrrd"):
+        return _composed(read_segmentation(path).layers)
+    return read_image(path)
+
+
+def described(result: Classified) -> Outcome:
+    """The outcome of thresholds, k-means or a mixture, with a line for each class."""
+    facts = [f"{len(result.shares)} classes"]
+    if result.thresholds:
+        facts.append(f"thresholds {_numbers(result.thresholds, 7)}")
+    if result.inertia is not None:
+        facts.append(f"inertia {result.inertia:.8g}")
+    if result.log_likelihood is not None:
+        facts.append(f"mean log likelihood {result.log_likelihood:.6f}")
+    lines = ["; ".join(facts)]
+    for k, share in enumerate(result.shares):
+        facts = [f"  class {k + 1}: {share:.1%} of the voxels"]
+        if result.means:
+            facts.append(f"mean {_numbers(result.means[k])}")
+        if result.covariances:
+            facts.append(f"deviation {_numbers([row[c] ** 0.5 for c, row in enumerate(result.covariances[k])])}")
+        lines.append("; ".join(facts))
+    maps = {"posteriors": result.probabilities, "field": [result.bias_field] if result.bias_field is not None else []}
+    return Outcome(result.segmentation, lines, result.notes, maps)
+
+
+def _numbers(values: Sequence[float], digits: int = 5) -> str:
+    return ", ".join(f"{value:.{digits}g}" for value in values)
+
+
+def _has_channels(images: Sequence[Path]) -> bool:
+    """Whether numbered names are channels. Those of a run of cases, such as case_0017, do not start at 0."""
+    from priorseg.io import case_name
+
+    return any(case_name(path).endswith("_0000") for path in images)
+
+
+def _for_fractions(path: Path, given: Path) -> Path:
+    """A picture cannot hold fractions, so within a folder the map of a picture is a NRRD file."""
+    from priorseg.io.formats import is_picture
+
+    return path.with_suffix(".nrrd") if path != given and is_picture(path) else path
+
+
+def _composed(images: Sequence[sitk.Image]) -> sitk.Image:
+    import SimpleITK as sitk
+
+    return images[0] if len(images) == 1 else sitk.Compose(list(images))

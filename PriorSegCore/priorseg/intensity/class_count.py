@@ -1,0 +1,103 @@
+"""Choose the number of classes from a summary of the voxels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from priorseg.intensity import clustering, samples
+from priorseg.intensity.mixture import Mixture, estimate
+from priorseg.intensity.parameters import ClusteringParameters
+from priorseg.intensity.samples import Sample
+from priorseg.progress import SILENT, Progress
+
+_AS_GOOD = 1.05  # the variance rule prefers fewer classes within this factor
+# No tissue is exactly Gaussian, and a million voxels would support a class for each departure from that.
+_EVIDENCE = 2000  # the most voxels that the Dirichlet process believes it has seen
+_CONCENTRATION = 1.0
+_MEAN_PRIOR_COUNT = 0.01  # voxels' worth of belief that a class lies at the overall mean
+_PRIOR_SCATTER = 0.02  # added to each class's sum of squares, in units of the channel's variance
+
+
+def choose(sample: Sample, parameters: ClusteringParameters, progress: Progress = SILENT) -> int:
+    """The number of classes that `parameters` ask for. A chosen number is at least 2; a tie goes to the smaller."""
+    if parameters.choose_classes == "fixed":
+        return parameters.classes
+    counts = range(2, len(clustering.distinct(sample.values, parameters.max_classes)) + 1)
+    scores = []
+    for index, count in enumerate(counts):
+        progress.update(index / len(counts), "Choosing the number of classes")
+        clusters = clustering.best_start(sample, count, parameters.restarts, parameters.seed, progress.silent())
+        if parameters.choose_classes == "variance":
+            # Dividing shapeless data among K classes leaves a variance in proportion to K ** (-2 / dimensions).
+            scores.append(clusters.inertia * count ** (2 / _dimensions(sample)))
+        else:
+            scores.append(-dirichlet_bound(sample, clusters.labels, progress))
+    good_enough = min(scores) * _AS_GOOD if parameters.choose_classes == "variance" else min(scores)
+    return next(count for count, score in zip(counts, scores, strict=True) if score <= good_enough)
+
+
+def _dimensions(sample: Sample) -> float:
+    """How many directions the variance is in effect spread over."""
+    covariance = sample.moments()[1]
+    return float(covariance.trace() ** 2 / (covariance**2).sum())
+
+
+def dirichlet_bound(sample: Sample, labels: np.ndarray, progress: Progress = SILENT) -> float:
+    """The variational lower bound on the evidence for a Dirichlet-process Gaussian mixture, started from `labels`.
+
+    The model is the truncated stick-breaking one of Blei and Jordan (2006), with Normal-Wishart classes. Comparing
+    truncations by their bounds takes far fewer steps than waiting for spare classes to empty.
+    """
+    mean, covariance = sample.moments()
+    deviations = np.sqrt(covariance.diagonal())
+    varying = deviations > 1e-9 * np.abs(mean)
+    values = ((sample.values - mean[:, None])[varying] / deviations[varying, None]).astype(np.float32)
+    seen = min(float(sample.weights.sum()), _EVIDENCE)
+    moments, bound = estimate(values, samples.memberships(labels, sample.weights, int(labels.max()))), -np.inf
+    for _ in range(200):
+        progress.check()
+        expected, log_mass, divergence = _variational_classes(moments, seen)
+        moments = expected.refitted(values, sample.weights)
+        before, bound = bound, seen * (moments.log_likelihood + log_mass) - divergence
+        if bound - before < 0.01:
+            break
+    return bound
+
+
+def _variational_classes(moments: Mixture, seen: float) -> tuple[Mixture, float, float]:
+    """The posterior given each class's moments, as a mixture that has its E step.
+
+    Also returns the logarithm of what that mixture's weights were divided by, and the divergence from the prior.
+    """
+    from scipy.special import betaln, digamma, logsumexp, multigammaln
+
+    order = np.argsort(-moments.weights, kind="stable")  # the stick is broken for the largest class first
+    counts, centers, channels = seen * moments.weights[order], moments.means[order], moments.means.shape[1]
+
+    taken, left = 1 + counts, _CONCENTRATION + counts[::-1].cumsum()[::-1] - counts
+    log_taken, log_left = digamma(taken) - digamma(taken + left), digamma(left) - digamma(taken + left)
+    sticks = -betaln(taken, left) - np.log(_CONCENTRATION) + counts * log_taken + (left - _CONCENTRATION) * log_left
+
+    prior_freedom = channels + 2
+    certainty, freedom = _MEAN_PRIOR_COUNT + counts, prior_freedom + counts
+    shrinkage = _MEAN_PRIOR_COUNT / certainty
+    means = centers * (1 - shrinkage[:, None])
+    offsets = shrinkage[:, None, None] * centers[:, :, None] * centers[:, None]
+    scatter = _PRIOR_SCATTER * np.eye(channels) + counts[:, None, None] * (moments.covariances[order] + offsets)
+    inverse = np.linalg.inv(scatter)
+    digammas = digamma((freedom[:, None] - np.arange(channels)) / 2).sum(axis=1)
+    normals = channels * (shrinkage - 1 - np.log(shrinkage))
+    normals += _MEAN_PRIOR_COUNT * freedom * np.einsum("ka,kab,kb->k", means, inverse, means)
+    wisharts = prior_freedom * (np.linalg.slogdet(scatter)[1] - channels * np.log(_PRIOR_SCATTER)) + counts * digammas
+    wisharts += freedom * (_PRIOR_SCATTER * inverse.trace(axis1=1, axis2=2) - channels)
+    wisharts += 2 * (multigammaln(prior_freedom / 2, channels) - multigammaln(freedom / 2, channels))
+
+    log_weights = log_taken + log_left.cumsum() - log_left
+    log_weights += (digammas - channels * np.log(freedom / 2) - channels / certainty) / 2
+    log_mass = float(logsumexp(log_weights))
+    expected = replace(
+        moments, weights=np.exp(log_weights - log_mass), means=means, covariances=scatter / freedom[:, None, None]
+    )
+    return expected, log_mass, float((sticks + (normals + wisharts) / 2).sum())

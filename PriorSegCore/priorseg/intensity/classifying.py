@@ -1,0 +1,170 @@
+"""Thresholds, k-means and the Gaussian mixture, from an image to its classes.
+
+Each function takes a 3D image with a component for each channel, and works on the finite voxels inside `mask`, which may
+lie on any grid, and `region`. The rest get the label 0.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.intensity import class_count, clustering, histograms, samples, thresholds
+from priorseg.intensity.features import features
+from priorseg.intensity.mixture import Mixture
+from priorseg.intensity.parameters import ClusteringParameters, KMeansParameters, MixtureParameters, ThresholdParameters
+from priorseg.intensity.results import Classified
+from priorseg.intensity.unsupervised import fit_selection
+from priorseg.progress import SILENT, Progress
+from priorseg.region import Region
+from priorseg.selection import MAX_VALUES, Selection, select
+
+_TINY = 1e-4  # a class with a smaller share of the voxels is pointed out
+
+
+def threshold(
+    image: sitk.Image,
+    parameters: ThresholdParameters | None = None,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+) -> Classified:
+    """Part one channel at given thresholds, Otsu's, the histogram's troughs, or Otsu's in local windows."""
+    parameters = parameters or ThresholdParameters()
+    levels = parameters.manual_thresholds()
+    if parameters.method == "manual" and not levels:
+        raise InputError("the method 'manual' needs at least one threshold")
+    progress.update(0, "Finding thresholds")
+    selection = select(image, mask, region)
+    if parameters.channel > len(selection.array):
+        raise InputError(f"there is no channel {parameters.channel}: the image has {len(selection.array)}")
+    array = selection.array[parameters.channel - 1] if parameters.channel else selection.array.mean(axis=0)
+    row, notes = selection.gather(array), []
+    if not levels and parameters.method == "local":
+        labels = thresholds.local(array, selection, parameters.classes, parameters.window, progress.part(0, 0.9))
+        if labels is not None:
+            return _classified(selection, row, selection.gather(labels), parameters.classes, notes, progress)
+        notes.append("no window shows every class clearly, so Otsu's thresholds for all voxels were used")
+    if not levels:
+        find = thresholds.troughs if parameters.method == "troughs" else thresholds.otsu
+        levels = tuple(find(row, parameters.classes, progress).tolist())
+    result = _classified(selection, row, thresholds.apply(row, levels, progress), len(levels) + 1, notes, progress)
+    return replace(result, thresholds=levels)
+
+
+def kmeans(
+    image: sitk.Image,
+    parameters: KMeansParameters | None = None,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+) -> Classified:
+    """Group voxels so that their features lie nearest to their class's mean.
+
+    One feature starts from the exact optimum of its fine histogram. Several start from the best of the restarts on a
+    small sample, and go by way of a larger one. Either way, the last steps take all voxels.
+    """
+    parameters = parameters or KMeansParameters()
+    progress.update(0, "Clustering")
+    selection = select(image, mask, region)
+    values, notes = features(selection, parameters, progress.part(0, 0.3))
+    fewest = parameters.classes if parameters.choose_classes == "fixed" else 2
+    sample = clustering.summarise(values, fewest, parameters.seed, progress)
+    classes = class_count.choose(sample, parameters, progress.part(0.3, 0.4))
+    start = clustering.best_start(sample, classes, parameters.restarts, parameters.seed, progress.part(0.4, 0.5))
+    centers = start.centers[np.lexsort(start.centers.T[::-1])]
+    clusters = clustering.refine(values, centers, parameters.seed, progress.part(0.5, 0.9))
+    labels, means = clusters.labels, clusters.centers
+    if values is not selection.values:
+        means = _class_means(selection.values, labels, clusters.sizes, progress)
+    order = np.lexsort(means.T[::-1])
+    if parameters.features in ("colour", "time-series"):
+        order = np.argsort(means.mean(axis=1), kind="stable")
+    if (np.diff(order) < 0).any():
+        labels = np.append(0, np.argsort(order) + 1).astype(np.uint8)[labels]
+    result = _classified(
+        selection, selection.values[0], labels, classes, [*notes, *_chosen(parameters, classes)], progress
+    )
+    plain = values is selection.values and len(values) == 1
+    levels = thresholds.midway(means[order, 0]) if plain else np.empty(0)
+    return replace(result, means=_tuples(means[order]), inertia=clusters.inertia, thresholds=_tuples(levels))
+
+
+def gmm(
+    image: sitk.Image,
+    parameters: MixtureParameters | None = None,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+) -> Classified:
+    """Fit a Gaussian with a full covariance to each class, and give each voxel its most probable one."""
+    parameters = parameters or MixtureParameters()
+    progress.update(0, "Fitting the classes")
+    selection = select(image, mask, region)
+    most = parameters.classes if parameters.choose_classes == "fixed" else parameters.max_classes
+    if parameters.probabilities and most * image.GetNumberOfPixels() > 2 * MAX_VALUES:
+        raise InputError(f"{most} probability maps are past the limit of {2 * MAX_VALUES:,} values; crop the image")
+    fitted = fit_selection(selection, parameters, progress.part(0, 0.8))
+    mixture, probabilities, field = fitted.mixture, [], fitted.bias_field
+    if parameters.probabilities:
+        for posterior in mixture.posteriors(fitted.values, progress=progress):
+            progress.update(0.8, "Making probability maps")
+            probabilities.append(selection.image(posterior))
+    labels, notes = mixture.labels(fitted.values, progress=progress), _chosen(parameters, mixture.classes)
+    return replace(
+        _classified(selection, fitted.values[0], labels, mixture.classes, notes, progress, mixture),
+        means=_tuples(mixture.means),
+        weights=_tuples(mixture.weights),
+        covariances=_tuples(mixture.covariances),
+        log_likelihood=mixture.log_likelihood,
+        probabilities=tuple(probabilities),
+        bias_field=None if field is None else selection.image(field if len(field) > 1 else field[0], fill=1),
+    )
+
+
+def _classified(
+    selection: Selection,
+    row: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    notes: list[str],
+    progress: Progress,
+    mixture: Mixture | None = None,
+) -> Classified:
+    progress.update(0.9, "Labelling")
+    sizes = [int(np.count_nonzero(labels == value)) for value in range(1, classes + 1)]
+    for value, size in enumerate(sizes, 1):
+        if size == 0:
+            notes.append(f"class {value} has no voxels")
+        elif size < _TINY * len(labels):
+            notes.append(f"class {value} has only {size:,} of the voxels; if their values are stray, mask them out")
+    result = Classified(
+        selection.segmentation(labels, classes),
+        histograms.plotted(row, labels, classes, mixture),
+        tuple(size / len(labels) for size in sizes),
+        notes=(*selection.notes, *notes),
+    )
+    progress.update(1, "Labelling")
+    return result
+
+
+def _chosen(parameters: ClusteringParameters, classes: int) -> list[str]:
+    if parameters.choose_classes == "fixed":
+        return []
+    return [f"{classes} classes were chosen" + (", the most allowed" if classes == parameters.max_classes else "")]
+
+
+def _class_means(values: np.ndarray, labels: np.ndarray, sizes: np.ndarray, progress: Progress) -> np.ndarray:
+    def add(first: int, last: int) -> list[np.ndarray]:
+        part = labels[first:last].astype(np.intp)
+        return [np.bincount(part, row[first:last], len(sizes) + 1)[1:] for row in values]
+
+    return (np.sum(samples.over_ranges(add, len(labels), 8 * len(values), progress), axis=0) / np.maximum(sizes, 1)).T
+
+
+def _tuples(array: np.ndarray) -> Any:
+    return tuple(array.tolist() if array.ndim == 1 else map(_tuples, array))

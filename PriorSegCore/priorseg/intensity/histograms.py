@@ -1,0 +1,65 @@
+"""Histograms with bins of equal width: to plot, and to find peaks in."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.intensity import samples
+from priorseg.intensity.mixture import Mixture
+from priorseg.intensity.results import Histogram
+
+_BINS = 256
+_PLOTTED_VOXELS = 2**17
+
+
+@dataclass(frozen=True)
+class Bins:
+    """`count` bins of `width`, of which the first starts at `start`."""
+
+    start: float
+    width: float
+    count: int
+
+    @classmethod
+    def over(cls, row: np.ndarray) -> Bins:
+        """Bins that cover `row` but for far strays. Values on a lattice get as many of its steps in every bin."""
+        ordered = np.sort(row).astype(float)
+        tail = len(ordered) // 2000
+        low, high = ordered[tail], ordered[-1 - tail]
+        if high > low:
+            ordered = ordered[(ordered >= 1.5 * low - 0.5 * high) & (ordered <= 1.5 * high - 0.5 * low)]
+        span, gaps = ordered[-1] - ordered[0], np.diff(ordered)
+        if span == 0:
+            return cls(ordered[0] - 0.5, 1.0, 1)
+        step = float(np.median(gaps[gaps > 0]))
+        width = step * math.ceil(span / _BINS / step) if 4 * step < span else span / 16
+        start = ordered[0] - min(step, width) / 2
+        return cls(float(start), float(width), int((ordered[-1] - start) / width) + 1)
+
+    @property
+    def centers(self) -> np.ndarray:
+        """The middle of each bin."""
+        return self.start + self.width * (np.arange(self.count) + 0.5)
+
+    def tally(self, row: np.ndarray, labels: np.ndarray | None = None, classes: int = 1) -> np.ndarray:
+        """How many values of each label lie in each bin, shape (classes, count)."""
+        places = np.clip((row.astype(float) - self.start) / self.width + 1, 0, self.count + 1).astype(np.intp)
+        if labels is not None:
+            places += (labels.astype(np.intp) - 1) * (self.count + 2)
+        return np.bincount(places, minlength=classes * (self.count + 2)).reshape(classes, -1)[:, 1:-1]
+
+
+def plotted(row: np.ndarray, labels: np.ndarray, classes: int, mixture: Mixture | None = None) -> Histogram:
+    """The histogram of `row`, estimated from a sample if it is long, with curves for the mixture's first channel."""
+    some = samples.spread_indices(len(row), _PLOTTED_VOXELS)
+    bins = Bins.over(row[some])
+    curves = bins.tally(row[some], labels[some], classes) * (len(row) / len(some))
+    counts = curves.sum(axis=0)
+    if mixture is not None:
+        edges = bins.start + bins.width * np.arange(bins.count + 1)
+        reach = (edges - mixture.means[:, :1]) / np.sqrt(2 * mixture.covariances[:, 0, :1])
+        curves = np.diff(np.vectorize(math.erf)(reach)) / 2 * mixture.weights[:, None] * len(row)
+    return Histogram(tuple(bins.centers.tolist()), tuple(counts.tolist()), tuple(map(tuple, curves.tolist())))

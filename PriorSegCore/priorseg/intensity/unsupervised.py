@@ -1,0 +1,92 @@
+"""Fit a Gaussian mixture to selected voxels with nothing to start from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorseg.intensity import class_count, clustering, samples
+from priorseg.intensity.bias import fit_bias
+from priorseg.intensity.mixture import Mixture, check_channels, estimate, fit
+from priorseg.intensity.parameters import MixtureParameters
+from priorseg.intensity.samples import Sample
+from priorseg.progress import SILENT, Progress
+from priorseg.selection import Selection
+
+_TRIAL_ROUNDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A mixture from dark to bright, and the `values` that it describes, shape (channels, count).
+
+    Those are the selection's own or, if there is a `bias_field` over its box, divided by that.
+    """
+
+    mixture: Mixture
+    values: np.ndarray
+    bias_field: np.ndarray | None = None
+
+
+def fit_selection(selection: Selection, parameters: MixtureParameters, progress: Progress = SILENT) -> Fitted:
+    """The mixture that `parameters` ask for. With a bias field, the number of classes is chosen again after it."""
+    check_channels(selection.values)
+    if not parameters.bias_field:
+        return Fitted(fit_values(selection.values, parameters, progress), selection.values)
+    some = samples.thinned(selection.values, 2**17, parameters.seed)
+    if len(clustering.distinct(some, parameters.classes)) < parameters.classes:
+        some = selection.values
+    start = fit_values(some, parameters, progress.part(0, 0.1), from_clusters=True)
+    start, bias = fit_bias(
+        selection.values, selection.mask, start, parameters.bias_degree, progress=progress.part(0.1, 0.6)
+    )
+    field = bias.array()
+    values = selection.values / selection.gather(field)
+    mixture = fit_values(values, parameters, progress.part(0.6, 1), also=start)
+    log_gain = sum(float(np.log(selection.gather(channel)).mean(dtype=float)) for channel in field)
+    return Fitted(replace(mixture, log_likelihood=mixture.log_likelihood - log_gain), values, field)
+
+
+def fit_values(
+    values: np.ndarray,
+    parameters: MixtureParameters,
+    progress: Progress = SILENT,
+    *,
+    also: Mixture | None = None,
+    from_clusters: bool = False,
+) -> Mixture:
+    """The likeliest mixture of `values` from several starts, dark to bright.
+
+    The first start is k-means, and the rest are k-means++ draws; `also` is one more. Each gets a few rounds on a
+    summary. With `from_clusters`, the classes of k-means are returned as they are.
+    """
+    fewest = parameters.classes if parameters.choose_classes == "fixed" else 2
+    sample, scales = clustering.summarise(values, fewest, parameters.seed, progress), samples.spreads(values)
+    # Like the mixture itself, its starts are blind to each channel's scale.
+    even = Sample((sample.values / scales[:, None]).astype(np.float32), sample.weights) if len(values) > 1 else sample
+    classes = class_count.choose(even, parameters, progress.part(0.05, 0.2))
+    random = np.random.default_rng(parameters.seed)
+
+    def start(index: int) -> Mixture:
+        if index == 0:
+            clusters = clustering.best_start(even, classes, 2, parameters.seed, progress.silent())
+        else:
+            clusters = clustering.lloyd(even.values, clustering.seeds(even, classes, random), even.weights, np.inf)
+        return estimate(sample.values, samples.memberships(clusters.labels, sample.weights, classes), scales)
+
+    def trial(mixture: Mixture) -> Mixture:
+        return fit(
+            sample.values, mixture, weights=sample.weights, scales=scales, tolerance=1e-4, rounds=_TRIAL_ROUNDS,
+            progress=progress.silent(),
+        )  # fmt: skip
+
+    if from_clusters:
+        return start(0)
+    tried = [trial(also)] if also is not None and also.classes == classes else []
+    for index in range(parameters.restarts):
+        progress.update(0.2 + 0.2 * index / parameters.restarts, "Trying starts")
+        tried.append(trial(start(index)))
+    best = max(tried, key=lambda mixture: mixture.log_likelihood)
+    values, weights = (sample.values, sample.weights) if len(values) == 1 else (values, None)
+    return fit(values, best, weights=weights, scales=scales, progress=progress.part(0.4, 1)).sorted()
