@@ -1,0 +1,60 @@
+"""What each label looks like, learnt from a few of its voxels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_BINS = 1024
+_MARGIN = 0.25  # of the samples' range, on either side
+_BANDWIDTH = 1.0  # times Silverman's rule
+_UNEXPLAINED = 0.02  # the share of a label's voxels that may look like any label's
+
+
+@dataclass(frozen=True, eq=False)
+class Appearance:
+    """A kernel density for each label and channel, so that a background may hold several tissues.
+
+    `tables`, shape (labels, channels, bins), holds negative log posteriors. Bins start at `lows` and are `steps` wide.
+    """
+
+    tables: np.ndarray
+    lows: np.ndarray
+    steps: np.ndarray
+
+    @classmethod
+    def of(cls, samples: list[np.ndarray]) -> Appearance:
+        """From each label's values, shaped (channels, count)."""
+        ends = np.array([np.percentile(values, [1, 99], axis=1) for values in samples], float)
+        low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+        span = np.where(high - low > 1e-30, high - low, np.abs(low) + 1)
+        scale = cls(np.empty(0), low - _MARGIN * span, (1 + 2 * _MARGIN) * span / _BINS)
+        densities = np.array([[_density(row) for row in scale.bins(values)] for values in samples])
+        densities += _UNEXPLAINED * (densities.mean(axis=0) + 1 / _BINS)
+        return cls(-np.log(densities / densities.sum(axis=0)).astype(np.float32), scale.lows, scale.steps)
+
+    def bins(self, values: np.ndarray) -> np.ndarray:
+        """The bin of each value of a (channels, ...) array."""
+        bins = np.empty(values.shape, np.uint16)
+        for channel, low, step, out in zip(values, self.lows.tolist(), self.steps.tolist(), bins, strict=True):
+            with np.errstate(over="ignore"):
+                np.clip((channel - low) / step, 0, _BINS - 1, out=out, casting="unsafe")
+        return bins
+
+    def costs(self, label: int, bins: np.ndarray) -> np.ndarray:
+        """The label's cost at each voxel. Channels are seldom independent, so their sum is tempered."""
+        tables = self.tables[label] / np.float32(np.sqrt(len(bins)))
+        total = tables[0].take(bins[0])
+        for table, channel in zip(tables[1:], bins[1:], strict=True):
+            total += table.take(channel)
+        return total
+
+
+def _density(bins: np.ndarray) -> np.ndarray:
+    lower, upper = np.percentile(bins, [25, 75])
+    width = max(_BANDWIDTH * min(bins.std(), (upper - lower) / 1.34) * bins.size**-0.2, 1.0)
+    # Heavy tails: a value that no label has shown goes to the label whose values are nearest.
+    taps = (1 + (np.arange(1 - _BINS, _BINS) / width) ** 2 / 3) ** -2
+    density = np.convolve(np.bincount(bins, minlength=_BINS), taps, "valid")
+    return density / density.sum()

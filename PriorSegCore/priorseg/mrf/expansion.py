@@ -1,0 +1,71 @@
+"""Lower a field's energy by graph cuts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.errors import InputError
+from priorseg.mrf import flow_kernels, move_kernels
+from priorseg.mrf.field import Field
+from priorseg.mrf.flow import source_side
+from priorseg.progress import SILENT, Progress
+
+MAX_OPEN_VOXELS = 100_000_000  # at 80 bytes each
+_MOST_CYCLES = 10
+_NEGLIGIBLE_CHANGE = 1e-4  # of the voxels
+_WORTHWHILE_SETTLING = 0.07  # of the open voxels; a pass that settles fewer costs more than it saves
+
+
+def cut(field: Field, labels: np.ndarray, progress: Progress = SILENT) -> None:
+    """Improve `labels` in place: to the least energy for two labels, and by alpha-expansion for more.
+
+    Boykov, Veksler and Zabih (2001). Expansion ends when no label can take a ten-thousandth of the voxels.
+    """
+    count = len(field.costs)
+    if not field.weights.any():
+        return
+    if count == 2:
+        progress.update(0.0, "Cutting")
+        np.isinf(field.costs[0], out=labels.view(bool))
+        expand(field, labels, 1, progress)
+        return
+    negligible, quiet = _NEGLIGIBLE_CHANGE * np.count_nonzero(field.inside), 0
+    for number in range(_MOST_CYCLES * count):
+        progress.update(1 - 0.4 ** (number / count), "Cutting")
+        quiet = quiet + 1 if expand(field, labels, number % count, progress) <= negligible else 1
+        if quiet == count:
+            return
+
+
+def expand(field: Field, labels: np.ndarray, alpha: int, progress: Progress = SILENT) -> int:
+    """Switch to `alpha` the smallest set of voxels that lowers the energy most. Returns how many changed.
+
+    Most voxels are settled by their own costs and their settled neighbours. Only the rest become a graph.
+    """
+    scale = 2 * move_kernels.LARGEST_UNIT / field.weights.max()
+    units = np.rint(field.weights * scale / 2).astype(np.int64)
+    move = np.empty_like(labels)
+    problem = field.costs, field.links, field.strides, scale, units, labels, alpha, move
+
+    def still_open(first: int, last: int) -> np.ndarray:
+        voxels = np.flatnonzero(move[first:last] == move_kernels.OPEN)
+        voxels += first
+        while True:
+            before = voxels.size
+            for _ in range(2):  # forward and back
+                voxels = voxels[: move_kernels.settle(*problem, voxels)][::-1].copy()
+            if voxels.size >= before * (1 - 2 * _WORTHWHILE_SETTLING):
+                return voxels
+
+    field.in_pieces(move_kernels.open_close_calls, field.costs, scale, units, labels, alpha, move, progress=progress)
+    voxels = np.concatenate(field.in_pieces(still_open, progress=progress))
+    if voxels.size > MAX_OPEN_VOXELS:
+        raise InputError(
+            f"the cut has {voxels.size:,} undecided voxels, past the limit of {MAX_OPEN_VOXELS:,}; "
+            "use less smoothness, a mask or the 'icm' solver"
+        )
+    nodes = np.empty((voxels.size, flow_kernels.COLUMNS), np.int32)
+    threads.over_slices(move_kernels.build_graph, len(nodes), nodes.size, *problem, voxels, nodes)
+    move[voxels] = source_side(nodes, progress)
+    return sum(field.in_pieces(move_kernels.apply_move, labels, alpha, move))

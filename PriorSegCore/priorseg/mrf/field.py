@@ -1,0 +1,119 @@
+"""A Potts field on a grid, and its energy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.errors import InputError
+from priorseg.mrf import field_kernels
+from priorseg.progress import SILENT, Progress
+
+MAX_LABELS = 256
+MAX_COSTS = 2**30  # voxels times labels; four labels on 512 x 512 x 1024
+_PIECE = 2**18  # voxels that a thread takes at a time
+_CONTRAST_SAMPLES = 200_000
+_WEAKEST_LINK = 0.02  # without it, a speck that differs enough from its neighbours would cost nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """The energy `sum(costs[label]) + sum(weights[axis] * link)`, over voxels inside and links between unlike labels.
+
+    Arrays are flattened from `shape`, as `field_kernels` describes.
+    """
+
+    shape: tuple[int, ...]
+    costs: np.ndarray
+    links: np.ndarray
+    weights: np.ndarray
+    inside: np.ndarray
+
+    @cached_property
+    def strides(self) -> np.ndarray:
+        """The step between flattened voxels along each axis."""
+        return np.array([self.shape[1] * self.shape[2], self.shape[2], 1], np.int64)
+
+    def in_pieces(self, function: Callable[..., Any], *arguments: Any, progress: Progress = SILENT) -> list[Any]:
+        """`function(*arguments, first, last)` on runs of whole rows, which are the same for any number of threads."""
+        size, step = self.inside.size, -(-_PIECE // self.shape[2]) * self.shape[2]
+        return threads.map_in_order(
+            lambda first: function(*arguments, first, min(first + step, size)), range(0, size, step), progress.silent()
+        )
+
+    def cheapest(self) -> np.ndarray:
+        """The labels that the data term alone would give."""
+        labels = np.empty(self.inside.size, np.uint8)
+        self.in_pieces(field_kernels.cheapest, self.costs, labels)
+        return labels
+
+    def energy(self, labels: np.ndarray) -> float:
+        """The energy of flattened labels."""
+        arrays = self.costs, self.links, self.strides, self.weights, labels, self.inside
+        return math.fsum(self.in_pieces(field_kernels.energy, *arrays))
+
+
+def check_size(labels: int, voxels: int) -> None:
+    """Refuse a field that is too large, before its costs are allocated."""
+    if labels > MAX_LABELS:
+        raise InputError(f"a random field can have at most {MAX_LABELS} labels, not {labels}")
+    if labels * voxels > MAX_COSTS:
+        raise InputError(
+            f"{labels} labels on {voxels:,} voxels is past the limit of {MAX_COSTS:,} for their product; "
+            "use a mask or a smaller region"
+        )
+
+
+def potts_field(
+    costs: np.ndarray,
+    spacing: Sequence[float] | np.ndarray,
+    smoothness: float,
+    image: np.ndarray | None = None,
+    inside: np.ndarray | None = None,
+    progress: Progress = SILENT,
+) -> Field:
+    """The field with these costs. `label_voxels` describes the arguments."""
+    shape = costs.shape[1:]
+    check_size(len(costs), math.prod(shape))
+    links = np.empty((*shape, 3), np.uint16)
+    for axis in range(3):
+        along = np.moveaxis(links[..., axis], axis, 0)
+        along[-1] = 0
+        if inside is None:
+            along[:-1] = field_kernels.FULL_LINK
+        else:
+            ends = np.moveaxis(inside, axis, 0)
+            np.multiply(ends[:-1] & ends[1:], np.uint16(field_kernels.FULL_LINK), out=along[:-1])
+        progress.check()
+    # A link stands for the face between two voxels, whose area is the voxel's volume over the spacing across it.
+    faces = (np.array(shape) > 1) / np.asarray(spacing, float)
+    field = Field(
+        shape,
+        np.require(costs, np.float32, "CW").reshape(len(costs), -1),
+        links.reshape(-1, 3),
+        smoothness * faces / (faces.max() or 1),
+        np.ones(math.prod(shape), bool) if inside is None else np.require(inside, bool, "CW").ravel(),
+    )
+    if image is not None:
+        channels = np.require(image, np.float32, "CW").reshape(-1, field.inside.size)
+        arguments = channels, _contrast_scales(channels, field), _WEAKEST_LINK, field.strides, field.links
+        field.in_pieces(field_kernels.weaken_links, *arguments, progress=progress)
+    return field
+
+
+def _contrast_scales(channels: np.ndarray, field: Field) -> np.ndarray:
+    """Factors that bring the mean squared change along a link, summed over the channels, to one."""
+    step = int(np.count_nonzero(field.inside)) // _CONTRAST_SAMPLES + 1
+    while math.gcd(step, field.inside.size) > 1:  # or the sample could keep to a few columns
+        step += 1
+    voxels, axes = np.nonzero(field.links[::step])
+    voxels *= step
+    changes = channels[:, voxels].astype(float) - channels[:, voxels + field.strides[axes]]
+    spreads = np.sqrt(len(channels) * np.square(changes).sum(axis=1) / max(voxels.size, 1))
+    return np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-37).astype(np.float32)

@@ -1,0 +1,86 @@
+"""Complete a segmentation from a few strokes in each segment."""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.grids import image_like, resample_labels
+from priorseg.io.label_maps import integer_labels
+from priorseg.mrf.field import check_size
+from priorseg.mrf.parameters import CutParameters, SolverParameters
+from priorseg.mrf.results import Cut
+from priorseg.mrf.solving import label_voxels
+from priorseg.mrf.stroke_costs import stroke_costs
+from priorseg.progress import SILENT, Progress
+from priorseg.sampling.volume import Volume, blur
+from priorseg.selection import Selection, select
+
+_DEFAULTS = CutParameters()
+_LINK = 1.0  # the field's smoothness when the cut's is 1
+_DENOISING = 0.25  # a variance, in the finest voxels squared
+
+
+def cut_from_strokes(
+    image: sitk.Image,
+    strokes: sitk.Image,
+    parameters: CutParameters = _DEFAULTS,
+    mask: sitk.Image | None = None,
+    progress: Progress = SILENT,
+) -> Cut:
+    """Give every voxel the label of one of the strokes, by an edge-sensitive graph cut.
+
+    Parameters
+    ----------
+    image
+        A 3D image with a component for each channel.
+    strokes
+        A label map on any grid, with 0 where nothing is marked. It needs at least two labels, so the background has
+        one too. Marked voxels keep their labels.
+    mask
+        Where labels may spread. Strokes outside it still count.
+    """
+    progress.update(0.0, "Reading the strokes")
+    if strokes.GetNumberOfComponentsPerPixel() > 1:
+        raise InputError("the strokes have several values in each voxel, where a label map has one")
+    strokes = resample_labels(strokes, image)
+    marks, _ = integer_labels(sitk.GetArrayViewFromImage(strokes), "Strokes")
+    if mask is not None:
+        allowed = select(image, mask)
+        mask = allowed.image(allowed.mask.view(np.uint8)) | image_like((marks != 0).view(np.uint8), image)
+    selection = select(image, mask)
+    values, voxels = marked_voxels(selection, selection.crop(image_like(marks, image))[0])
+    smooth = denoised(selection)
+    costs = stroke_costs(smooth, selection.mask, voxels, parameters.locality, progress.part(0.05, 0.4))
+    settings = SolverParameters(smoothness=_LINK * parameters.smoothness, edge_sensitive=True)
+    solution = label_voxels(costs, selection.spacing, settings, smooth.array, selection.mask, progress.part(0.4, 1.0))
+    labels = selection.image(values.take(solution.labels) * selection.mask)
+    if selection.not_finite or mask is not None:  # a stroke keeps its label even where the image has no value
+        labels = image_like(np.where(marks != 0, marks, sitk.GetArrayViewFromImage(labels)), image)
+    return Cut(labels, solution.energy)
+
+
+def marked_voxels(selection: Selection, marks: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The labels that mark chosen voxels of the box, and each one's flattened voxels."""
+    voxels = np.flatnonzero((marks != 0) & selection.mask)
+    found = marks.ravel()[voxels]
+    values = np.unique(found)
+    if len(values) < 2:
+        raise InputError(
+            f"{'only one segment has' if len(values) else 'no segment has'} strokes on the voxels to work on; "
+            "paint in at least two, such as the structure and its background"
+        )
+    check_size(len(values), marks.size)
+    return values, [voxels[found == value] for value in values]
+
+
+def denoised(selection: Selection) -> Volume:
+    """The box, lightly smoothed among the chosen voxels, so that noise neither widens densities nor looks like edges."""
+    grid = selection.frame.grid.cropped(selection.box)
+    variances = _DENOISING * (grid.finest / grid.spacing) ** 2 * grid.axes
+    if selection.count == grid.size:
+        return Volume(blur(selection.array, variances), grid)
+    shares = blur(selection.mask[None].astype(np.float32), variances)
+    smooth = blur(selection.array * selection.mask, variances)
+    return Volume(np.divide(smooth, shares, out=selection.array.copy(), where=selection.mask), grid)
