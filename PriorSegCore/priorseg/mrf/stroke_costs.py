@@ -46,25 +46,31 @@ def stroke_costs(
         np.multiply(appearance.costs(label, bins), _LIKENESS, out=costs[label])
         if locality:
             resistance = common - _UNLIKE_RESISTANCE * np.expm1(-appearance.costs(label, coarse_bins))
-            cells = np.array(np.unravel_index(strokes[label], inside.shape)) // factors[:, None]
+            cells = np.zeros(coarse.grid.shape, bool)
+            cells[tuple(np.array(np.unravel_index(strokes[label], inside.shape)) // factors[:, None])] = True
             distances = geodesic_distances(cells, resistance, coarse.grid, progress)
             remoteness = locality * _NEARNESS * np.log1p(distances / coarse.grid.finest)
             costs[label] += _enlarged(remoteness, factors, inside.shape)
 
     threads.map_in_order(fill, range(len(strokes)), progress, "Learning from the strokes")
+    pin(costs, strokes)
+    return costs
+
+
+def pin(costs: np.ndarray, strokes: list[np.ndarray]) -> None:
+    """Bar every other label from each label's flattened voxels."""
     flat = costs.reshape(len(strokes), -1)
     for label, voxels in enumerate(strokes):
         flat[:, voxels] = np.inf
         flat[label, voxels] = 0
-    return costs
 
 
 def geodesic_distances(
     sources: np.ndarray, resistance: np.ndarray, grid: Grid, progress: Progress = SILENT
 ) -> np.ndarray:
-    """The least sum of millimetres times resistance on a way from the (3, count) `sources` that turns back few times."""
+    """The least sum of millimetres times resistance on a way from the marked `sources` that turns back few times."""
     distances = np.full(np.add(grid.shape, 2), np.inf, np.float32)
-    distances[tuple(sources + 1)] = 0
+    distances[1:-1, 1:-1, 1:-1][sources] = 0
     lengths = np.linalg.norm((np.indices((3, 3, 3)).T - 1) * grid.spacing, axis=-1).T.astype(np.float32, order="C")
     for way in _SWEEPS:
         progress.check()

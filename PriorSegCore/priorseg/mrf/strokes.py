@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import SimpleITK as sitk
 
@@ -14,10 +16,12 @@ from priorseg.mrf.results import Cut
 from priorseg.mrf.solving import label_voxels
 from priorseg.mrf.stroke_costs import stroke_costs
 from priorseg.progress import SILENT, Progress
+from priorseg.region import Region
+from priorseg.sampling.frames import Frame
 from priorseg.sampling.volume import Volume, blur
-from priorseg.selection import Selection, select
+from priorseg.segmentation import Segment, Segmentation
+from priorseg.selection import Selection, locate, select
 
-_DEFAULTS = CutParameters()
 _LINK = 1.0  # the field's smoothness when the cut's is 1
 _DENOISING = 0.25  # a variance, in the finest voxels squared
 
@@ -25,9 +29,11 @@ _DENOISING = 0.25  # a variance, in the finest voxels squared
 def cut_from_strokes(
     image: sitk.Image,
     strokes: sitk.Image,
-    parameters: CutParameters = _DEFAULTS,
+    parameters: CutParameters | None = None,
     mask: sitk.Image | None = None,
     progress: Progress = SILENT,
+    *,
+    region: Region | None = None,
 ) -> Cut:
     """Give every voxel the label of one of the strokes, by an edge-sensitive graph cut.
 
@@ -38,17 +44,18 @@ def cut_from_strokes(
     strokes
         A label map on any grid, with 0 where nothing is marked. It needs at least two labels, so the background has
         one too. Marked voxels keep their labels.
-    mask
-        Where labels may spread. Strokes outside it still count.
+    mask, region
+        Where labels may spread. Strokes outside still count.
     """
+    parameters = parameters or CutParameters()
     progress.update(0.0, "Reading the strokes")
     if strokes.GetNumberOfComponentsPerPixel() > 1:
         raise InputError("the strokes have several values in each voxel, where a label map has one")
     strokes = resample_labels(strokes, image)
     marks, _ = integer_labels(sitk.GetArrayViewFromImage(strokes), "Strokes")
-    if mask is not None:
-        allowed = select(image, mask)
-        mask = allowed.image(allowed.mask.view(np.uint8)) | image_like((marks != 0).view(np.uint8), image)
+    if mask is not None or region is not None:
+        box, allowed = locate(frame := Frame(image), mask, region)
+        mask = frame.image(allowed.view(np.uint8), box) | image_like((marks != 0).view(np.uint8), image)
     selection = select(image, mask)
     values, voxels = marked_voxels(selection, selection.crop(image_like(marks, image))[0])
     smooth = denoised(selection)
@@ -56,9 +63,27 @@ def cut_from_strokes(
     settings = SolverParameters(smoothness=_LINK * parameters.smoothness, edge_sensitive=True)
     solution = label_voxels(costs, selection.spacing, settings, smooth.array, selection.mask, progress.part(0.4, 1.0))
     labels = selection.image(values.take(solution.labels) * selection.mask)
-    if selection.not_finite or mask is not None:  # a stroke keeps its label even where the image has no value
+    if selection.not_finite:  # a stroke keeps its label even where the image has no value
         labels = image_like(np.where(marks != 0, marks, sitk.GetArrayViewFromImage(labels)), image)
     return Cut(labels, solution.energy)
+
+
+def flattened(strokes: Segmentation) -> tuple[sitk.Image, tuple[Segment, ...]]:
+    """One label map for all layers, and its segments. Where strokes overlap, the earlier segment has the voxel.
+
+    A segment whose value an earlier one has gets a new one.
+    """
+    if len(strokes.layers) == 1:
+        return strokes.layers[0], strokes.segments
+    segments: list[Segment] = []
+    labels, spare = np.zeros(strokes.layers[0].GetSize()[::-1], np.int64), max(item.value for item in strokes.segments)
+    for segment in strokes.segments:
+        value = segment.value
+        if any(value == other.value for other in segments):
+            value = spare = max(spare, 0) + 1
+        labels[(sitk.GetArrayViewFromImage(strokes.layers[segment.layer]) == segment.value) & (labels == 0)] = value
+        segments.append(replace(segment, value=value, layer=0))
+    return image_like(integer_labels(labels, "Strokes")[0], strokes.layers[0]), tuple(segments)
 
 
 def marked_voxels(selection: Selection, marks: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -1,0 +1,127 @@
+"""Label an image with a Potts random field."""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.grids import image_like, resample_labels
+from priorseg.mrf import data_terms
+from priorseg.mrf.data_terms import DataTerm
+from priorseg.mrf.field import check_size
+from priorseg.mrf.parameters import FieldParameters
+from priorseg.mrf.results import Labelled, Probabilities, Refinement, Source, Strokes
+from priorseg.mrf.solving import Solution, label_voxels
+from priorseg.progress import SILENT, Progress
+from priorseg.region import Region
+from priorseg.segmentation import Segmentation
+from priorseg.selection import Selection, select
+
+
+def mrf(
+    image: sitk.Image,
+    parameters: FieldParameters | None = None,
+    source: Source = None,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+) -> Labelled:
+    """The labels that balance a data term against agreement between neighbours.
+
+    Parameters
+    ----------
+    image
+        A 3D image with a component for each channel.
+    source
+        Where the data term comes from: `Strokes`, `Probabilities` or a `Refinement`, on any grid. By default it is a
+        Gaussian mixture, whose classes are labelled from 1, dark to bright.
+    mask, region
+        Where to work. Elsewhere the result is 0, or as it was in a segmentation that is refined.
+    """
+    parameters = parameters or FieldParameters()
+    progress.update(0.0, "Making the data term")
+    selection, share = select(image, mask, region), progress.part(0.0, 0.2)
+    if isinstance(source, Refinement):
+        return _refine(image, selection, source.segmentation, parameters, progress)
+    if isinstance(source, Strokes):
+        term = data_terms.from_strokes(selection, source.segmentation, share)
+    elif isinstance(source, Probabilities):
+        term = data_terms.from_probabilities(selection, source.images, share)
+    else:
+        term = data_terms.from_mixture(selection, parameters, share)
+    if parameters.marginals:
+        check_size(len(term.costs), image.GetNumberOfPixels())
+    solution, labels = _solve(selection, term, parameters, progress.part(0.2, 1.0))
+    segments = [segment for segment in term.segments if segment]
+    emptied = [f"{segment.title} has no voxels" for segment in segments if segment.value not in labels]
+    return Labelled(
+        selection.segmentation(labels, segments),
+        solution.energy,
+        solution.initial_energy,
+        None if solution.marginals is None else selection.image(solution.marginals[-len(segments) :]),
+        (*selection.notes, *emptied),
+    )
+
+
+def _solve(
+    selection: Selection, term: DataTerm, parameters: FieldParameters, progress: Progress
+) -> tuple[Solution, np.ndarray]:
+    """The solution, and its labels as the segments' values."""
+    solution = label_voxels(term.costs, selection.spacing, parameters, selection.array, term.inside, progress)
+    values = [segment.value if segment else 0 for segment in term.segments]
+    table = np.array(values, np.min_scalar_type(max(values)) if min(values) >= 0 else np.int64)
+    return solution, table[solution.labels] * term.inside
+
+
+def _refine(
+    image: sitk.Image, selection: Selection, earlier: Segmentation, parameters: FieldParameters, progress: Progress
+) -> Labelled:
+    """Refine each layer by itself, near its segments, so that overlapping segments stay."""
+    layers = [resample_labels(layer, image) for layer in earlier.layers]
+    solutions, notes, marginals = [], list(selection.notes), {}
+    if parameters.marginals:
+        check_size(len(earlier.segments), image.GetNumberOfPixels())
+    if parameters.reach < selection.frame.grid.finest:
+        notes.append(f"no border can move, because the reach of {parameters.reach:g} mm is less than a voxel")
+    for index, layer in enumerate(layers):
+        share = progress.part(index / len(layers), (index + 1) / len(layers))
+        marked = (selection.crop(layer)[0] != 0) & selection.mask
+        if not marked.any():
+            continue
+        # The background is learnt twice as far out as a segment may grow.
+        band = 2 * max(parameters.reach, selection.frame.grid.finest)
+        within = np.isfinite(data_terms.distances_within(selection, marked, band)) & selection.mask
+        chosen = selection.image(within.view(np.uint8))
+        near = select(image, chosen)
+        segments = [segment for segment in earlier.segments if segment.layer == index]
+        before = near.crop(layer)[0]
+        term = data_terms.from_labels(near, before, segments, parameters.reach, share.part(0.1, 0.5))
+        solution, labels = _solve(near, term, parameters, share.part(0.5, 1.0))
+        solutions.append(solution)
+        moved = near.image(labels.astype(before.dtype))
+        changed, old, new = (sitk.GetArrayViewFromImage(item) for item in (chosen, layer, moved))
+        layers[index] = image_like(np.where(changed, new, old), image)
+        if solution.marginals is not None:
+            marginals |= {key: near.image(row) for key, row in zip(term.segments, solution.marginals, strict=True)}
+    if not solutions:
+        raise InputError("the segmentation to refine is empty on the voxels to work on")
+    for segment in earlier.segments:
+        if segment.value not in sitk.GetArrayViewFromImage(layers[segment.layer]):
+            notes.append(f"{segment.title} has no voxels")
+    notes += _beyond_the_image(earlier, image)
+    maps = None
+    if marginals:
+        nowhere = selection.image(np.zeros(selection.mask.shape, np.float32))
+        maps = sitk.Compose([marginals.get(segment, nowhere) for segment in earlier.segments])
+    energies = sum(item.energy for item in solutions), sum(item.initial_energy for item in solutions)
+    return Labelled(Segmentation(tuple(layers), earlier.segments), *energies, maps, tuple(notes))
+
+
+def _beyond_the_image(earlier: Segmentation, image: sitk.Image) -> list[str]:
+    whole = image_like(np.ones(image.GetSize()[::-1], np.uint8), image)
+    for layer in earlier.layers:
+        covered = resample_labels(whole, layer)
+        if sitk.GetArrayViewFromImage(layer)[sitk.GetArrayViewFromImage(covered) == 0].any():
+            return ["the parts of the segmentation that lie beyond the image were cut off"]
+    return []
