@@ -43,7 +43,7 @@ def footprint(shape, spacing, radius):
         np.arange(-int(radius / edge), int(radius / edge) + 1) * edge if length > 1 else np.zeros(1)
         for length, edge in zip(shape, spacing[::-1], strict=True)
     ]
-    return sum(axis**2 for axis in np.ix_(*axes)) <= radius**2
+    return sum(axis**2 for axis in np.ix_(*axes)) <= radius**2 + 1e-9
 
 
 def masks(segmentation):
@@ -195,7 +195,7 @@ def test_a_rounded_spacing_reaches_as_far_and_an_unsuitable_radius_is_refused():
 
 def test_a_label_without_a_segment_is_refused():
     with pytest.raises(InputError, match="label 1 belongs to no segment"):
-        clean(replace(segmentation_from_labels(volume(blobs((5, 5, 5)))), segments=()))
+        clean(replace(segmentation_from_labels(volume(np.ones((2, 2, 2)))), segments=()))
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

@@ -32,7 +32,7 @@ def error(result, clean):
 
 def plain_means(voxels, sigma, patch, search):
     """Patchwise non-local means of (z, y, x, channel) voxels, one offset at a time."""
-    values = np.pad(voxels / sigma, [(9, 9)] * 3 + [(0, 0)], constant_values=np.nan)
+    values = np.pad(voxels / sigma, [(12, 12)] * 3 + [(0, 0)], constant_values=np.nan)
     box = [2 * length + 1 for length in patch]
     sums, totals = np.nan_to_num(values), np.ones(values.shape[:3])
     for offset in product(*(range(-length, length + 1) for length in search)):
@@ -42,21 +42,22 @@ def plain_means(voxels, sigma, patch, search):
             excess = (distances - denoising._FULL_WEIGHT_UP_TO) / denoising._BANDWIDTH
             weights = ndimage.uniform_filter(np.clip(1 - excess / 8, 0, 1) ** 8, box) * ~np.isnan(moved[..., 0])
             sums, totals = sums + weights[..., None] * np.nan_to_num(moved), totals + weights
-    return np.where(np.isnan(voxels), np.nan, (sums / totals[..., None])[9:-9, 9:-9, 9:-9] * sigma)
+    return np.where(np.isnan(voxels), np.nan, (sums / totals[..., None])[12:-12, 12:-12, 12:-12] * sigma)
 
 
 @pytest.mark.parametrize(
-    ("shape", "spacing", "patch", "search"),
+    ("shape", "spacing", "radius", "patch", "search"),
     [
-        ((15, 18, 21), (1, 1, 1), (1, 1, 1), (2, 2, 2)),
-        ((1, 70, 75), (1, 1, 0.1), (0, 2, 2), (0, 5, 5)),
-        ((4, 20, 22), (1, 1, 4), (0, 2, 2), (1, 3, 3)),
+        ((15, 18, 21), (1, 1, 1), 0, (1, 1, 1), (2, 2, 2)),
+        ((1, 70, 75), (1, 1, 0.1), 0, (0, 2, 2), (0, 4, 4)),
+        ((4, 20, 22), (1, 1, 4), 0, (0, 2, 2), (1, 3, 3)),
+        ((1, 30, 30), (1, 2, 1), 3, (0, 1, 3), (0, 3, 6)),
     ],
 )
-def test_the_kernel_is_patchwise_non_local_means(shape, spacing, patch, search):
+def test_the_kernel_is_patchwise_non_local_means(shape, spacing, radius, patch, search):
     voxels = np.stack([phantom(shape, seed=seed)[1] for seed in (0, 1)], axis=-1)
     voxels[0, 3:6, 4:9] = np.nan
-    result = array(denoise(volume(voxels, spacing), DenoiseParameters(noise=5)))
+    result = array(denoise(volume(voxels, spacing), DenoiseParameters(noise=5, patch_radius=radius)))
     np.testing.assert_allclose(result, plain_means(voxels.astype(float), 5, patch, search), atol=0.01)
 
 

@@ -62,7 +62,7 @@ def clean(
     images = []
     for index, (image, before, after) in enumerate(zip(segmentation.layers, layers.numbers, changed, strict=True)):
         progress.check()
-        labels = frame.view(image)[0].copy()
+        labels = frame.view(image)[0].copy("K")
         values = np.array([0, *(item.value * (item.layer == index) for item in segmentation.segments)], object)
         differs = (before[box] != after[box]) & inside
         labels[box][differs] = np.where(layers.sizes > 0, values, 0).astype(labels.dtype)[after[box][differs]]

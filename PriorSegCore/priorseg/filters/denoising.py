@@ -20,12 +20,12 @@ from priorseg.sampling.grid import Box
 from priorseg.threads import map_in_order
 
 MAX_PATCH_REACH, MAX_SEARCH_REACH = 5, 15  # voxels
-_PATCH_VOXELS, _SEARCH_VOXELS = 25, 120  # the least that the automatic radii hold
+_PATCH_VOXELS, _SEARCH_VOXELS = 25, 80  # the least that the automatic radii hold
 _TILE_VOXELS = 150_000
 _OFFSETS_AT_ONCE = 64  # between two chances to cancel
-# Patches that differ only by noise have a mean squared difference of 2, in squared noise levels.
-_FULL_WEIGHT_UP_TO = 2.0
-_BANDWIDTH = 0.8
+# Patches that differ only by noise have a mean squared difference of about 2, in squared noise levels.
+_FULL_WEIGHT_UP_TO = 2.2
+_BANDWIDTH = 0.5
 
 
 def denoise(
@@ -76,7 +76,7 @@ def denoise(
         tile = np.full((len(noisy), *(side.stop - side.start for side in padded)), np.nan, np.float32)
         tile[:, *relative(around, padded)] = _standardised(window.voxels[:, *around][noisy], scales)
         changes = _changes(tile, patch, search, progress)[:, *relative(box, padded)]
-        result[noisy, *box] += changes * scales * inside
+        result[:, *box][noisy] += changes * scales * inside
 
     if noisy.size:
         map_in_order(denoise_tile, _tiles(window.box, margins), progress.part(0.02, 1), "Denoising")

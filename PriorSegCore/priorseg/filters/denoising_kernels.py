@@ -17,9 +17,14 @@ def _box_sums(values: np.ndarray, spare: np.ndarray, length: int, steps: np.ndar
         stride, taps = steps[axis, 0], steps[axis, 1]
         length -= (taps - 1) * stride
         second, third = values[stride:], values[2 * stride :]
-        for i in range(length):
-            spare[i] = values[i] + second[i] + third[i]
-        for tap in range(3, taps, 2):
+        if taps == 3:
+            for i in range(length):
+                spare[i] = values[i] + second[i] + third[i]
+        else:
+            fourth, fifth = values[3 * stride :], values[4 * stride :]
+            for i in range(length):
+                spare[i] = values[i] + second[i] + third[i] + fourth[i] + fifth[i]
+        for tap in range(5, taps, 2):
             second, third = values[tap * stride :], values[(tap + 1) * stride :]
             for i in range(length):
                 spare[i] += second[i] + third[i]
@@ -86,4 +91,4 @@ def compare_offsets(
         for channel in range(len(tile)):
             here = tile[channel, start:]
             _gather(here, tile[channel, start + offset :], values[offset:], pulls[channel], totals[channel])
-            _gather(here, tile[channel, start - offset :], values[0:], pulls[channel], totals[channel])
+            _gather(here, tile[channel, start - offset :], values, pulls[channel], totals[channel])

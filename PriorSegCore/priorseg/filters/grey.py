@@ -41,7 +41,7 @@ def grey_morphology(
     window = Window(image, mask, region)
     ball, picks = Ball.on(window.frame.grid, parameters.radius), _PICKS[parameters.operation]
     around, inner = window.widened([len(picks) * length for length in ball.reach])
-    result = window.voxels.copy()
+    result = window.voxels.copy("K")
     for index, channel in enumerate(result):
         values, finite = channel[around], np.isfinite(channel[around])
         for step, pick in enumerate(picks, index * len(picks)):

@@ -52,7 +52,7 @@ class Layers:
                 sums[axis] += np.bincount(numbers, lengths * (first + last) / 2, count)
         centres = sums / np.maximum(sizes, 1)
         values = [0, *(segment.value for segment in segmentation.segments)]
-        ranks = np.argsort(np.lexsort((values, *centres, sizes)))
+        ranks = np.argsort(np.lexsort(np.vstack([np.argsort(np.argsort(values)), centres, sizes])))
         voxels = [runs.paint(runs.values) for runs in layers]
         layer_of = np.array([-1, *(segment.layer for segment in segmentation.segments)])
         return cls(layers, voxels, layer_of, sizes, low.T, high.T, ranks, _overlaps(voxels, count, progress))

@@ -13,10 +13,11 @@ from priorseg.filters.balls import voxel_edges
 from priorseg.filters.window import Window
 from priorseg.region import Region
 
-_MOST_BLOCKS = 20_000
+_MOST_BLOCKS = 8000
 _ENOUGH_BLOCKS = 16
+_STEADY_BLOCKS = 100  # their median is within a few per cent
 _THICK = 1.5  # times the shortest edge; along such an axis anatomy changes too fast to tell from noise
-_FINE = 1.4  # a cosine is fine if its frequencies, as shares of the highest possible, add up to this
+_FINE = 1.3  # a cosine is fine if its frequencies, as shares of the highest possible, add up to this
 
 
 def estimate_noise(
@@ -35,7 +36,7 @@ def noise_levels(window: Window) -> tuple[float, ...]:
     """`estimate_noise` within a window."""
     edges = np.array(voxel_edges(window.frame.grid))
     used = edges <= max(_THICK * edges.min(), np.sort(edges)[1])
-    shape = tuple(np.minimum(np.where(used, 4 if used.all() else 8, 1), window.frame.grid.shape).tolist())
+    shape = tuple(np.minimum(np.where(used, 4, 1), window.frame.grid.shape).tolist())
     if math.prod(shape) < 8:
         raise InputError("the image is too small to estimate its noise; give the noise level")
     inside = _blocks(window.inside, shape).all(axis=1)
@@ -64,10 +65,11 @@ def _level(blocks: np.ndarray, shape: tuple[int, ...]) -> float:
     means = blocks.mean(axis=1)
     blocks = (blocks - means[:, None])[means >= min(means.mean(), np.quantile(means, 0.9), means.max())]
     energies = (blocks @ reduce(np.kron, map(_cosines, shape)).T) ** 2
-    frequencies = sum(np.ix_(*(np.arange(side) / max(side - 1, 1) for side in shape))).ravel()
+    frequencies = np.argwhere(np.ones(shape)) @ (1 / np.maximum(np.subtract(shape, 1), 1))
     is_fine = frequencies >= min(_FINE, 0.65 * frequencies.max())
     coarse = energies[:, ~is_fine].sum(axis=1)
-    fine = energies[coarse <= np.quantile(coarse, 0.3)][:, is_fine].mean(axis=1)
+    flattest = np.argsort(coarse)[: max(len(coarse) // 8, min(_STEADY_BLOCKS, len(coarse) // 2), 1)]
+    fine = energies[flattest][:, is_fine].mean(axis=1)
     median_over_mean = (1 - 2 / (9 * np.count_nonzero(is_fine))) ** 3  # of the chi-squared distribution
     return math.sqrt(np.median(fine) / median_over_mean)
 

@@ -84,7 +84,7 @@ class DenoiseParameters(Parameters):
     search_radius: float = parameter(
         0.0,
         "Search radius",
-        "How far to look for similar patches. 0 means 5x5x5 voxels, or 11x11 in 2D. Time grows with their number.",
+        "How far to look for similar patches. 0 means 5x5x5 voxels, or 9x9 in 2D. Time grows with their number.",
         limits=(0, 1000),
         unit="mm",
     )

@@ -1,0 +1,55 @@
+"""`priorseg denoise`: remove noise by non-local means."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from priorseg.cli import classifying, filtering, options
+from priorseg.filters.parameters import DenoiseParameters
+
+if TYPE_CHECKING:
+    from priorseg.progress import Progress
+    from priorseg.region import Region
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "denoise",
+        help="remove noise from scans by non-local means",
+        description="Average each voxel with those nearby whose surroundings look alike. Edges stay sharp.",
+    )
+    classifying.add_inputs(parser)
+    options.add_parameters(parser, DenoiseParameters)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Denoise each scan."""
+    return filtering.filter_each(args, partial(_denoise, args))
+
+
+def _denoise(
+    args: argparse.Namespace, files: Sequence[Path], output: Path, region: Region | None, progress: Progress
+) -> str:
+    import SimpleITK as sitk
+
+    from priorseg.filters import denoise, estimate_noise
+    from priorseg.grids import image_like
+    from priorseg.io import read_channels, write_image
+    from priorseg.io.formats import is_picture
+
+    image, parameters = read_channels(files), options.chosen(args, DenoiseParameters)
+    mask = filtering.mask_for(args, image, output)
+    result = denoise(image, parameters, mask, region, progress)
+    if is_picture(output) and (dtype := sitk.GetArrayViewFromImage(image).dtype).kind in "iu":
+        result = image_like(sitk.GetArrayViewFromImage(result).round().astype(dtype), image)
+    write_image(result, output)
+    levels = [parameters.noise] if parameters.noise else estimate_noise(image, mask, region)
+    if not any(levels):
+        return "no noise was found, so nothing changed; --noise sets a level"
+    return f"noise level {', '.join(f'{level:.4g}' for level in levels)}"
