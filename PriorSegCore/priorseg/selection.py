@@ -25,8 +25,8 @@ _ON_THE_FACE = 1 + 1e-6  # a voxel centred on a region's face is inside, whateve
 class Selection:
     """Chosen voxels, in the image's frame, so that the way it stores its axes changes no result.
 
-    `box` is the smallest box of the frame that holds them, and `mask`, shape (z, y, x), marks them within it. `array` is
-    the box's content: contiguous float32 of shape (channels, z, y, x), with 0 in place of values that are not finite.
+    `box` is the smallest box of the frame that holds them, and `mask`, shape (z, y, x), marks them within it. `array`
+    is the box's content: contiguous float32 of shape (channels, z, y, x), with 0 for values that are not finite.
     `not_finite` counts the voxels that were left out for such a value.
     """
 
@@ -60,9 +60,12 @@ class Selection:
         """The chosen voxels of an array over the box: shape (..., z, y, x) becomes (..., count)."""
         if self.count == self.mask.size:
             return np.ascontiguousarray(array).reshape(*array.shape[:-3], -1)
-        if array.ndim == 3:
-            return array[self.mask]
-        return np.stack([self.gather(part) for part in array])
+        if array.size == self.mask.size:
+            return array.reshape(self.mask.shape)[self.mask].reshape(*array.shape[:-3], -1)
+        values = np.empty((*array.shape[:-3], self.count), array.dtype)
+        for index in np.ndindex(array.shape[:-3]):
+            values[index] = array[index][self.mask]
+        return values
 
     def scatter(self, values: np.ndarray, fill: float = 0) -> np.ndarray:
         """The reverse of `gather`, with `fill` in the rest of the box."""
@@ -76,7 +79,7 @@ class Selection:
 
     def crop(self, image: sitk.Image, interpolator: int = sitk.sitkNearestNeighbor) -> np.ndarray:
         """Another image, on any grid, over the box: a copy of shape (channels, z, y, x), with 0 beyond its edges."""
-        return _crop(image, self.frame, self.box, interpolator)
+        return _over_box(image, self.frame, self.box, interpolator).copy()
 
     def image(self, array: np.ndarray, fill: float = 0) -> sitk.Image:
         """The whole image of an array shaped ([channels,] count) or ([channels,] z, y, x), with `fill` elsewhere."""
@@ -124,17 +127,15 @@ def locate(frame: Frame, mask: sitk.Image | None, region: Region | None) -> tupl
     """The smallest box round the voxels in `mask` and `region`, and a boolean array that marks them within it."""
     box: Box = tuple(slice(0, length) for length in frame.grid.shape)
     if region is None:
-        inside = np.ones(frame.grid.shape, bool)
+        inside = np.ones(frame.grid.shape if mask is None else 0, bool)
     else:
         box, inside = _in_region(frame, region)
     if mask is None:
         return box, inside
-    marks = _crop(mask, frame, box, sitk.sitkNearestNeighbor)
-    for channel in marks[1:]:
-        marks[0][channel != 0] = 1
-    inside &= marks[0] != 0
-    if marks.dtype.kind == "f":
-        inside &= ~np.isnan(marks[0])
+    marks = _over_box(mask, frame, box, sitk.sitkNearestNeighbor)
+    marks = (np.abs(marks) > 0) if marks.dtype.kind == "f" else marks != 0
+    marks = marks[0] if len(marks) == 1 else marks.any(axis=0)
+    inside = marks if region is None else marks & inside
     box, part = _tighten(box, inside, f"the mask is empty or lies outside the {'region' if region else 'image'}")
     return box, np.ascontiguousarray(inside[part])
 
@@ -154,8 +155,8 @@ def _in_region(frame: Frame, region: Region) -> tuple[Box, np.ndarray]:
     inside = np.ones((len(z), len(y), len(x)), bool)
     for row in to_cube[:3]:
         in_plane = row[1] * y[:, None] + row[2] * x + row[3]
-        for plane, height in zip(inside, row[0] * z, strict=True):
-            plane &= np.abs(in_plane + height) <= _ON_THE_FACE
+        for index, height in enumerate(row[0] * z):
+            inside[index] &= np.abs(in_plane + height) <= _ON_THE_FACE
     box, part = _tighten(box, inside, missed)
     return box, np.ascontiguousarray(inside[part])
 
@@ -168,16 +169,17 @@ def _tighten(box: Box, inside: np.ndarray, if_empty: str) -> tuple[Box, Box]:
     return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True)), part
 
 
-def _crop(image: sitk.Image, frame: Frame, box: Box, interpolator: int) -> np.ndarray:
+def _over_box(image: sitk.Image, frame: Frame, box: Box, interpolator: int) -> np.ndarray:
+    """The channels of `image` at the box's voxels. This may be a view of the image."""
     own = Frame(image)
     identical = np.array_equal(own.to_patient, frame.to_patient) and np.array_equal(
         own.grid.spacing, frame.grid.spacing
     )
     if own.grid.shape == frame.grid.shape and (identical or same_grid(_stand_in(own), _stand_in(frame))):
-        return own.view(image)[(slice(None), *box)].copy()
+        return own.view(image)[(slice(None), *box)]
     grid = _stand_in(frame, box)
     moved = sitk.Resample(image, grid, sitk.Transform(), interpolator)
-    return np.moveaxis(sitk.GetArrayViewFromImage(moved).reshape(*grid.GetSize()[::-1], -1), -1, 0).copy()
+    return np.moveaxis(sitk.GetArrayFromImage(moved).reshape(*grid.GetSize()[::-1], -1), -1, 0)
 
 
 def _stand_in(frame: Frame, box: Box = ()) -> sitk.Image:

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 class Outcome:
     """What a command made of one scan.
 
-    `summary` goes to standard output, its first line after the result's name, and `notes` to standard error. `maps` holds
-    images by the name of the option that gives their path. Several images become the components of one.
+    `summary` goes to standard output, its first line after the result's name, and `notes` to standard error. `maps`
+    holds images by the name of the option that gives their path. Several images become the components of one.
     """
 
     segmentation: Segmentation
@@ -66,7 +66,7 @@ def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inp
     """
     if (args.region is None) != (args.region_size is None):
         args.parser.error("--region and --region-size go together")
-    from priorseg.cli.scans import ScanFiles, check_distinct, group_channels, output_paths
+    from priorseg.cli.scans import ScanFiles, check_distinct, check_holds_grid, group_channels, output_paths
     from priorseg.io import read_channels, result_name, write_image, write_segmentation
     from priorseg.region import Region
 
@@ -78,11 +78,8 @@ def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inp
     inputs = [*args.images, *inputs, *([args.mask] if args.mask else [])]
     outputs = output_paths(scans, args.output, inputs)
     wanted = {name: getattr(args, name) for name in maps if getattr(args, name)}
-    map_paths = {
-        name: [_for_fractions(p, path) for p in output_paths(scans, path, inputs)] for name, path in wanted.items()
-    }
+    map_paths = {name: output_paths(scans, path, inputs, fractions=True) for name, path in wanted.items()}
     check_distinct([*outputs, *(path for paths in map_paths.values() for path in paths)])
-    mask = read_mask(args.mask) if args.mask else None
     console.set_up(args.threads)
 
     status = console.ALL_WELL
@@ -90,6 +87,8 @@ def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inp
         source = scan.channels[0]
         try:
             image = read_channels(scan.channels)
+            check_holds_grid(outputs[index], image)
+            mask = read_mask(args.mask, image) if args.mask else None
             with console.progress_bar() as progress:
                 outcome = work(image, mask, region, progress)
             write_segmentation(outcome.segmentation, outputs[index])
@@ -105,12 +104,13 @@ def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inp
     return status
 
 
-def read_mask(path: Path) -> sitk.Image:
+def read_mask(path: Path, drawn_on: sitk.Image) -> sitk.Image:
     """An image that is not 0 inside the mask. All layers of a .seg.nrrd file count."""
     from priorseg.io import read_image, read_segmentation
+    from priorseg.io.formats import extension, is_picture
 
-    if path.name.lower().endswith(".seg.nrrd"):
-        return _composed(read_segmentation(path).layers)
+    if extension(path) == ".seg.nrrd" or is_picture(path):
+        return _composed(read_segmentation(path, drawn_on).layers)
     return read_image(path)
 
 
@@ -144,13 +144,6 @@ def _has_channels(images: Sequence[Path]) -> bool:
     from priorseg.io import case_name
 
     return any(case_name(path).endswith("_0000") for path in images)
-
-
-def _for_fractions(path: Path, given: Path) -> Path:
-    """A picture cannot hold fractions, so within a folder the map of a picture is a NRRD file."""
-    from priorseg.io.formats import is_picture
-
-    return path.with_suffix(".nrrd") if path != given and is_picture(path) else path
 
 
 def _composed(images: Sequence[sitk.Image]) -> sitk.Image:

@@ -26,8 +26,8 @@ _SETTLED = 2e-4  # likewise, as a root mean square
 class BiasField:
     """For each channel, a field whose logarithm is a polynomial over a box of `shape`.
 
-    `coefficients`, shape (channels, z degrees, y degrees, x degrees), are those of Legendre polynomials. `limits`, shape
-    (2, channels), keep the logarithm from running away where it was not fitted.
+    `coefficients`, shape (channels, z degrees, y degrees, x degrees), are those of Legendre polynomials. `limits`,
+    shape (2, channels), keep the logarithm from running away where it was not fitted.
     """
 
     shape: tuple[int, ...]

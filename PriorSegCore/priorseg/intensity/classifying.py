@@ -1,7 +1,7 @@
 """Thresholds, k-means and the Gaussian mixture, from an image to its classes.
 
-Each function takes a 3D image with a component for each channel, and works on the finite voxels inside `mask`, which may
-lie on any grid, and `region`. The rest get the label 0.
+Each function takes a 3D image with a component for each channel, and works on the finite voxels inside `mask`, which
+may lie on any grid, and `region`. The rest get the label 0.
 """
 
 from __future__ import annotations
@@ -43,7 +43,8 @@ def threshold(
     if parameters.channel > len(selection.array):
         raise InputError(f"there is no channel {parameters.channel}: the image has {len(selection.array)}")
     array = selection.array[parameters.channel - 1] if parameters.channel else selection.array.mean(axis=0)
-    row, notes = selection.gather(array), []
+    row = selection.gather(array)
+    notes: list[str] = []
     if not levels and parameters.method == "local":
         labels = thresholds.local(array, selection, parameters.classes, parameters.window, progress.part(0, 0.9))
         if labels is not None:

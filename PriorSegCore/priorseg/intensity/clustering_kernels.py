@@ -12,6 +12,8 @@ def _nearest(
     values: np.ndarray, start: int, size: int, centers: np.ndarray, gain: float, least: np.ndarray, best: np.ndarray
 ) -> None:
     distance = np.empty(size, np.float32)
+    for i in range(size):
+        least[i], best[i] = 3e38, 0
     for k in range(len(centers)):
         for i in range(size):
             distance[i] = 0
@@ -21,9 +23,8 @@ def _nearest(
                 offset = min(abs(source[i] - center) * gain, np.float32(1e15))  # keeps a stray value's square finite
                 distance[i] += offset * offset
         for i in range(size):
-            nearer = (k == 0) | (distance[i] < least[i])
-            best[i] = k if nearer else best[i]
-            least[i] = distance[i] if nearer else least[i]
+            best[i] = max(best[i], np.int32(k) * np.int32(distance[i] < least[i]))  # a choice would not vectorise
+            least[i] = min(least[i], distance[i])
 
 
 @kernel("f8(f4[:, ::1], f4[::1], f4[:, ::1], f4, f8[:, ::1], u1[::1], i8, i8)")
@@ -66,8 +67,8 @@ def best_runs(running: np.ndarray, least: np.ndarray, starts: np.ndarray) -> Non
     """Split sorted points into runs with the least sum of squares, by dynamic programming.
 
     `running` holds the running sums of weight, weight * value and weight * value**2, before each point and after the
-    last. `least[k, n]` receives the least sum for the first n points in k + 1 runs, and `starts[k, n]` where the last of
-    them starts. That start never falls as n grows, so each n is searched only between two already solved.
+    last. `least[k, n]` receives the least sum for the first n points in k + 1 runs, and `starts[k, n]` where the last
+    of them starts. That start never falls as n grows, so each n is searched only between two already solved.
     """
     points = running.shape[1] - 1
     for k in range(len(least)):

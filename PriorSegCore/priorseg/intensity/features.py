@@ -108,7 +108,7 @@ def _blurred(array: np.ndarray, selection: Selection, width: float, progress: Pr
             deviation = width / selection.spacing[axis]
             radius = min(int(np.ceil(3 * deviation)), array.shape[axis])
             parts[index] = gaussian_filter1d(parts[index], deviation, axis, mode="nearest", radius=radius)
-    return parts[0] if whole else np.divide(*parts, out=array.copy(), where=parts[1] > 0)
+    return parts[0] if whole else np.divide(parts[0], parts[1], out=array.copy(), where=parts[1] > 0)
 
 
 def _voxel_width(selection: Selection) -> float:

@@ -12,7 +12,7 @@ from priorseg.intensity.mixture import Mixture
 from priorseg.intensity.results import Histogram
 
 _BINS = 256
-_PLOTTED_VOXELS = 2**17
+_PLOTTED_VOXELS = 2**16
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Gaussian mixtures with full covariances, and the one expectation-maximisation that fits them.
 
-Everywhere, `values` is contiguous float32 of shape (channels, voxels) and finite. `priors`, shape (groups, voxels), gives
-each voxel's chance of each group of classes, as an atlas does, and `weights` says how many voxels each value stands for.
+Everywhere, `values` is contiguous float32 of shape (channels, voxels) and finite. `priors`, shape (groups, voxels),
+gives each voxel's chance of each group of classes, as an atlas does. `weights` says how many voxels a value stands for.
 """
 
 from __future__ import annotations

@@ -77,6 +77,19 @@ def _normalise(terms: np.ndarray, size: int, log_total: np.ndarray, total: np.nd
 
 
 @helper
+def _label(terms: np.ndarray, size: int, most: np.ndarray, best: np.ndarray, out: np.ndarray) -> None:
+    """The row of each column's largest term, from 1. Arithmetic stands in for a choice, which would not vectorise."""
+    for i in range(size):
+        most[i], best[i] = terms[0, i], 1
+    for k in range(1, len(terms)):
+        for i in range(size):
+            best[i] = max(best[i], np.float32(k + 1) * np.float32(terms[k, i] > most[i]))
+            most[i] = max(most[i], terms[k, i])
+    for i in range(size):
+        out[i] = np.int32(best[i])
+
+
+@helper
 def _add_moments(shares: np.ndarray, weights: np.ndarray, white: np.ndarray, size: int, out: np.ndarray) -> None:
     """Add the weighted outer products of (1, whitened values) to the lower triangle of `out`."""
     total = np.float32(0)
@@ -139,13 +152,7 @@ def expect(
             for i in range(size):
                 out[i] = terms[k, i]
         if labels.size:
-            best = labels[start:]
-            for i in range(size):
-                scratch[i] = -1
-            for k in range(len(peaks)):
-                for i in range(size):
-                    best[i] = k + 1 if terms[k, i] > scratch[i] else best[i]
-                    scratch[i] = max(scratch[i], terms[k, i])
+            _label(terms, size, scratch, log_total, labels[start:])
         for k in range(len(moments)):
             _add_moments(terms[k], counts, white[k], size, moments[k])
     return likelihood

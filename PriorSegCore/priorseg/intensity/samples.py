@@ -30,7 +30,7 @@ class Sample:
         shares = self.weights / self.weights.sum(dtype=float)
         mean = (self.values * shares).sum(axis=1, dtype=float)
         centred = self.values - mean[:, None]
-        return mean, np.einsum("an,bn->ab", centred * shares, centred)
+        return mean, (centred * shares) @ centred.T
 
 
 def over_ranges(

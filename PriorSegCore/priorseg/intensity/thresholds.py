@@ -33,7 +33,7 @@ def apply(row: np.ndarray, thresholds: Iterable[float | np.ndarray], progress: P
 
 
 def otsu(row: np.ndarray, classes: int, progress: Progress = SILENT) -> np.ndarray:
-    """The thresholds that leave the least variance within classes (Otsu 1979), each midway between two classes' means."""
+    """The thresholds that leave the least variance within classes (Otsu 1979), each midway between two means."""
     return midway(_class_means(row, classes, progress))
 
 

@@ -28,7 +28,7 @@ def brain(channels: tuple[str, ...], classes: int, step: int, noise: float, data
 
 def enlarged_ct(data: Path) -> Arrays:
     """A whole CT of whole numbers, enlarged to 200 voxels a side, with noise."""
-    scan = sitk.GetArrayFromImage(sitk.ReadImage(min((data / "abdomen-ct").glob("*ct*.nii*"))))
+    scan = sitk.GetArrayFromImage(sitk.ReadImage(min((data / "abdomen-ct" / "images").iterdir())))
     image = scan[np.ix_(*(np.arange(200) * length // 200 for length in scan.shape))]
     image = np.rint(image + np.random.default_rng(0).normal(0, 10, image.shape)).astype(np.int16)
     return {"image": image[..., None], "mask": np.ones(image.shape, bool), "classes": np.array(3)}
