@@ -114,7 +114,7 @@ def _segment(
     with writing.Landing(volumeNode, scan, record) as landing:
         return FusionResult(
             landing.add_segmentation(name.format(scan=scan.name), segmentation),
-            landing.add_probability_map(_("{scan} confidence").format(scan=scan.name), confidence),
+            landing.add_map(_("{scan} confidence").format(scan=scan.name), confidence),
             outcome.used,
             outcome.leftOut,
             outcome.failure,

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import ctk
 import qt
 import slicer
@@ -35,13 +32,13 @@ class FusionWidget(ModuleWidget):
 
     def createControls(self) -> None:
         self.scanSelector = selectors.scan_selector(_("The volume to segment."))
-        self.scanSelector.connect("currentNodeChanged(vtkMRMLNode*)", self._store("scan"))
+        self.scanSelector.connect("currentNodeChanged(vtkMRMLNode*)", self.store("scan"))
 
         self.folderButton = qt.QRadioButton(_("Folder"))
         self.folderButton.toolTip = _("Take the outlined cases from a folder.")
         self.sceneButton = qt.QRadioButton(_("Cases in the scene"))
         self.sceneButton.toolTip = _("Take the outlined cases from volumes and segmentations that are loaded.")
-        self.sceneButton.connect("toggled(bool)", lambda on: self._store("source")(SCENE if on else FOLDER))
+        self.sceneButton.connect("toggled(bool)", lambda on: self.store("source")(SCENE if on else FOLDER))
         sources = qt.QHBoxLayout()
         sources.addWidget(self.folderButton)
         sources.addWidget(self.sceneButton, 1)
@@ -54,7 +51,7 @@ class FusionWidget(ModuleWidget):
             "A folder that holds 'images' and 'labels' with matching file names, "
             "a Decathlon or nnU-Net dataset, or a built library. It is only read."
         )
-        self.folderEdit.connect("currentPathChanged(QString)", self._store("folder"))
+        self.folderEdit.connect("currentPathChanged(QString)", self.store("folder"))
         self.pairTable = PairTable(self.edit(lambda pair: self.settings.pair(*pair)))
         library = qt.QVBoxLayout()
         library.addLayout(sources)
@@ -64,14 +61,14 @@ class FusionWidget(ModuleWidget):
         self.regionSelector = selectors.region_selector(
             _("Optional: a box round the structure, for a scan that shows much more than the library's cases do.")
         )
-        self.regionSelector.connect("currentNodeChanged(vtkMRMLNode*)", self._store("region"))
+        self.regionSelector.connect("currentNodeChanged(vtkMRMLNode*)", self.store("region"))
 
         inputs = qt.QWidget()
         form = qt.QFormLayout(inputs)
         form.addRow(_("Scan:"), self.scanSelector)
         form.addRow(_("Library:"), library)
         form.addRow(_("Region:"), self.regionSelector)
-        self.advanced = ParameterForm(FusionParameters, self._store("parameters"))
+        self.advanced = ParameterForm(FusionParameters, self.store("parameters"))
         self.jobPanel = JobPanel(
             self._startJob,
             self._showResult,
@@ -109,9 +106,6 @@ class FusionWidget(ModuleWidget):
     def cleanup(self) -> None:
         self.jobPanel.cleanup()
         super().cleanup()
-
-    def _store(self, name: str) -> Callable[[Any], None]:
-        return self.edit(lambda value: setattr(self.settings, name, value))
 
     def _startJob(self) -> Job[FusionResult]:
         self._noticeIsOfResult = False

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 from pathlib import Path
 
 from priorseg.progress import Progress
 from priorseg_slicer import installation
-from priorseg_slicer.errors import SetupNeeded
+from priorseg_slicer.errors import SetupNeeded, WorkerError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.worker.client import Worker
@@ -21,9 +22,10 @@ def shared_worker() -> Worker:
     return worker
 
 
-def warm_up() -> None:
+def warm_up(task_module: str) -> None:
     """Let the worker do its imports while the user picks inputs. Nothing is asked, installed or compiled."""
-    shared_worker().start("priorseg.library", "priorseg_slicer.remote.labels")
+    with contextlib.suppress(WorkerError):  # the first job reports it
+        shared_worker().start(task_module)
 
 
 def prepare(progress: Progress) -> Steps[Worker]:

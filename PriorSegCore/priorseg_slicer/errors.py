@@ -1,5 +1,11 @@
 """The errors that running in a worker process adds to the core's `InputError` and `Cancelled`."""
 
+from priorseg.errors import Cancelled
+
+
+class Superseded(Cancelled):
+    """A job was stopped because its inputs have changed, and another is to follow."""
+
 
 class WorkerError(RuntimeError):
     """A job failed for a reason other than its input. `details` is the traceback or output, for the log."""

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from priorseg.errors import Cancelled
 from priorseg.progress import SILENT, Progress
+from priorseg_slicer.errors import Superseded
 from priorseg_slicer.i18n import tr as _
 
 TURN_SECONDS = 0.03  # how long a busy job keeps the main thread
@@ -78,6 +79,10 @@ class Job(Generic[T]):
         """Ask the job to stop. It is `done` after less than a second of further turns."""
         self._cancellation = self._cancellation or Cancelled(reason)
 
+    def supersede(self) -> None:
+        """As `cancel`, but the worker gets longer to stop, since the job that follows needs it warm."""
+        self._cancellation = self._cancellation or Superseded()
+
     def abandon(self) -> None:
         """Stop at once, for a caller that will give no further turns. A computing worker is killed."""
         if self._stepping:
@@ -97,6 +102,11 @@ class Job(Generic[T]):
 
     def wait(self, progress: Progress = SILENT) -> T:
         """Block until the job is done, and return its result."""
+        self.finish(progress)
+        return self.result()
+
+    def finish(self, progress: Progress = SILENT) -> None:
+        """Block until the job is done."""
         reported = (0.0, "")
         try:
             while not self.done:
@@ -113,7 +123,6 @@ class Job(Generic[T]):
                     time.sleep(POLL_SECONDS)
         finally:
             self.abandon()
-        return self.result()
 
     def _step(self) -> Pause:
         for node in self._needs:

@@ -36,6 +36,14 @@ class Scan(Volume):
 
 
 @dataclass(frozen=True)
+class Companion(Volume):
+    """Another volume that goes with a scan, such as a second channel, on its own grid. `warp` is as in `Labels`."""
+
+    name: str
+    warp: Volume | None = None
+
+
+@dataclass(frozen=True)
 class Mesh:
     """A closed surface: (n, 3) points, (m, 3) indices of triangle corners, and optionally (n, 3) normals."""
 
@@ -76,3 +84,13 @@ class Box:
     center: np.ndarray
     size: np.ndarray
     axes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Voxel counts in bins, a row of `curves` over the same bins for each class, and the thresholds, if any."""
+
+    centers: np.ndarray
+    counts: np.ndarray
+    curves: np.ndarray
+    thresholds: tuple[float, ...] = ()

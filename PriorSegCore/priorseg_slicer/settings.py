@@ -6,9 +6,11 @@ Slicer's `parameterNodeWrapper` does the same, but imports Qt.
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
+from priorseg.errors import InputError
 from priorseg.parameters import Parameters
 
 P = TypeVar("P", bound=Parameters)
@@ -40,6 +42,20 @@ class TextSetting(_Setting):
         settings.node.SetParameter(self._name, text)
 
 
+class NodeListSetting(_Setting):
+    def __get__(self, settings: Any, owner: type) -> list[Any]:
+        count = settings.node.GetNumberOfNodeReferences(self._name)
+        nodes = (settings.node.GetNthNodeReference(self._name, index) for index in range(count))
+        return [node for node in nodes if node is not None]
+
+    def __set__(self, settings: Any, nodes: Sequence[Any]) -> None:
+        was_modifying = settings.node.StartModify()
+        settings.node.RemoveNodeReferenceIDs(self._name)
+        for node in nodes:
+            settings.node.AddNodeReferenceID(self._name, node.GetID())
+        settings.node.EndModify(was_modifying)
+
+
 def to_json(parameters: Parameters) -> str:
     return json.dumps(asdict(parameters), default=lambda number: number.item())  # numpy's numbers
 
@@ -49,9 +65,13 @@ def write_parameters(node: Any, parameters: Parameters) -> None:
 
 
 def read_parameters(node: Any, kind: type[P]) -> P:
-    """The stored parameters. One that is missing or not allowed, as from another version, takes its default."""
+    return from_json(node.GetParameter(kind.__name__), kind)
+
+
+def from_json(text: str, kind: type[P]) -> P:
+    """Stored parameters. One that is missing or not allowed, as from another version, takes its default."""
     try:
-        stored = dict(json.loads(node.GetParameter(kind.__name__)))
+        stored = dict(json.loads(text))
     except (ValueError, TypeError):
         stored = {}
     values = {}
@@ -61,4 +81,7 @@ def read_parameters(node: Any, kind: type[P]) -> P:
         except (KeyError, ValueError):
             continue
         values[name] = stored[name]
-    return kind(**values)
+    try:
+        return kind(**values)
+    except InputError:  # a rule of the class's own
+        return kind()

@@ -53,7 +53,7 @@ def add_segment(node, name, voxels, ijk_to_ras=None, start=(0, 0, 0)):
     labelmap.SetImageToWorldMatrix(ijk_to_ras or pose())
     segment = slicer.vtkSegment()
     segment.SetName(name)
-    segment.SetLabelValue(int(voxels.max()))
+    segment.SetLabelValue(int(voxels.max()) or 1)
     segment.AddRepresentation("Binary labelmap", labelmap)
     node.GetSegmentation().AddSegment(segment)
     return segment

@@ -96,7 +96,7 @@ def test_a_landing_that_fails_leaves_no_node_behind(scene, volume):
 
     def land_badly():
         with Landing(volume, run(read_scan(volume)), {}) as landing:
-            landing.add_probability_map("first", image)
+            landing.add_map("first", image)
             landing.add_segmentation("second", "not a segmentation")
 
     with pytest.raises(TypeError):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from priorseg_slicer.nodes.writing import is_result
+from priorseg_slicer.nodes.writing import is_map
 
 SCAN_CLASSES = ("vtkMRMLScalarVolumeNode", "vtkMRMLVectorVolumeNode")  # without subclasses, such as label maps
 
 
+def volumes(scene: Any) -> list[Any]:
+    """The volumes other than label maps, in the order loaded."""
+    return [node for node in _visible_nodes(scene, "vtkMRMLScalarVolumeNode") if node.GetClassName() in SCAN_CLASSES]
+
+
 def scans(scene: Any) -> list[Any]:
     """The volumes that may be scans, in the order loaded."""
-    volumes = _visible_nodes(scene, "vtkMRMLScalarVolumeNode")
-    return [node for node in volumes if node.GetClassName() in SCAN_CLASSES and not is_result(node)]
+    return [node for node in volumes(scene) if not is_map(node)]
 
 
 def segmentations(scene: Any) -> list[Any]:

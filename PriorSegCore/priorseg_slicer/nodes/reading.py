@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.meshes import to_mesh
 from priorseg_slicer.nodes.transforms import linear_matrix, read_matrix, to_array, transform_between, transform_points
-from priorseg_slicer.payload import Box, Labels, Mesh, Scan, Structure, Volume
+from priorseg_slicer.payload import Box, Companion, Labels, Mesh, Scan, Structure, Volume
 
 LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
 SURFACE = slicer.vtkSegmentationConverter.GetSegmentationClosedSurfaceRepresentationName()
@@ -43,11 +44,33 @@ def require_volume(node: Any) -> None:
 def read_volume(node: Any) -> Volume:
     """A view of a scalar or vector volume's voxels, in the node's own frame."""
     require_volume(node)
-    return _view(node.GetImageData(), read_matrix(node.GetIJKToRASMatrix))
+    return view_image(node.GetImageData(), read_matrix(node.GetIJKToRASMatrix))
+
+
+def read_grid(node: Any) -> Volume:
+    """As `read_volume`. A segmentation gives zeros on the grid that covers its segments and its reference geometry."""
+    if not isinstance(node, slicer.vtkMRMLSegmentationNode):
+        return read_volume(node)
+    segmentation, converter = node.GetSegmentation(), slicer.vtkSegmentationConverter
+    text = segmentation.DetermineCommonLabelmapGeometry(
+        segmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS_AND_REFERENCE_GEOMETRY, vtk.vtkStringArray()
+    ) or segmentation.GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
+    grid = slicer.vtkOrientedImageData()
+    if not text or not converter.DeserializeImageGeometry(text, grid, False) or grid.IsEmpty():
+        text = _("{name} has no voxel grid. Give it a source volume in the Segment Editor first.")
+        raise InputError(text.format(name=node.GetName()))
+    ijk_to_ras = read_matrix(grid.GetImageToWorldMatrix) @ geometry.scale_and_shift(1.0, grid.GetExtent()[::2])
+    return Volume(np.zeros(grid.GetDimensions()[::-1], np.uint8), ijk_to_ras)
 
 
 def read_scan(node: Any) -> Steps[Scan]:
-    volume = read_volume(node)
+    require_volume(node)
+    return (yield from read_frame(node))
+
+
+def read_frame(node: Any) -> Steps[Scan]:
+    """As `read_scan`, but a segmentation's grid may stand for the scan."""
+    volume = read_grid(node)
     to_world = transform_between(node, None)
     placement = linear_matrix(to_world)
     if placement is None:
@@ -77,39 +100,47 @@ def read_box(node: Any, volume_node: Any, scan: Scan) -> Steps[Box]:
     return Box(axes @ (low + high) / 2, high - low, axes)
 
 
-def read_labels(node: Any, volume_node: Any) -> Steps[Labels]:
-    """Every segment of a segmentation, in the frame of the volume that it outlines."""
+def read_companion(node: Any, volume_node: Any) -> Steps[Companion]:
+    """Another volume, in the frame of `volume_node`."""
+    volume, name = read_volume(node), node.GetName()
+    to_scan = transform_between(node, volume_node)
+    if (matrix := linear_matrix(to_scan)) is not None:
+        return Companion(volume.voxels, matrix @ volume.ijk_to_ras, name)
+    warp = yield from _sample_warp((volume,), to_scan, read_grid(volume_node))
+    return Companion(volume.voxels, volume.ijk_to_ras, name, warp)
+
+
+def read_labels(node: Any, volume_node: Any, segment_ids: Sequence[str] | None = None) -> Steps[Labels]:
+    """Some segments of a segmentation, or all, in the frame of the volume that it outlines."""
     require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
     segmentation = node.GetSegmentation()
     if segmentation.GetNumberOfSegments() == 0:
         raise InputError(_("{name} has no segments.").format(name=node.GetName()))
+    keys = segmentation.GetSegmentIDs() if segment_ids is None else segment_ids
     to_scan = transform_between(node, volume_node)
     if segmentation.GetSourceRepresentationName() != LABELMAP:
-        return (yield from _read_surfaces(node, to_scan))
+        return (yield from _read_surfaces(node, keys, to_scan))
 
     images: list[Any] = []
     structures = []
-    for segment in map(segmentation.GetSegment, segmentation.GetSegmentIDs()):
+    for segment in map(segmentation.GetSegment, keys):
         image = segment.GetRepresentation(LABELMAP)
         if _has_voxels(image) and image not in images:
             images.append(image)
         structures.append(_describe(segment, images.index(image) if image in images else None))
-    layers = tuple(_view(image, read_matrix(image.GetImageToWorldMatrix)) for image in images)
+    layers = tuple(view_image(image, read_matrix(image.GetImageToWorldMatrix)) for image in images)
     matrix = linear_matrix(to_scan)
     if matrix is not None:
         layers = tuple(Volume(layer.voxels, matrix @ layer.ijk_to_ras) for layer in layers)
     elif layers:
-        return Labels(layers, tuple(structures), (yield from _sample_warp(layers, to_scan, read_volume(volume_node))))
+        return Labels(layers, tuple(structures), (yield from _sample_warp(layers, to_scan, read_grid(volume_node))))
     return Labels(layers, tuple(structures))
 
 
-def _read_surfaces(node: Any, to_scan: Any) -> Steps[Labels]:
+def _read_surfaces(node: Any, keys: Sequence[str], to_scan: Any) -> Steps[Labels]:
     segmentation = node.GetSegmentation()
     # Every segment is taken hold of before the first pause, in which the user could delete one.
-    found = [
-        (_describe(segmentation.GetSegment(key), None), to_mesh(_closed_surface(node, key)))
-        for key in segmentation.GetSegmentIDs()
-    ]
+    found = [(_describe(segmentation.GetSegment(key), None), to_mesh(_closed_surface(node, key))) for key in keys]
     structures = []
     for structure, mesh in found:
         points = yield from transform_points(to_scan, mesh.points)
@@ -153,7 +184,8 @@ def _has_voxels(image: Any | None) -> bool:
     return image is not None and image.GetNumberOfPoints() > 0 and image.GetPointData().GetScalars() is not None
 
 
-def _view(image: Any, ijk_to_ras: np.ndarray) -> Volume:
+def view_image(image: Any, ijk_to_ras: np.ndarray) -> Volume:
+    """A view of a VTK image's voxels. Its first voxel gets the index 0, wherever its extent starts."""
     values = vtk_to_numpy(image.GetPointData().GetScalars())
     voxels = values.reshape(*image.GetDimensions()[::-1], *values.shape[1:])
     return Volume(voxels, ijk_to_ras @ geometry.scale_and_shift(1.0, image.GetExtent()[::2]))

@@ -18,11 +18,12 @@ from priorseg.errors import InputError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
 from priorseg_slicer.meshes import to_poly_data
-from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, read_volume
+from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, read_grid
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
 from priorseg_slicer.payload import Labels, Scan, Volume
 
 _ATTRIBUTE_PREFIX = "PriorSeg."
+_FILTERED = _ATTRIBUTE_PREFIX + "Filtered"
 _SCAN_ROLE = "PriorSegScan"
 _VOXELS_PER_STEP = 2**21
 
@@ -32,16 +33,21 @@ def is_result(node: Any) -> bool:
     return node.GetAttribute(_ATTRIBUTE_PREFIX + "Version") is not None
 
 
+def is_map(node: Any) -> bool:
+    """Whether PriorSeg made this volume to describe a result, so that it is no scan to segment."""
+    return is_result(node) and node.GetAttribute(_FILTERED) is None
+
+
 def scan_of(result: Any) -> Any | None:
     """The volume node that a result was computed from."""
     return result.GetNodeReference(_SCAN_ROLE)
 
 
 def build_image(voxels: np.ndarray, image: Any) -> Steps[Any]:
-    """Fill a VTK image with a copy of scalar voxels."""
-    image.SetDimensions(*voxels.shape[::-1])
-    image.AllocateScalars(get_vtk_array_type(voxels.dtype), 1)
-    source, target = voxels.reshape(-1), vtk_to_numpy(image.GetPointData().GetScalars())
+    """Fill a VTK image with a copy of the voxels."""
+    image.SetDimensions(*voxels.shape[2::-1])
+    image.AllocateScalars(get_vtk_array_type(voxels.dtype), voxels.shape[3] if voxels.ndim == 4 else 1)
+    source, target = voxels.reshape(-1), vtk_to_numpy(image.GetPointData().GetScalars()).reshape(-1)
     for start in range(0, len(source), _VOXELS_PER_STEP):
         target[start : start + _VOXELS_PER_STEP] = source[start : start + _VOXELS_PER_STEP]
         yield Pause.BUSY
@@ -83,11 +89,11 @@ class Landing:
     """A `with` block that adds new nodes beside a scan, and takes them all back if it fails. It must not pause.
 
     The nodes share the scan's parent transform and its study. Each entry of `record` becomes an attribute of theirs,
-    "PriorSeg.<key>", as does the version.
+    "PriorSeg.<key>", as does the version. A segmentation node may stand for the scan, as in `read_frame`.
     """
 
     def __init__(self, volume_node: Any, scan: Scan, record: Mapping[str, str]) -> None:
-        now = read_volume(volume_node)
+        now = read_grid(volume_node)
         if now.voxels.shape != scan.voxels.shape or not np.allclose(now.ijk_to_ras, scan.ijk_to_ras):
             text = _("{name} was moved or resampled during the job, so the result no longer fits it. Run again.")
             raise InputError(text.format(name=volume_node.GetName()))
@@ -108,17 +114,42 @@ class Landing:
     def add_segmentation(self, name: str, segmentation: Any) -> Any:
         node = self._add_result("vtkMRMLSegmentationNode", name)
         node.SetAndObserveSegmentation(segmentation)
-        node.SetReferenceImageGeometryParameterFromVolumeNode(self._volume_node)
+        if self._volume_node.IsA("vtkMRMLSegmentationNode"):
+            segmentation.CopyConversionParameters(self._volume_node.GetSegmentation())
+            role = node.GetReferenceImageGeometryReferenceRole()
+            node.SetNodeReferenceID(role, self._volume_node.GetNodeReferenceID(role))
+            node.SetNodeReferenceID(_SCAN_ROLE, self._volume_node.GetNodeReferenceID(role))
+        else:
+            node.SetReferenceImageGeometryParameterFromVolumeNode(self._volume_node)
         node.SetAndObserveDisplayNodeID(self._add("vtkMRMLSegmentationDisplayNode").GetID())
         return node
 
-    def add_probability_map(self, name: str, image: Any) -> Any:
-        """Add a volume of values in 0..1 on the scan's grid."""
+    def add_map(self, name: str, image: Any, limits: tuple[float, float] = (0.0, 1.0)) -> Any:
+        """Add a volume on the scan's grid, whose values lie within `limits`."""
         display = self._add("vtkMRMLScalarVolumeDisplayNode")
         display.AutoWindowLevelOff()  # the range is known, and a histogram of a large volume would block the window
-        display.SetWindowLevelMinMax(0.0, 1.0)
+        display.SetWindowLevelMinMax(*limits)
         display.SetDefaultColorMap()
-        node = self._add_result("vtkMRMLScalarVolumeNode", name)
+        return self._add_volume("vtkMRMLScalarVolumeNode", name, image, display)
+
+    def add_filtered(self, name: str, image: Any) -> Any:
+        """Add a changed copy of the scan, shown with the scan's own contrast."""
+        kind = "Scalar" if image.GetNumberOfScalarComponents() == 1 else "Vector"
+        display = self._add(f"vtkMRML{kind}VolumeDisplayNode")
+        display.SetDefaultColorMap()
+        if (model := self._volume_node.GetDisplayNode()) and model.GetClassName() == display.GetClassName():
+            display.CopyContent(model)
+            display.AutoWindowLevelOff()
+        node = self._add_volume(f"vtkMRML{kind}VolumeNode", name, image, display)
+        node.SetAttribute(_FILTERED, "1")
+        return node
+
+    def add_node(self, class_name: str, name: str) -> Any:
+        """Add a node that has no place in space, such as a table."""
+        return self._add(class_name, self._scene.GenerateUniqueName(name))
+
+    def _add_volume(self, class_name: str, name: str, image: Any, display: Any) -> Any:
+        node = self._add_result(class_name, name)
         node.SetIJKToRASMatrix(to_vtk_matrix(self._ijk_to_ras))
         node.SetAndObserveImageData(image)
         node.SetAndObserveDisplayNodeID(display.GetID())
@@ -129,7 +160,7 @@ class Landing:
         return self._added[-1]
 
     def _add_result(self, class_name: str, name: str) -> Any:
-        node = self._add(class_name, self._scene.GenerateUniqueName(name))
+        node = self.add_node(class_name, name)
         node.SetAndObserveTransformNodeID(self._volume_node.GetTransformNodeID())
         node.SetNodeReferenceID(_SCAN_ROLE, self._volume_node.GetID())
         for key, value in self._record.items():

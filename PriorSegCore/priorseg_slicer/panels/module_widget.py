@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,6 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from priorseg_slicer import engine
-from priorseg_slicer.errors import WorkerError
 
 _FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
 
@@ -31,6 +29,11 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._parameterNode: Any = None
         self._ignoringControls = False
         ScriptedLoadableModuleWidget.__init__(self, parent)
+
+    @property
+    def settings(self) -> Any:
+        """A view of the parameter node."""
+        raise NotImplementedError
 
     def createLogic(self) -> Any:
         """The module's `ScriptedLoadableModuleLogic`, which becomes `self.logic`."""
@@ -55,6 +58,10 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
         return slot
 
+    def store(self, name: str) -> Callable[[Any], None]:
+        """As `edit`, for one attribute of `settings`."""
+        return self.edit(lambda value: setattr(self.settings, name, value))
+
     def setup(self) -> None:
         ScriptedLoadableModuleWidget.setup(self)
         self.logic = self.createLogic()
@@ -76,8 +83,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def enter(self) -> None:
         self.refreshNow()
-        with contextlib.suppress(WorkerError):  # Apply reports it
-            engine.warm_up()
+        engine.warm_up(f"{self.moduleName}Lib.task")
 
     def cleanup(self) -> None:
         self.removeObservers()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Generic
 
 import ctk
@@ -11,37 +11,55 @@ import qt
 from slicer.i18n import tr as _
 from slicer.i18n import translate
 
+from priorseg.errors import InputError
 from priorseg.parameters import Declaration
+from priorseg_slicer.panels.rows import Rows
 from priorseg_slicer.settings import P
 
 _NO_LIMITS = (-1e9, 1e9)
 
 
 class ParameterForm(Generic[P]):
-    """A collapsed Advanced section, `widget`. `changed` is called with the new parameters after each edit."""
+    """A collapsed Advanced section, `widget`. `changed` is called with the new parameters after each edit.
 
-    def __init__(self, kind: type[P], changed: Callable[[P], None]) -> None:
+    The parameters named in `main` go into `main_rows` instead. While the controls hold something that is not allowed,
+    such as half-typed text, `problem` says why, and `changed` is called with the last parameters that were.
+    """
+
+    def __init__(
+        self, kind: type[P], changed: Callable[[P], None], main: Collection[str] = (), main_rows: Rows | None = None
+    ) -> None:
+        self.problem: str | None = None
         self._kind = kind
         self._changed = changed
+        self._allowed = kind()
         self.widget = ctk.ctkCollapsibleButton()
         self.widget.text = _("Advanced")
-        self.widget.toolTip = _("The method and its parameters. The defaults suit MR and CT.")
-        layout = qt.QFormLayout(self.widget)
+        self.widget.toolTip = _("The method's parameters. The defaults suit MR and CT.")
+        rows = Rows(qt.QWidget())
+        rows.widget.layout().setContentsMargins(0, 0, 0, 0)
         self.controls: dict[str, Any] = {}
         self._properties: dict[str, str] = {}
-        for name, declaration in kind.declarations().items():
-            control, self._properties[name], signal = _make_control(declaration)
-            control.toolTip = _tooltip(declaration)
+        self._rows: dict[str, Rows] = {}
+        declarations = kind.declarations()
+        for name in dict.fromkeys([*main, *declarations]):
+            control, self._properties[name], signal = _make_control(declarations[name])
+            control.toolTip = _tooltip(declarations[name])
             control.connect(signal, self._on_edit)
-            layout.addRow(translate("priorseg", declaration.label) + ":", control)
-            self.controls[name] = control
+            self._rows[name] = main_rows if main_rows is not None and name in main else rows
+            self.controls[name] = self._rows[name].add(translate("priorseg", declarations[name].label) + ":", control)
         self.defaults_button = qt.QPushButton(_("Restore defaults"))
-        self.defaults_button.toolTip = _("Set every parameter of this section back to its default.")
-        self.defaults_button.connect("clicked()", lambda: changed(kind()))
-        layout.addRow(self.defaults_button)
+        self.defaults_button.toolTip = _("Set every parameter of this method back to its default.")
+        self.defaults_button.connect("clicked()", self._restore_defaults)
+        layout = qt.QVBoxLayout(self.widget)
+        layout.addWidget(rows.widget)
+        layout.addWidget(self.defaults_button)
         self.widget.collapsed = True
 
     def show(self, parameters: P) -> None:
+        if self.problem is not None and parameters == self._allowed:
+            return  # the user is still typing
+        self.problem, self._allowed = None, parameters
         for name, control in self.controls.items():
             # Setting a spin box to the value that it has would still move the cursor of a user who is typing.
             if getattr(control, self._properties[name]) != getattr(parameters, name):
@@ -49,9 +67,22 @@ class ParameterForm(Generic[P]):
                 setattr(control, self._properties[name], getattr(parameters, name))
                 control.blockSignals(was_blocked)
 
+    def hide(self, names: Collection[str]) -> None:
+        """Hide these parameters, and show the rest."""
+        for name, control in self.controls.items():
+            self._rows[name].set_visible(control, name not in names)
+
+    def _restore_defaults(self) -> None:
+        self.problem = None
+        self._changed(self._kind())
+
     def _on_edit(self, _value: object) -> None:
         values = {name: getattr(control, self._properties[name]) for name, control in self.controls.items()}
-        self._changed(self._kind(**values))
+        try:
+            self.problem, self._allowed = None, self._kind(**values)
+        except InputError as error:
+            self.problem = str(error)
+        self._changed(self._allowed)
 
 
 def _make_control(declaration: Declaration) -> tuple[Any, str, str]:
@@ -63,7 +94,9 @@ def _make_control(declaration: Declaration) -> tuple[Any, str, str]:
     if isinstance(declaration.default, bool):
         return qt.QCheckBox(), "checked", "toggled(bool)"
     if isinstance(declaration.default, str):
-        return qt.QLineEdit(), "text", "textChanged(QString)"
+        control = qt.QLineEdit()
+        control.placeholderText = _("Automatic")
+        return control, "text", "textChanged(QString)"
     low, high = declaration.limits or _NO_LIMITS
     low, high = max(low, _NO_LIMITS[0]), min(high, _NO_LIMITS[1])
     if isinstance(declaration.default, int):
@@ -77,6 +110,8 @@ def _make_control(declaration: Declaration) -> tuple[Any, str, str]:
         control.decimals = max(exact, 2 - magnitude)
         control.singleStep = 10.0 ** (magnitude - 1)
         control.setRange(low, high)
+        if declaration.default == low == 0:  # the core's way to say that it takes the value from the image
+            control.specialValueText = _("Automatic")
     control.suffix = f" {declaration.unit}" if declaration.unit else ""
     return control, "value", signal
 

@@ -35,6 +35,8 @@ class ResultPanel:
         layout = qt.QVBoxLayout(self.widget)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self._title)
+        self.switches = qt.QHBoxLayout()  # a module may add its own
+        layout.addLayout(self.switches)
         layout.addWidget(self.doubt)
         layout.addWidget(self.segments)
 
@@ -44,7 +46,7 @@ class ResultPanel:
         if self.segments.segmentationNode() is not segmentation:
             self.segments.setSegmentationNode(segmentation)
         self._confidence_id = None if confidence is None else confidence.GetID()
-        self.doubt.enabled = confidence is not None
+        self.doubt.visible = confidence is not None
         self.doubt.checked = confidence is not None and views.is_overlaid(confidence)
 
     def _on_doubt(self, shown: bool) -> None:

@@ -26,6 +26,10 @@ def region_selector(tooltip: str) -> Any:
     return selector
 
 
+def segmentation_selector(tooltip: str) -> Any:
+    return _selector(("vtkMRMLSegmentationNode",), tooltip, _("No segmentation is loaded"))
+
+
 def likely_scan(candidates: Sequence[Any]) -> Any | None:
     """The volume that the user most probably means: the one in view, or else the last one loaded."""
     shown = {view.GetBackgroundVolumeID() for view in slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")}

@@ -8,15 +8,21 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.io.label_maps import integer_labels, merge_layers
-from priorseg.segmentation import Case, Segment
+from priorseg.segmentation import Case, Segment, Segmentation
 from priorseg_slicer import geometry
 from priorseg_slicer.payload import Labels, Scan, Structure, Volume
-from priorseg_slicer.remote.images import scan_image, set_geometry, volume_image
+from priorseg_slicer.remote.images import scan_image, set_geometry, volume_image, warp_transform
 from priorseg_slicer.remote.surfaces import fill_surface
 
 
 def to_case(scan: Scan, labels: Labels) -> tuple[Case, list[str]]:
-    """The case, on a grid that holds every segment in full, and a note for each segment that the scan cannot show."""
+    """The case, and the notes of `to_segmentation`."""
+    segmentation, notes = to_segmentation(scan, labels)
+    return Case(scan.name, scan_image(scan), segmentation), notes
+
+
+def to_segmentation(scan: Scan, labels: Labels) -> tuple[Segmentation, list[str]]:
+    """The segments, on a grid that holds them in full, and a note for each segment that the scan cannot show."""
     ijk_to_ras, size = _common_grid(scan, labels)
     to_scan = np.linalg.solve(scan.ijk_to_ras, ijk_to_ras)
     layers: list[np.ndarray] = []
@@ -34,8 +40,7 @@ def to_case(scan: Scan, labels: Labels) -> tuple[Case, list[str]]:
         stray = present - {item.value for item in members.values()}  # voxels without a segment are invisible in Slicer
         layers.append(np.where(np.isin(voxels, list(stray)), 0, voxels) if stray else voxels)
     grid = set_geometry(sitk.Image(size.tolist(), sitk.sitkUInt8), scan.placement @ ijk_to_ras)
-    segmentation = merge_layers(layers, [segments[index] for index in sorted(segments)], grid, scan.name)
-    return Case(scan.name, scan_image(scan), segmentation), notes
+    return merge_layers(layers, [segments[index] for index in sorted(segments)], grid, scan.name), notes
 
 
 def _common_grid(scan: Scan, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
@@ -60,10 +65,7 @@ def _layers_on_grid(
 ) -> Iterator[tuple[np.ndarray, dict[int, Structure], set[int]]]:
     """Each layer's voxels, its structures by position, and the values that it used before it was put on the grid."""
     grid = set_geometry(sitk.Image(size.tolist(), sitk.sitkUInt8), ijk_to_ras)
-    transform = sitk.Transform()
-    if labels.warp is not None:
-        vectors = labels.warp.voxels * np.diag(geometry.RAS_TO_LPS)[:3]
-        transform = sitk.DisplacementFieldTransform(volume_image(Volume(vectors, labels.warp.ijk_to_ras)))
+    transform = warp_transform(labels.warp)
     for number, layer in enumerate(labels.layers):
         voxels, values = integer_labels(layer.voxels, "A segmentation")
         image = sitk.Resample(volume_image(Volume(voxels, layer.ijk_to_ras)), grid, transform, sitk.sitkNearestNeighbor)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.errors import InputError
+from priorseg.grids import image_like, same_grid
 from priorseg.region import Region
 from priorseg_slicer.geometry import RAS_TO_LPS, split_axes
-from priorseg_slicer.payload import Box, Scan, Volume
+from priorseg_slicer.payload import Box, Companion, Scan, Volume
 
 
 def set_geometry(image: sitk.Image, ijk_to_ras: np.ndarray) -> sitk.Image:
@@ -26,6 +30,38 @@ def volume_image(volume: Volume) -> sitk.Image:
 def scan_image(scan: Scan) -> sitk.Image:
     """The scan where the user sees it."""
     return volume_image(Volume(scan.voxels, scan.placement @ scan.ijk_to_ras))
+
+
+def warp_transform(warp: Volume | None) -> sitk.Transform:
+    """The transform that a payload's `warp` stands for."""
+    if warp is None:
+        return sitk.Transform()
+    vectors = warp.voxels * np.diag(RAS_TO_LPS)[:3]
+    return sitk.DisplacementFieldTransform(volume_image(Volume(vectors, warp.ijk_to_ras)))
+
+
+def companion_image(companion: Companion, scan: Scan, outside: float) -> sitk.Image:
+    """The companion on the grid of `scan_image(scan)`, with the value `outside` where it does not reach."""
+    grid = set_geometry(sitk.Image(scan.size.tolist(), sitk.sitkUInt8), scan.ijk_to_ras)
+    image = volume_image(companion)
+    if companion.warp is not None or not same_grid(image, grid):
+        kind = sitk.sitkVectorFloat32 if companion.voxels.ndim == 4 else sitk.sitkFloat32
+        moved = sitk.Resample(image, grid, warp_transform(companion.warp), sitk.sitkLinear, np.nan, kind)
+        voxels = sitk.GetArrayFromImage(moved)
+        if (missing := np.isnan(voxels)).all():
+            raise InputError(f"{companion.name} does not overlap {scan.name}. Align them first.")
+        voxels[missing] = outside
+        image = image_like(voxels, grid)
+    return set_geometry(image, scan.placement @ scan.ijk_to_ras)
+
+
+def channels_image(scan: Scan, channels: Sequence[Companion]) -> sitk.Image:
+    """The scan with further channels. Those are NaN where they do not reach, which leaves such voxels out."""
+    if not channels:
+        return scan_image(scan)
+    parts = [scan.voxels, *(sitk.GetArrayFromImage(companion_image(item, scan, np.nan)) for item in channels)]
+    voxels = np.concatenate([part.reshape(*part.shape[:3], -1) for part in parts], axis=3, dtype=np.float32)
+    return volume_image(Volume(voxels, scan.placement @ scan.ijk_to_ras))
 
 
 def on_scan(image: sitk.Image, scan: Scan) -> Volume:

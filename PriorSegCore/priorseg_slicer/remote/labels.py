@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -10,7 +10,7 @@ from scipy import ndimage
 from priorseg.colors import default_color
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg.segmentation import Segmentation
+from priorseg.segmentation import Segment, Segmentation
 from priorseg_slicer import geometry
 from priorseg_slicer.payload import Labels, Mesh, Scan, Structure, Volume
 from priorseg_slicer.remote.images import on_scan
@@ -19,27 +19,33 @@ from priorseg_slicer.remote.surfaces import make_surface
 _Box = tuple[slice, ...]
 
 
-def to_labels(segmentation: Segmentation, scan: Scan, progress: Progress) -> Labels:
-    """A segmentation on the grid of `scan_image(scan)`, with a name, a colour and a surface for every segment."""
+def to_labels(segmentation: Segmentation, scan: Scan, progress: Progress, surfaces: bool = True) -> Labels:
+    """A segmentation on the grid of `scan_image(scan)`, with each segment's name, colour and perhaps surface."""
     segments = segmentation.segments
     for segment in segments:
         if not -(2**31) <= segment.value < 2**31:
             raise InputError(f"Slicer cannot hold the label value {segment.value}; renumber it in the library")
     layers = [on_scan(layer, scan) for layer in segmentation.layers]
+    meshes = _surfaces(layers, segments, progress) if surfaces else [None] * len(segments)
+    structures = []
+    for segment, surface in zip(segments, meshes, strict=True):
+        color = segment.color or default_color(segment.value)
+        structures.append(Structure(segment.value, segment.title, color, segment.terminology, segment.layer, surface))
+    return Labels(tuple(layers), tuple(structures))
+
+
+def _surfaces(layers: Sequence[Volume], segments: Sequence[Segment], progress: Progress) -> Iterator[Mesh]:
     boxes = [
         _boxes(layer.voxels, [segment.value for segment in segments if segment.layer == number])
         for number, layer in enumerate(layers)
     ]
-    structures = []
     for index, segment in enumerate(segments):
         progress.update(index / len(segments), "Making 3D surfaces")
-        surface = Mesh(np.empty((0, 3)), np.empty((0, 3), int))
-        if (box := boxes[segment.layer][segment.value]) is not None:
+        if (box := boxes[segment.layer][segment.value]) is None:
+            yield Mesh(np.empty((0, 3)), np.empty((0, 3), int))
+        else:
             part = _crop(layers[segment.layer], box)
-            surface = make_surface(part.voxels == segment.value, part.ijk_to_ras)
-        color = segment.color or default_color(segment.value)
-        structures.append(Structure(segment.value, segment.title, color, segment.terminology, segment.layer, surface))
-    return Labels(tuple(layers), tuple(structures))
+            yield make_surface(part.voxels == segment.value, part.ijk_to_ras)
 
 
 def _boxes(voxels: np.ndarray, values: Sequence[int]) -> dict[int, _Box | None]:

@@ -10,13 +10,14 @@ from typing import Any
 
 from priorseg.errors import Cancelled, InputError
 from priorseg.progress import SILENT, Progress
-from priorseg_slicer.errors import WorkerError
+from priorseg_slicer.errors import Superseded, WorkerError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
 from priorseg_slicer.worker.process import WorkerProcess
 from priorseg_slicer.worker.wire import Kind, Message
 
 _GRACE_SECONDS = 0.5  # how long a cancelled function may take to stop before its process is killed
+_SUPERSEDED_GRACE_SECONDS = 3.0  # about what a new process costs the next job
 
 
 class Worker:
@@ -40,7 +41,7 @@ class Worker:
             self.stop()
         if self._process is None:
             try:
-                self._process = WorkerProcess(self._folders, preload)
+                self._process = WorkerProcess((*self._folders, *map(_import_folder, preload)), preload)
             except OSError as error:
                 raise WorkerError(_("The worker process could not be started: {cause}").format(cause=error)) from error
         return self._process
@@ -67,9 +68,10 @@ class Worker:
             process.send(Kind.CALL, (function, arguments))
             try:
                 reply = yield from self._await_reply(process, progress)
-            except Cancelled:
+            except Cancelled as stop:
                 process.send(Kind.CANCEL)
-                in_step = yield from self._await_stop(process)
+                grace = _SUPERSEDED_GRACE_SECONDS if isinstance(stop, Superseded) else _GRACE_SECONDS
+                in_step = yield from self._await_stop(process, grace)
                 raise
             in_step = reply.kind is not Kind.OUT_OF_MEMORY
             return _result(reply)
@@ -97,9 +99,9 @@ class Worker:
                 return message
         raise Cancelled
 
-    def _await_stop(self, process: WorkerProcess) -> Steps[bool]:
+    def _await_stop(self, process: WorkerProcess, grace: float) -> Steps[bool]:
         """Whether the cancelled function stopped by itself in time, which keeps the process warm."""
-        deadline = time.monotonic() + _GRACE_SECONDS
+        deadline = time.monotonic() + grace
         while process is self._process and time.monotonic() < deadline:
             try:
                 message = process.receive()

@@ -1,0 +1,143 @@
+"""Run a job from the event loop, with its progress bar and its messages."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import qt
+from slicer.i18n import tr as _
+
+from priorseg.errors import Cancelled, InputError
+from priorseg_slicer.errors import SetupNeeded, Superseded, WorkerError
+from priorseg_slicer.jobs import POLL_SECONDS, Job, Pause
+from priorseg_slicer.panels.notice import Level, Notice, wrapping_label
+from priorseg_slicer.panels.setup_dialog import ask_to_install
+
+_BAR_STEPS = 1000
+_log = logging.getLogger(__name__)
+
+
+class JobRunner:
+    """Runs one job at a time from a timer, and sets numba up first if the user agrees. Its controls are in `widget`.
+
+    `start` calls `make_job`, and a job that ends as `Superseded` is followed by a new one. `succeeded` receives the
+    result and may report on it in `notice`. `changed` is called when a job has begun or ended.
+    """
+
+    def __init__(
+        self, make_job: Callable[[], Job[Any]], succeeded: Callable[[Any], None], changed: Callable[[], None]
+    ) -> None:
+        self.job: Job[Any] | None = None
+        self._make_job = make_job
+        self._succeeded = succeeded
+        self._changed = changed
+        self._then = succeeded
+        self._cancelling = False
+        self._idle_text = ""
+
+        self.widget = qt.QWidget()
+        self.bar = qt.QProgressBar()
+        self.bar.setRange(0, _BAR_STEPS)
+        self.status = wrapping_label(qt.Qt.PlainText)
+        self.notice = Notice()
+        self._layout = qt.QVBoxLayout(self.widget)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        for control in (self.bar, self.status, self.notice.widget):
+            self._layout.addWidget(control)
+        self._timer = qt.QTimer(self.widget)
+        self._timer.setSingleShot(True)
+        self._timer.connect("timeout()", self._take_turn)
+        self._show_progress()
+
+    @property
+    def running(self) -> bool:
+        return self.job is not None
+
+    def start(self, _installed: None = None) -> None:
+        self.notice.clear()
+        try:
+            self._run(self._make_job(), self._succeeded)
+        except Exception as error:
+            self._explain(error)
+            self._changed()
+
+    def cancel(self) -> None:
+        if self.job is not None:
+            self._cancelling = True
+            self.job.cancel()
+            self._show_progress()
+            self._changed()
+
+    def finish(self) -> None:
+        """Block until no job is left."""
+        while self.job is not None:
+            self._timer.stop()
+            self.job.finish()
+            self._take_turn()
+
+    def cleanup(self) -> None:
+        self._timer.stop()
+        if self.job is not None:
+            self.job.abandon()
+            self.job = None
+
+    def _run(self, job: Job[Any], then: Callable[[Any], None]) -> None:
+        self.job, self._then = job, then
+        self._show_progress()
+        self._changed()
+        self._timer.start(0)
+
+    def _take_turn(self) -> None:
+        job = self.job
+        if job is None:
+            return
+        pause = job.advance()
+        if not job.done:
+            self._show_progress()
+            self._timer.start(0 if pause is Pause.BUSY else round(1000 * POLL_SECONDS))
+            return
+        was_cancelled = self._cancelling
+        self.job, self._cancelling = None, False
+        self._show_progress()
+        try:
+            self._then(job.result())
+        except SetupNeeded:
+            self._offer_setup()
+        except Superseded:
+            if not was_cancelled:
+                self.start()
+        except Exception as error:
+            self._explain(error)
+        self._changed()
+
+    def _offer_setup(self) -> None:
+        if (installation := ask_to_install()) is not None:
+            self._run(Job(installation), self.start)
+        else:
+            self.notice.show(
+                Level.INFO, _("Nothing was installed. PriorSeg needs numba, and will ask again next time.")
+            )
+
+    def _explain(self, error: Exception) -> None:
+        if isinstance(error, Cancelled):
+            self.notice.show(Level.INFO, str(error) or _("Cancelled. The scene is unchanged."))
+        elif isinstance(error, InputError):
+            self.notice.show(Level.ERROR, str(error))
+        elif isinstance(error, WorkerError):
+            _log.info("%s\n%s", error, error.details)
+            self.notice.show(Level.ERROR, str(error))
+        else:
+            _log.error("PriorSeg failed", exc_info=error)
+            text = _("The job failed unexpectedly. {cause}").format(cause=f"{type(error).__name__}: {error}")
+            self.notice.show(Level.ERROR, text)
+
+    def _show_progress(self) -> None:
+        self.bar.visible = self.job is not None
+        if self.job is None:
+            self.status.text = self._idle_text
+        else:
+            self.bar.value = round(_BAR_STEPS * self.job.fraction)
+            self.status.text = _("Cancelling") if self._cancelling else self.job.message
+        self.status.visible = bool(self.status.text)

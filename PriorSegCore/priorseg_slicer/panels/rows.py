@@ -1,0 +1,30 @@
+"""A form whose rows can be hidden."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import qt
+
+
+class Rows:
+    """Labelled controls in `widget`. Unlike Qt 5's form layout, it leaves no gap where a row is hidden."""
+
+    def __init__(self, widget: Any) -> None:
+        self.widget = widget
+        self._grid = qt.QGridLayout(widget)
+        self._grid.setColumnStretch(1, 1)
+        self._labels: dict[Any, Any] = {}
+
+    def add(self, label: str, control: Any) -> Any:
+        """Add a row, and return its control."""
+        row = len(self._labels)
+        self._labels[control] = qt.QLabel(label)
+        # Slicer widens the panel, for good, to suit a long node name or a spin box's largest number.
+        control.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self._grid.addWidget(self._labels[control], row, 0)
+        self._grid.addWidget(control, row, 1)
+        return control
+
+    def set_visible(self, control: Any, visible: bool) -> None:
+        control.visible = self._labels[control].visible = visible
