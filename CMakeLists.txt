@@ -10,7 +10,7 @@ set(EXTENSION_HOMEPAGE "${PRIORSEG_HOMEPAGE}")
 set(EXTENSION_CONTRIBUTORS "PriorSeg contributors")
 set(EXTENSION_DESCRIPTION "Segments a scan from a few outlined cases, on a CPU. For research; not a certified medical device.")
 set(EXTENSION_ICONURL "${PRIORSEG_FILES_URL}/Resources/PriorSeg.png")
-set(EXTENSION_SCREENSHOTURLS "${PRIORSEG_FILES_URL}/Resources/Screenshots/MultiAtlasFusion.png")
+set(EXTENSION_SCREENSHOTURLS "${PRIORSEG_FILES_URL}/Resources/Screenshots/MultiAtlasFusion.png ${PRIORSEG_FILES_URL}/Resources/Screenshots/MRFSegment.png")
 set(EXTENSION_DEPENDS "NA")
 set(EXTENSION_LICENSE_FILE "${CMAKE_CURRENT_SOURCE_DIR}/LICENSE.txt")
 set(EXTENSION_README_FILE "${CMAKE_CURRENT_SOURCE_DIR}/README.md")
@@ -30,6 +30,7 @@ endmacro()
 
 add_subdirectory(PriorSegCore)
 add_subdirectory(MultiAtlasFusion)
+add_subdirectory(MRFSegment)
 ## NEXT_MODULE
 
 include(${Slicer_EXTENSION_GENERATE_CONFIG})

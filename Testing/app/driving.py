@@ -1,5 +1,7 @@
 """Runs in Slicer: work the module's panel as a user would."""
 
+import contextlib
+import shutil
 import time
 from pathlib import Path
 
@@ -25,11 +27,11 @@ def wait_until(condition, seconds=500):
         idle(0.02)
 
 
-def open_module():
+def open_module(name="MultiAtlasFusion"):
     """The module's widget, over an empty scene, in a window that fills a small laptop's screen."""
     slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
-    slicer.util.selectModule("MultiAtlasFusion")
-    widget = slicer.modules.MultiAtlasFusionWidget
+    slicer.util.selectModule(name)
+    widget = getattr(slicer.modules, f"{name}Widget")
     qt.QSettings().remove("PriorSeg")
     slicer.mrmlScene.Clear()
     wait_until(lambda: not widget.jobPanel.running)
@@ -61,6 +63,45 @@ def start_computing(widget):
     widget.jobPanel.button.click()
     wait_until(lambda: widget.jobPanel.bar.value > 0 or not widget.jobPanel.running)
     assert widget.jobPanel.running, widget.jobPanel.notice.text
+
+
+def results():
+    nodes = slicer.util.getNodesByClass("vtkMRMLDisplayableNode")
+    return [node for node in nodes if node.GetAttribute("PriorSeg.Version")]
+
+
+def click_in_dialog(text):
+    """Press a button of the next set-up dialog. The returned list receives the dialog's question."""
+    questions = []
+
+    def look():
+        dialog = slicer.app.activeModalWidget()
+        if dialog is None:
+            qt.QTimer.singleShot(20, look)
+        else:
+            questions.append(dialog.text)
+            next(button for button in dialog.buttons() if text in button.text).click()
+
+    look()
+    return questions
+
+
+@contextlib.contextmanager
+def damaged_numba():
+    """Make set-up necessary for a while, and check that nothing is installed meanwhile."""
+    folder = installation.package_folder()
+    damaged, aside = folder / "numba" / "__init__.py", folder.with_name("aside")
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.rename(aside)
+    try:
+        damaged.parent.mkdir(parents=True)
+        damaged.write_text("raise ImportError('damaged')")
+        engine.shared_worker().stop()
+        yield
+        assert list(folder.iterdir()) == [damaged.parent]
+    finally:
+        shutil.rmtree(folder)
+        aside.rename(folder)
 
 
 def provide_numba(python_tag, packages):

@@ -1,7 +1,6 @@
 """Runs in Slicer. Each `check_` function is one test, and receives the paths of a phantom scan and a library."""
 
 import os
-import shutil
 import signal
 import sys
 import tempfile
@@ -9,20 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import qt
 import slicer
 
-from app.driving import apply, choose, finish, idle, open_module, start_computing
+from app.driving import (
+    apply,
+    choose,
+    click_in_dialog,
+    damaged_numba,
+    finish,
+    idle,
+    open_module,
+    results,
+    start_computing,
+)
 from priorseg.parameters import Parameters, parameter
-from priorseg_slicer import engine, installation
+from priorseg_slicer import engine
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.phantoms import add_phantoms
-
-
-def results():
-    nodes = slicer.util.getNodesByClass("vtkMRMLDisplayableNode")
-    return [node for node in nodes if node.GetAttribute("PriorSeg.Version")]
 
 
 def prepared(scan, library):
@@ -30,26 +33,12 @@ def prepared(scan, library):
     return widget, choose(widget, scan, library)
 
 
-def click_in_dialog(text):
-    """Press a button of the next set-up dialog. The returned list receives the dialog's question."""
-    questions = []
-
-    def look():
-        dialog = slicer.app.activeModalWidget()
-        if dialog is None:
-            qt.QTimer.singleShot(20, look)
-        else:
-            questions.append(dialog.text)
-            next(button for button in dialog.buttons() if text in button.text).click()
-
-    look()
-    return questions
-
-
 def start_up():
     assert slicer.modules.priorsegcore.hidden
-    assert "not a certified medical device" in slicer.modules.multiatlasfusion.helpText
-    assert not slicer.modules.multiatlasfusion.icon.isNull()
+    for module in (slicer.modules.multiatlasfusion, slicer.modules.mrfsegment):
+        assert "not a certified medical device" in module.helpText
+        assert not module.icon.isNull()
+    assert slicer.util.getModuleWidget("SegmentEditor").editor.effectByName("Graph cut") is not None
     assert engine.shared_worker().pid is None
     assert not {"numba", "priorseg.segmentation"} & set(sys.modules)
 
@@ -240,24 +229,13 @@ def check_the_form_offers_every_kind_of_parameter(scan, library):
 
 def check_numba_is_not_installed_when_the_user_declines(scan, library):
     widget, _ = prepared(scan, library)
-    damaged = installation.package_folder() / "numba" / "__init__.py"
-    aside = installation.package_folder().with_name("aside")
-    installation.package_folder().mkdir(parents=True, exist_ok=True)
-    installation.package_folder().rename(aside)
-    try:
-        damaged.parent.mkdir(parents=True)
-        damaged.write_text("raise ImportError('damaged')")
-        engine.shared_worker().stop()
+    with damaged_numba():
         questions = click_in_dialog("Cancel")
         apply(widget)
-        assert len(questions) == 1
-        assert "needs the Python package numba" in questions[0]
-        assert widget.jobPanel.notice.text.startswith("Nothing was installed")
-        assert widget.jobPanel.button.enabled
-        assert list(installation.package_folder().iterdir()) == [damaged.parent]
-    finally:
-        shutil.rmtree(installation.package_folder())
-        aside.rename(installation.package_folder())
+    assert len(questions) == 1
+    assert "needs the Python package numba" in questions[0]
+    assert widget.jobPanel.notice.text.startswith("Nothing was installed")
+    assert widget.jobPanel.button.enabled
 
 
 def check_the_console_recipe_of_the_docs_runs(scan, library):

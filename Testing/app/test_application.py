@@ -1,4 +1,4 @@
-"""The module in the real application. One Slicer serves every test; the steps are in `scenarios`."""
+"""The modules in the real application. One Slicer serves every test; the steps are in the files of scenarios."""
 
 import ast
 import shutil
@@ -15,12 +15,11 @@ pytestmark = pytest.mark.skipif(
     not (shutil.which("Slicer") and shutil.which("xvfb-run")), reason="needs Slicer and xvfb-run on PATH"
 )
 
-# Only Slicer can import the file.
-SCENARIOS = [
-    node.name
-    for node in ast.parse(Path(__file__).with_name("scenarios.py").read_text()).body
-    if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")
-]
+
+def checks(module):
+    """The tests in a file that only Slicer can import."""
+    body = ast.parse(Path(__file__).with_name(f"{module}.py").read_text()).body
+    return [node.name for node in body if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")]
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +44,19 @@ def test_starting_slicer_starts_no_worker_and_imports_nothing_heavy(fresh):
     fresh.call("app.scenarios:start_up")
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", checks("scenarios"))
 def test_scenario(ready, files, scenario):
     ready.call(f"app.scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
+@pytest.mark.parametrize("scenario", checks("mrf_scenarios"))
+def test_mrf_segment(ready, files, scenario):
+    ready.call(f"app.mrf_scenarios:{scenario}", files / "scan.nrrd")
+
+
+@pytest.mark.parametrize("scenario", checks("effect_scenarios"))
+def test_graph_cut_effect(ready, scenario):
+    ready.call(f"app.effect_scenarios:{scenario}")
 
 
 def test_a_real_hippocampus_gets_the_labels_of_the_command_line(ready, data, tmp_path):

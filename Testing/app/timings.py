@@ -6,14 +6,16 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import qt
 import slicer
 
 from app.driving import choose, idle, open_module, wait_until
+from app.painting import Editor
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job
 
-_OURS = ("priorseg", "MultiAtlasFusion", "PriorSegCore")
+_OURS = ("priorseg", "MultiAtlasFusion", "MRFSegment", "PriorSegCore")
 
 
 class Heartbeat:
@@ -37,7 +39,7 @@ def start_up():
     """Import the modules afresh, which is all that they do when Slicer starts."""
     loaded = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(_OURS)}
     start = time.perf_counter()
-    for name in ("PriorSegCore", "MultiAtlasFusion"):
+    for name in ("PriorSegCore", "MultiAtlasFusion", "MRFSegment"):
         importlib.import_module(name)
     seconds = time.perf_counter() - start
     sys.modules.update(loaded)
@@ -88,4 +90,28 @@ def apply_and_cancel(scan, library, from_scene, runs):
         "Longest block while computing (worst)": max(computing),
         "Longest block on showing the result (median)": median(showing),
         "Cancel to Apply again (worst of three)": max(cancels),
+    }
+
+
+def stroke_to_preview(runs):
+    """From the release of the mouse button to the drawn preview, for a noisy ball in a box of 128 cubed."""
+    editor = Editor(size=128, radius=36, noise=50)
+    editor.paint_both(ring=57)
+    editor.paint_both(ring=57, view="Green")
+    editor.initialize()
+    assert editor.effect.getPreviewNode().GetSegmentation().GetLayerDataObject(0).GetDimensions() == (128, 128, 128)
+    waits, blocks = [], []
+    for angle in np.linspace(0, np.pi, runs + 2):
+        direction = np.array([np.cos(angle), np.sin(angle)])
+        editor.paint("ball", [20 * direction, 30 * direction])
+        heartbeat = Heartbeat(editor.effect.runner)
+        wait_until(lambda: editor.effect.preview.current)
+        slicer.util.forceRenderAllViews()
+        waits.append(time.perf_counter() - editor.released)
+        heartbeat.timer.stop()
+        blocks.append(max(heartbeat.longest.values()))
+    return {
+        "Graph cut: stroke to preview (median)": median(waits),
+        "Graph cut: stroke to preview (worst)": max(waits),
+        "Graph cut: longest block of the window (median)": median(blocks),
     }

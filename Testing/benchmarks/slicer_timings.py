@@ -1,8 +1,10 @@
-"""Time MultiAtlasFusion in the real Slicer: start-up, the longest block of the window, Cancel, and Apply's overhead.
+"""Time the extension in the real Slicer: start-up, the Graph cut effect's preview, and Multi-Atlas Fusion's Apply.
 
 Usage, with Slicer and xvfb-run on PATH and nothing else running:
 
-    python Testing/benchmarks/slicer_timings.py SCAN LIBRARY [--from-scene] [--runs N]
+    python Testing/benchmarks/slicer_timings.py [SCAN LIBRARY [--from-scene]] [--runs N]
+
+Without a scan and a library, Multi-Atlas Fusion is left out.
 """
 
 import argparse
@@ -16,18 +18,22 @@ from app.application import Application
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("scan", type=Path)
-    parser.add_argument("library", type=Path)
+    parser.add_argument("scan", type=Path, nargs="?")
+    parser.add_argument("library", type=Path, nargs="?")
     parser.add_argument("--from-scene", action="store_true", help="load the library's cases into the scene first")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
+    if options.scan and not options.library:
+        parser.error("a scan needs a library")
     with tempfile.TemporaryDirectory() as folder:
         application = Application(Path(folder))
         try:
             figures = application.call("app.timings:start_up")
             application.provide_numba()
-            paths = (options.scan.resolve(), options.library.resolve())
-            figures |= application.call("app.timings:apply_and_cancel", *paths, options.from_scene, options.runs)
+            figures |= application.call("app.timings:stroke_to_preview", options.runs)
+            if options.scan:
+                paths = (options.scan.resolve(), options.library.resolve())
+                figures |= application.call("app.timings:apply_and_cancel", *paths, options.from_scene, options.runs)
             application.quit()
         finally:
             application.kill()

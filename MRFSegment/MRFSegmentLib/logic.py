@@ -1,0 +1,226 @@
+"""Thresholds, clustering, random fields and filters on MRML nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import vtk
+
+from MRFSegmentLib.exchange import Figures, Outcome
+from MRFSegmentLib.methods import methodOf
+from MRFSegmentLib.request import Mask, Request
+from priorseg.errors import InputError
+from priorseg.filters.parameters import CleanParameters, DenoiseParameters, MorphologyParameters
+from priorseg.intensity.parameters import KMeansParameters, MixtureParameters, ThresholdParameters
+from priorseg.mrf.parameters import FieldParameters
+from priorseg.parameters import Parameters
+from priorseg.progress import SILENT, Progress
+from priorseg_slicer import engine
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.nodes import plots, writing
+from priorseg_slicer.settings import to_json
+
+Volumes = Any  # a volume node, or a list of them that are channels of one scan
+_BIAS_WINDOW = (0.7, 1.3)
+
+
+@dataclass(frozen=True)
+class SegmentResult:
+    """The new nodes, and the numbers that describe them. What a method does not give is None or empty.
+
+    `volumeNode` is a filtered scan. `probabilityNodes` follow the order of the segments, and `confidenceNode` holds the
+    highest probability at each voxel. `biasFieldNodes` has a volume for each channel.
+    """
+
+    segmentationNode: Any | None
+    volumeNode: Any | None
+    probabilityNodes: tuple[Any, ...]
+    confidenceNode: Any | None
+    biasFieldNodes: tuple[Any, ...]
+    chartNode: Any | None
+    figures: Figures
+    notes: tuple[str, ...]
+
+
+class SegmentLogic:
+    """One blocking call for each method. In the Python console:
+
+    from MRFSegment import MRFSegmentLogic
+    result = MRFSegmentLogic().randomField(getNode("scan"), mask=(getNode("Segmentation"), "brain"))
+
+    `volumes` is a volume node, or a list of channels. `parameters` None means the defaults. `mask` is a segmentation
+    node, or (segmentation node, a segment's ID or name), and `roiNode` is a markups ROI. Each call adds new nodes and
+    changes no existing one. It raises `InputError`, `Cancelled`, `SetupNeeded` or `WorkerError`, and then adds none.
+    """
+
+    def threshold(
+        self,
+        volumes: Volumes,
+        parameters: ThresholdParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+    ) -> SegmentResult:
+        """Part the voxels at given or computed intensities."""
+        request = Request(_given(parameters, ThresholdParameters), _listed(volumes), mask, roiNode)
+        return self.start(request).wait(progress)
+
+    def kMeans(
+        self,
+        volumes: Volumes,
+        parameters: KMeansParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+    ) -> SegmentResult:
+        """Group the voxels by their features."""
+        return self.start(Request(_given(parameters, KMeansParameters), _listed(volumes), mask, roiNode)).wait(progress)
+
+    def mixture(
+        self,
+        volumes: Volumes,
+        parameters: MixtureParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+    ) -> SegmentResult:
+        """Fit a Gaussian mixture, and give each voxel its most probable class."""
+        request = Request(_given(parameters, MixtureParameters), _listed(volumes), mask, roiNode)
+        return self.start(request).wait(progress)
+
+    def randomField(
+        self,
+        volumes: Volumes,
+        parameters: FieldParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+        *,
+        strokes: Any | None = None,
+        probabilities: Volumes | None = None,
+        refine: Any | None = None,
+    ) -> SegmentResult:
+        """Label the voxels under a Potts prior.
+
+        The data term is a Gaussian mixture, unless one of these is given: a segmentation node of `strokes`, a volume of
+        `probabilities` for each label, or a segmentation node to `refine`.
+        """
+        if sum(source is not None for source in (strokes, probabilities, refine)) > 1:
+            raise InputError(_("Give only one of strokes, probabilities and refine."))
+        request = Request(
+            _given(parameters, FieldParameters),
+            _listed(volumes),
+            mask,
+            roiNode,
+            segmentation=refine if strokes is None else strokes,
+            strokes=strokes is not None,
+            probabilities=() if probabilities is None else _listed(probabilities),
+        )
+        return self.start(request).wait(progress)
+
+    def clean(
+        self,
+        segmentationNode: Any,
+        parameters: CleanParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+        *,
+        only: str | Sequence[str] | None = None,
+    ) -> SegmentResult:
+        """Add a cleaned copy of a segmentation, on its own grid. `only` names the segments to change, or gives IDs."""
+        names = [only] if isinstance(only, str) else only
+        request = Request(_given(parameters, CleanParameters), (), mask, roiNode, segmentationNode, only=names)
+        return self.start(request).wait(progress)
+
+    def greyMorphology(
+        self,
+        volumes: Volumes,
+        parameters: MorphologyParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+    ) -> SegmentResult:
+        """Add a dilated, eroded, opened or closed copy of a scan."""
+        request = Request(_given(parameters, MorphologyParameters), _listed(volumes), mask, roiNode)
+        return self.start(request).wait(progress)
+
+    def denoise(
+        self,
+        volumes: Volumes,
+        parameters: DenoiseParameters | None = None,
+        mask: Mask | None = None,
+        roiNode: Any | None = None,
+        progress: Progress = SILENT,
+    ) -> SegmentResult:
+        """Add a copy of a scan that non-local means has denoised."""
+        request = Request(_given(parameters, DenoiseParameters), _listed(volumes), mask, roiNode)
+        return self.start(request).wait(progress)
+
+    def start(self, request: Request) -> Job[SegmentResult]:
+        """Any of these as a job, for a caller that advances it from the event loop."""
+        request.check()
+        return Job(functools.partial(_run, request), needs=[request.subject])
+
+
+def _given(parameters: Parameters | None, kind: type[Parameters]) -> Parameters:
+    if parameters is not None and not isinstance(parameters, kind):
+        raise InputError(_("Expected {kind}, not {value}.").format(kind=kind.__name__, value=type(parameters).__name__))
+    return parameters or kind()
+
+
+def _listed(volumes: Volumes) -> Sequence[Any]:
+    nodes = tuple(volumes) if isinstance(volumes, list | tuple) else (volumes,)
+    if not nodes:
+        raise InputError(_("The list of volumes is empty."))
+    return nodes
+
+
+def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
+    method = methodOf(request.parameters)
+    worker = yield from engine.prepare(progress)
+    progress.update(0.0, _("Reading the scene"))
+    inputs = yield from request.read()
+    outcome: Outcome = yield from worker.call(
+        "MRFSegmentLib.task:run", progress, inputs=inputs, parameters=request.parameters
+    )
+    progress.update(1.0, _("Adding the result to the scene"))
+    structures = () if outcome.labels is None else outcome.labels.structures
+    segmentation = None if outcome.labels is None else (yield from writing.build_segmentation(outcome.labels))
+    [filtered, confidence] = yield from _buildImages([outcome.filtered, outcome.confidence])
+    probabilities = yield from _buildImages(outcome.probabilities)
+    biasFields = yield from _buildImages(outcome.biasFields)
+
+    name = f"{inputs.scan.name} {method.suffix(request.parameters)}"
+    record = {"Method": method.key, "Parameters": to_json(request.parameters)}
+    if outcome.figures.energy is not None:
+        record["Energy"] = repr(outcome.figures.energy)
+    with writing.Landing(request.subject, inputs.scan, record) as landing:
+        return SegmentResult(
+            None if segmentation is None else landing.add_segmentation(name, segmentation),
+            None if filtered is None else landing.add_filtered(name, filtered),
+            tuple(
+                landing.add_map(_("{name} {segment} probability").format(name=name, segment=item.name), image)
+                for item, image in zip(structures, probabilities, strict=False)
+            ),
+            None if confidence is None else landing.add_map(_("{name} confidence").format(name=name), confidence),
+            tuple(
+                landing.add_map(_("{name} bias field").format(name=name), image, _BIAS_WINDOW) for image in biasFields
+            ),
+            outcome.histogram
+            and plots.add_histogram(landing, _("{name} histogram").format(name=name), outcome.histogram, structures),
+            outcome.figures,
+            outcome.notes,
+        )
+
+
+def _buildImages(arrays: Sequence[np.ndarray | None]) -> Steps[list[Any]]:
+    images = []
+    for voxels in arrays:
+        images.append(None if voxels is None else (yield from writing.build_image(voxels, vtk.vtkImageData())))
+    return images

@@ -1,0 +1,156 @@
+"""The part of a job that runs in the worker."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from MRFSegmentLib.exchange import Figures, Inputs, Outcome
+from priorseg.filters import CleanParameters, DenoiseParameters, MorphologyParameters, clean, denoise, grey_morphology
+from priorseg.grids import image_like, resample_labels
+from priorseg.intensity import KMeansParameters, MixtureParameters, ThresholdParameters, gmm, kmeans, threshold
+from priorseg.intensity.histograms import plotted
+from priorseg.mrf import cut_from_strokes, mrf
+from priorseg.mrf.parameters import CutParameters, FieldParameters
+from priorseg.mrf.results import Probabilities, Refinement, Source, Strokes
+from priorseg.parameters import Parameters
+from priorseg.progress import Progress
+from priorseg.segmentation import Segmentation
+from priorseg_slicer.payload import Histogram, Labels, Volume
+from priorseg_slicer.remote.cases import to_segmentation
+from priorseg_slicer.remote.images import channels_image, companion_image, to_region, volume_image
+from priorseg_slicer.remote.labels import to_labels
+
+_COMPUTING = 0.9  # the core's share of the progress bar
+
+
+def cut(
+    image: Volume, strokes: np.ndarray, editable: np.ndarray | None, parameters: CutParameters, progress: Progress
+) -> np.ndarray:
+    """The labels for the Graph cut effect. The arrays lie on the grid of `image`."""
+    scan = volume_image(image)
+    mask = None if editable is None else image_like(editable.view(np.uint8), scan)
+    result = cut_from_strokes(scan, image_like(strokes, scan), parameters, mask=mask, progress=progress)
+    return sitk.GetArrayFromImage(result.labels)
+
+
+def run(inputs: Inputs, parameters: Parameters, progress: Progress) -> Outcome:
+    """Run the method to which the parameters belong."""
+    job = _Job(inputs, progress)
+    match parameters:
+        case ThresholdParameters():
+            return job.classify(threshold, parameters)
+        case KMeansParameters():
+            return job.classify(kmeans, parameters)
+        case MixtureParameters():
+            return job.classify(gmm, parameters)
+        case FieldParameters():
+            return job.label(parameters)
+        case CleanParameters():
+            return job.clean(parameters)
+        case MorphologyParameters():
+            return job.filter(grey_morphology, parameters)
+        case DenoiseParameters():
+            return job.filter(denoise, parameters)
+    raise TypeError(f"no method takes {type(parameters).__name__}")
+
+
+class _Job:
+    """The inputs in the core's types, and a way to call each kind of method on them."""
+
+    def __init__(self, inputs: Inputs, progress: Progress) -> None:
+        progress.update(0.0, "Preparing the inputs")
+        self._inputs = inputs
+        self._progress = progress
+        self._image = channels_image(inputs.scan, inputs.channels)
+        self._notes: list[str] = []
+        self._options: dict[str, Any] = {
+            "mask": None if inputs.mask is None else self._union(inputs.mask),
+            "region": None if inputs.box is None else to_region(inputs.box),
+            "progress": progress.part(0.0, _COMPUTING),
+        }
+
+    def classify(self, method: Any, parameters: Parameters) -> Outcome:
+        found = method(self._image, parameters, **self._options)
+        figures = Figures(
+            shares=found.shares,
+            thresholds=found.thresholds,
+            means=found.means,
+            weights=found.weights,
+            covariances=found.covariances,
+            inertia=found.inertia,
+            logLikelihood=found.log_likelihood,
+        )
+        return replace(
+            self._outcome(found.segmentation, found.notes, found.probabilities),
+            biasFields=() if found.bias_field is None else _components([found.bias_field]),
+            histogram=_histogram(found.histogram, found.thresholds),
+            figures=figures,
+        )
+
+    def label(self, parameters: FieldParameters) -> Outcome:
+        source = self._source()
+        found = mrf(self._image, parameters, source, **self._options)
+        return replace(
+            self._outcome(found.segmentation, found.notes, [] if found.marginals is None else [found.marginals]),
+            histogram=self._histogramOf(found.segmentation) if source is None else None,
+            figures=Figures(energy=found.energy, initialEnergy=found.initial_energy),
+        )
+
+    def clean(self, parameters: CleanParameters) -> Outcome:
+        given = self._segments()
+        given = replace(given, layers=tuple(resample_labels(layer, self._image) for layer in given.layers))
+        only = None if self._inputs.only is None else [given.segments[index] for index in self._inputs.only]
+        return self._outcome(clean(given, parameters, only=only, **self._options))
+
+    def filter(self, method: Any, parameters: Parameters) -> Outcome:
+        filtered = sitk.GetArrayFromImage(method(self._image, parameters, **self._options))
+        return Outcome(filtered=filtered, notes=tuple(self._notes))
+
+    def _source(self) -> Source:
+        inputs = self._inputs
+        if inputs.probabilities:
+            return Probabilities(tuple(companion_image(item, inputs.scan, 0.0) for item in inputs.probabilities))
+        if inputs.segments is None:
+            return None
+        return (Strokes if inputs.strokes else Refinement)(self._segments())
+
+    def _segments(self) -> Segmentation:
+        assert self._inputs.segments is not None
+        segmentation, notes = to_segmentation(self._inputs.scan, self._inputs.segments)
+        self._notes += notes
+        return segmentation
+
+    def _union(self, labels: Labels) -> sitk.Image:
+        layers = to_segmentation(self._inputs.scan, labels)[0].layers
+        return functools.reduce(sitk.Or, (layer != 0 for layer in layers))
+
+    def _histogramOf(self, classes: Segmentation) -> Histogram:
+        """The first channel's intensities under each of the labels 1..K."""
+        labels = sitk.GetArrayViewFromImage(classes.layers[0])
+        first = sitk.GetArrayViewFromImage(self._image).reshape(*labels.shape, -1)[..., 0]
+        inside = labels > 0
+        return _histogram(plotted(first[inside], labels[inside], len(classes.segments)))
+
+    def _outcome(self, found: Segmentation, notes: Sequence[str] = (), maps: Sequence[sitk.Image] = ()) -> Outcome:
+        labels = to_labels(found, self._inputs.scan, self._progress.part(_COMPUTING, 1.0), self._inputs.surfaces)
+        probabilities = _components(maps)
+        confidence = None
+        if probabilities:
+            # What the segments leave over is the background's probability, or lies outside the mask.
+            confidence = functools.reduce(np.maximum, probabilities, 1 - functools.reduce(np.add, probabilities))
+        return Outcome(labels, probabilities=probabilities, confidence=confidence, notes=(*self._notes, *notes))
+
+
+def _components(images: Sequence[sitk.Image]) -> tuple[np.ndarray, ...]:
+    arrays = [sitk.GetArrayFromImage(image).reshape(*image.GetSize()[::-1], -1) for image in images]
+    return tuple(np.ascontiguousarray(part) for array in arrays for part in np.moveaxis(array, 3, 0))
+
+
+def _histogram(histogram: Any, thresholds: tuple[float, ...] = ()) -> Histogram:
+    return Histogram(np.array(histogram.centers), np.array(histogram.counts), np.array(histogram.curves), thresholds)

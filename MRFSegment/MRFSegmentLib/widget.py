@@ -1,0 +1,207 @@
+"""The module's panel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from MRFSegmentLib.logic import SegmentResult
+from MRFSegmentLib.methods import CLASSIFIERS, CLEAN, FIELD, METHODS
+from MRFSegmentLib.settings import DATA_TERMS, PROBABILITIES, STROKES, SegmentSettings
+from priorseg.parameters import Parameters
+from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes import finding
+from priorseg_slicer.panels import selectors, views
+from priorseg_slicer.panels.chart_switch import ChartSwitch
+from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
+from priorseg_slicer.panels.job_panel import JobPanel
+from priorseg_slicer.panels.module_widget import ModuleWidget
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.parameter_form import ParameterForm
+from priorseg_slicer.panels.result_panel import ResultPanel
+from priorseg_slicer.panels.rows import Rows
+
+_NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
+
+
+class SegmentWidget(ModuleWidget):
+    _noticeIsOfResult = False  # such a notice goes when the result is deleted
+
+    @property
+    def settings(self) -> SegmentSettings:
+        return SegmentSettings(self.logic.getParameterNode())
+
+    def createControls(self) -> None:
+        self.rows = Rows(qt.QWidget())
+        self._addSources()
+        self.forms = {
+            method.key: ParameterForm(method.kind, self.edit(self._storeParameters), method.main, self.rows)
+            for method in METHODS
+        }
+        self._addLimits()
+        inputs = [self.rows.widget, *(form.widget for form in self.forms.values())]
+        self.jobPanel = JobPanel(
+            self._startJob,
+            self._showResult,
+            tooltip=_("Run the tool. The result is new; nothing is overwritten."),
+            inputs=inputs,
+        )
+        self.resultPanel = ResultPanel()
+        self.histogram = ChartSwitch(_("Show histogram"), _("Plot the intensities, with the classes that were found."))
+        self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
+        self.resultPanel.switches.addWidget(self.histogram.widget)
+        self.resultPanel.switches.addWidget(self.show3DButton)
+        for section in (*inputs, self.jobPanel.widget, self.resultPanel.widget):
+            self.layout.addWidget(section)
+
+    def _addSources(self) -> None:
+        self.methodBox = self.rows.add(_("Tool:"), qt.QComboBox())
+        for index, method in enumerate(METHODS):
+            self.methodBox.addItem(method.title)
+            self.methodBox.setItemData(index, method.help, qt.Qt.ToolTipRole)
+        self.methodBox.connect("currentIndexChanged(int)", self.edit(self._chooseMethod))
+
+        self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to work on.")))
+        self.scanSelector.connect(_NODE_CHANGED, self.store("scan"))
+        self.channels = NodesChooser(
+            _("None"), _("Optional: other scans of the same anatomy, aligned with this one."), self.store("channels")
+        )
+        self.rows.add(_("More channels:"), self.channels.widget)
+
+        self.dataTermBox = self.rows.add(_("Classes from:"), qt.QComboBox())
+        self.dataTermBox.addItems([_("The intensities"), _("Strokes"), _("Probability maps"), _("Segments to refine")])
+        self.dataTermBox.toolTip = _(
+            "What says which class a voxel is like. 'The intensities' fits a Gaussian mixture."
+        )
+        self.dataTermBox.connect("currentIndexChanged(int)", lambda n: self.store("dataTermKey")(DATA_TERMS[n]))
+        self.sourceSelector = self.rows.add(
+            _("Segmentation:"), selectors.segmentation_selector(_("It is only read. The result is a new one."))
+        )
+        self.sourceSelector.connect(_NODE_CHANGED, self.store("source"))
+        self.only = SegmentChooser(_("All"), _("The segment to change. The rest are copied."), self.store("only"))
+        self.rows.add(_("Segment:"), self.only.widget)
+        self.probabilities = NodesChooser(
+            _("Choose"),
+            _("A volume for each class, in the order ticked. A single one is a structure against the background."),
+            self.store("probabilities"),
+        )
+        self.rows.add(_("Maps:"), self.probabilities.widget)
+
+    def _addLimits(self) -> None:
+        self.mask = SegmentChooser(_("None"), _("Optional: work only inside this segment."), self.store("mask"))
+        self.rows.add(_("Mask:"), self.mask.widget)
+        self.regionSelector = self.rows.add(
+            _("Region:"), selectors.region_selector(_("Optional: work only inside this box."))
+        )
+        self.regionSelector.connect(_NODE_CHANGED, self.store("region"))
+
+    def refresh(self) -> None:
+        settings = self.settings
+        method = settings.method
+        scans, segmentations = finding.scans(slicer.mrmlScene), finding.segmentations(slicer.mrmlScene)
+        if settings.scan is None:
+            settings.scan = selectors.likely_scan(scans)
+        if settings.source is None and settings.needsSource and segmentations:
+            settings.source = segmentations[-1]
+        self._followSegments(segmentations)
+
+        self.methodBox.currentIndex = METHODS.index(method)
+        self.methodBox.toolTip = method.help
+        self.scanSelector.setCurrentNode(settings.scan)
+        others = [node for node in scans if node is not settings.scan]
+        self.channels.show(others, settings.furtherChannels)
+        if settings.dataTerm is not None:
+            self.dataTermBox.currentIndex = DATA_TERMS.index(settings.dataTerm)
+        self.sourceSelector.setCurrentNode(settings.source)
+        self.only.show([] if settings.source is None else [settings.source], settings.only)
+        maps = [node for node in finding.volumes(slicer.mrmlScene) if node is not settings.scan]
+        self.probabilities.show(maps, settings.probabilities)
+        self.mask.show(segmentations, settings.mask)
+        self.regionSelector.setCurrentNode(settings.region)
+        for control, visible in (
+            (self.scanSelector, method is not CLEAN),
+            (self.channels.widget, method in CLASSIFIERS and bool(others)),
+            (self.dataTermBox, method is FIELD),
+            (self.sourceSelector, settings.needsSource),
+            (self.only.widget, method is CLEAN),
+            (self.probabilities.widget, settings.dataTerm == PROBABILITIES),
+        ):
+            self.rows.set_visible(control, visible)
+        for key, form in self.forms.items():
+            form.widget.visible = key == method.key
+            form.hide(settings.unusedParameters() if key == method.key else form.controls)
+        self.forms[method.key].show(settings.parameters)
+        self.jobPanel.set_missing(settings.missing() or self.forms[method.key].problem)
+
+        self.resultPanel.show(settings.segmentation, settings.confidence)
+        self.show3DButton.setSegmentationNode(settings.segmentation)
+        self.histogram.show(settings.segmentation and settings.chart)
+        if self._noticeIsOfResult and settings.segmentation is None and settings.filtered is None:
+            self._noticeIsOfResult = False
+            self.jobPanel.notice.clear()
+
+    def exit(self) -> None:
+        self.histogram.show(None)
+
+    def cleanup(self) -> None:
+        self.jobPanel.cleanup()
+        super().cleanup()
+
+    def _followSegments(self, segmentations: list[Any]) -> None:
+        self.removeObservers(self._onSegmentsChanged)
+        events = slicer.vtkSegmentation
+        for node in segmentations:
+            for event in (events.SegmentAdded, events.SegmentRemoved, events.SegmentModified):
+                self.addObserver(node, event, self._onSegmentsChanged)
+
+    def _onSegmentsChanged(self, _caller: Any, _event: str) -> None:
+        self.refreshSoon()
+
+    def _chooseMethod(self, index: int) -> None:
+        settings = self.settings
+        settings.methodKey = METHODS[index].key
+        if settings.method is CLEAN and settings.segmentation is not None:
+            settings.source = settings.segmentation
+
+    def _storeParameters(self, parameters: Parameters) -> None:
+        self.settings.parameters = parameters
+        self.refreshSoon()  # text that is not allowed leaves the node as it was
+
+    def _startJob(self) -> Job[SegmentResult]:
+        self._noticeIsOfResult = False
+        return self.logic.start(self.settings.request())
+
+    def _showResult(self, result: SegmentResult) -> None:
+        settings = self.settings
+        settings.segmentation, settings.filtered = result.segmentationNode, result.volumeNode
+        settings.confidence, settings.chart = result.confidenceNode, result.chartNode
+        if result.volumeNode is not None:
+            slicer.util.setSliceViewerLayers(background=result.volumeNode)
+        else:
+            views.show_segmentation(result.segmentationNode)
+            if settings.needsSource and settings.source is not None and settings.dataTerm != STROKES:
+                settings.source.SetDisplayVisibility(False)  # it would lie over its own copy
+            if settings.mask is not None and (display := settings.maskNode.GetDisplayNode()) is not None:
+                display.SetSegmentVisibility2DFill(settings.maskSegment, False)  # it would tint every class
+        self.jobPanel.notice.show(Level.INFO, _summary(result), result.notes)
+        self._noticeIsOfResult = True
+
+
+def _summary(result: SegmentResult) -> str:
+    figures = result.figures
+    parts = [_("Done.")]
+    if result.volumeNode is not None:
+        parts.append(_("Showing {name}.").format(name=result.volumeNode.GetName()))
+    if figures.energy is not None:
+        text = _("Energy: {energy:,.1f}, from {initial:,.1f} without smoothing.")
+        parts.append(text.format(energy=figures.energy, initial=figures.initialEnergy))
+    elif figures.thresholds:
+        parts.append(_("Thresholds: {values}.").format(values=", ".join(f"{x:.5g}" for x in figures.thresholds)))
+    elif figures.means and len(figures.means[0]) == 1:
+        parts.append(_("Class means: {values}.").format(values=", ".join(f"{x:.5g}" for (x,) in figures.means)))
+    if result.probabilityNodes:
+        parts.append(_("Probability maps added: {count}.").format(count=len(result.probabilityNodes)))
+    return " ".join(parts)

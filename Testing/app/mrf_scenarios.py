@@ -1,0 +1,162 @@
+"""Runs in Slicer. Each `check_` function is one test of MRF Segment's panel, and receives a phantom scan's path."""
+
+import tempfile
+from pathlib import Path
+
+import slicer
+
+from app.driving import apply, finish, idle, open_module, results
+from priorseg_slicer.phantoms import add_phantoms
+
+FOUR_UP = slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
+
+
+def prepared(scan, tool):
+    widget = open_module("MRFSegment")
+    slicer.app.layoutManager().setLayout(FOUR_UP)
+    volume = slicer.util.loadVolume(scan)
+    pick(widget.methodBox, tool)
+    return widget, volume
+
+
+def pick(box, text):
+    idle()
+    assert box.visible
+    box.currentIndex = next(index for index in range(box.count) if box.itemText(index).startswith(text))
+    idle()
+
+
+def tick(chooser, *names):
+    for name in names:
+        next(action for action in chooser.menu.actions() if action.text == name).trigger()
+        idle()
+
+
+def controls(widget):
+    return widget.forms[widget.settings.method.key].controls
+
+
+def segment_names(node):
+    return [node.GetSegmentation().GetSegment(key).GetName() for key in node.GetSegmentation().GetSegmentIDs()]
+
+
+def check_apply_says_what_is_missing(scan):
+    widget = open_module("MRFSegment")
+    panel = widget.jobPanel
+    assert (panel.button.enabled, panel.status.text) == (False, "Load a scan.")
+    slicer.util.loadVolume(scan)
+    for term, start in (
+        ("Strokes", "Paint strokes"),
+        ("Probability", "Choose a probability map"),
+        ("Segments", "Load"),
+    ):
+        pick(widget.dataTermBox, term)
+        assert (panel.button.enabled, panel.status.text[: len(start)]) == (False, start)
+    pick(widget.methodBox, "Thresholds")
+    for text, allowed in (("10, -", False), ("10, -5", True)):
+        controls(widget)["thresholds"].text = text
+        idle()
+        assert (panel.button.enabled, controls(widget)["thresholds"].text) == (allowed, text)
+    assert not controls(widget)["classes"].visible
+
+
+def check_every_tool_runs_with_its_defaults_in_a_panel_that_fits(scan):
+    widget, volume = prepared(scan, "Thresholds")
+    for index in range(widget.methodBox.count):
+        before, latest = len(results()), widget.settings.segmentation
+        pick(widget.methodBox, widget.methodBox.itemText(index))
+        apply(widget)
+        assert widget.jobPanel.notice.text.startswith("Done."), widget.jobPanel.notice.text
+        assert len(results()) == before + 1
+        if widget.methodBox.currentText.startswith("Clean"):
+            assert (widget.settings.source, latest.GetDisplayVisibility()) == (latest, 0)
+        assert (slicer.util.mainWindow().width, slicer.util.mainWindow().height) == (1366, 768)
+        assert widget.parent.minimumSizeHint.width() < 340
+        assert not widget.jobPanel.notice.widget.visibleRegion().isEmpty()
+        assert all(control.toolTip for control in controls(widget).values())
+    red = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
+    assert red.GetBackgroundVolumeID() == widget.settings.filtered.GetID()
+    assert widget.settings.filtered.GetDisplayNode().GetWindow() == volume.GetDisplayNode().GetWindow()
+
+
+def check_the_histogram_borrows_a_view_and_gives_it_back(scan):
+    widget, _ = prepared(scan, "Thresholds")
+    apply(widget)
+    assert "Thresholds: " in widget.jobPanel.notice.text
+    manager = slicer.app.layoutManager()
+    assert manager.plotWidget(0).visible
+    assert manager.plotWidget(0).mrmlPlotViewNode().GetPlotChartNode() is widget.settings.chart
+    for shown in (False, True):
+        widget.histogram.widget.click()
+        assert (manager.layout != FOUR_UP) == shown
+    slicer.util.selectModule("Data")
+    assert manager.layout == FOUR_UP
+
+
+def check_a_mixtures_maps_feed_a_field_and_strokes_and_refining_keep_names(scan):
+    widget = open_module("MRFSegment")
+    [(volume, outline)] = add_phantoms(slicer.mrmlScene, 1)
+    pick(widget.methodBox, "Gaussian")
+    controls(widget)["probabilities"].click()
+    apply(widget)
+    assert widget.resultPanel.doubt.visible
+    pick(widget.methodBox, "Random field")
+    pick(widget.dataTermBox, "Probability")
+    tick(widget.probabilities, *(f"{volume.GetName()} mixture Class {n} probability" for n in (3, 1, 2)))
+    apply(widget)
+    assert "Energy: " in widget.jobPanel.notice.text
+    first = widget.settings.segmentation.GetSegmentation().GetNthSegmentID(0)
+    inside = slicer.util.arrayFromSegmentBinaryLabelmap(widget.settings.segmentation, first, volume) > 0
+    voxels = slicer.util.arrayFromVolume(volume)
+    assert voxels[inside].mean() > 2 * voxels.mean()
+    for term in ("Strokes", "Segments"):
+        pick(widget.dataTermBox, term)
+        widget.sourceSelector.setCurrentNode(outline)
+        apply(widget)
+        assert "Energy: " in widget.jobPanel.notice.text
+        assert segment_names(widget.settings.segmentation) == segment_names(outline)
+
+
+def check_settings_survive_reopening_and_a_deleted_mask_is_not_replaced(scan):
+    widget, volume = prepared(scan, "k-means")
+    add_phantoms(slicer.mrmlScene, 1)
+    pick(widget.mask.widget, "Right nucleus")
+    tick(widget.channels, "phantom-01")
+    controls(widget)["classes"].value = 5
+    with tempfile.TemporaryDirectory() as folder:
+        assert slicer.util.saveScene(f"{folder}/scene.mrb")
+        open_module("MRFSegment")
+        assert widget.methodBox.currentText == "Random field"
+        slicer.util.loadScene(f"{folder}/scene.mrb")
+    idle()
+    assert (widget.methodBox.currentText, controls(widget)["classes"].value) == ("k-means", 5)
+    assert [node.GetName() for node in widget.settings.request().volumes] == [volume.GetName(), "phantom-01"]
+    assert widget.mask.widget.currentText == "Right nucleus (phantom-01 outline)"
+    node, key = widget.settings.mask
+    node.GetSegmentation().RemoveSegment(key)
+    idle()
+    assert (widget.mask.widget.currentText, widget.mask.widget.count, widget.settings.mask) == ("None", 3, None)
+
+
+def check_cancel_adds_nothing(scan):
+    widget, _ = prepared(scan, "Random field")
+    for _click in range(2):
+        widget.jobPanel.button.click()
+    finish(widget)
+    assert (widget.jobPanel.notice.text[:9], results()) == ("Cancelled", [])
+
+
+def check_the_console_recipe_of_the_docs_runs(scan):
+    open_module("MRFSegment")
+    page = (Path(__file__).parents[2] / "docs" / "mrf-segment.md").read_text()
+    names = {"slicer": slicer}
+    exec(page.split("```python\n")[1].split("```")[0].replace('"/data/scan.nii.gz"', repr(scan)), names)
+    assert segment_names(names["cleaned"].segmentationNode) == ["Class 1", "Class 2", "Class 3"]
+
+
+def check_reload_and_test_runs_both_tests(scan):
+    old = open_module("MRFSegment")
+    old.onReload()
+    assert slicer.modules.MRFSegmentWidget is not old
+    slicer.selfTests["MRFSegment"](msec=1)
+    assert slicer.util.getNode("strokes").GetSegmentation().GetNumberOfSegments() == 2

@@ -1,0 +1,90 @@
+"""Runs in Slicer: work the Segment Editor with the mouse, on a noisy ball."""
+
+import time
+
+import numpy as np
+import qt
+import slicer
+
+from app.driving import idle, wait_until
+
+_IN_PLANE = {"Red": [0, 1], "Green": [0, 2], "Yellow": [1, 2]}  # the RAS axes that each view shows
+
+
+class Editor:
+    """The Segment Editor module, with empty segments "ball" and "rest". Points are in mm from the ball's centre."""
+
+    def __init__(self, size=48, radius=10, noise=15):
+        slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
+        slicer.mrmlScene.Clear()
+        slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+        self.radius = radius
+        self.ball = np.linalg.norm(np.indices((size,) * 3) - size // 2, axis=0) < radius
+        voxels = 100 * self.ball + np.random.default_rng(0).normal(0, noise, self.ball.shape)
+        self.volume = slicer.util.addVolumeFromArray(voxels.astype(np.int16), name="scan")
+        self.volume.SetOrigin([-(size // 2)] * 3)
+        self.node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "strokes")
+        self.node.CreateDefaultDisplayNodes()
+        slicer.util.selectModule("SegmentEditor")
+        self.widget = slicer.modules.SegmentEditorWidget.editor
+        self.widget.setSegmentationNode(self.node)
+        self.widget.setSourceVolumeNode(self.volume)
+        self.settings = self.widget.mrmlSegmentEditorNode()
+        for name in ("ball", "rest"):
+            self.node.GetSegmentation().AddEmptySegment(name, name)
+        slicer.util.setSliceViewerLayers(background=self.volume, fit=True)
+        slicer.vtkMRMLSliceNode.JumpAllSlices(slicer.mrmlScene, 0, 0, 0)
+        self.effect = self.widget.effectByName("Graph cut").self()
+        self.released = 0.0  # when the last stroke ended
+        wait_until(lambda: self.effect.preview is None and not self.effect.runner.running)
+        idle()
+
+    def paint(self, segment, points, view="Red"):
+        """Drag the Paint effect's brush through points of a slice view, with Qt's mouse events."""
+        self.widget.setCurrentSegmentID(segment)
+        self.widget.setActiveEffectByName("Paint")
+        self.widget.activeEffect().setCommonParameter("BrushDiameterIsRelative", 0)
+        self.widget.activeEffect().setCommonParameter("BrushAbsoluteDiameter", 3)
+        slice_widget = slicer.app.layoutManager().sliceWidget(view)
+        target = slice_widget.sliceView().VTKWidget()
+        to_view = np.linalg.inv(slicer.util.arrayFromVTKMatrix(slice_widget.mrmlSliceNode().GetXYToRAS()))
+
+        def send(kind, point, button, held):
+            ras = np.array([0.0, 0.0, 0.0, 1.0])
+            ras[_IN_PLANE[view]] = point
+            x, y = (to_view @ ras)[:2]
+            position = qt.QPointF(x, target.height - 1 - y)
+            qt.QApplication.sendEvent(target, qt.QMouseEvent(kind, position, button, held, qt.Qt.NoModifier))
+
+        left, none = qt.Qt.LeftButton, qt.Qt.NoButton
+        send(qt.QEvent.MouseMove, points[0], none, none)
+        send(qt.QEvent.MouseButtonPress, points[0], left, left)
+        for point in points[1:]:
+            send(qt.QEvent.MouseMove, point, none, left)
+        self.released = time.perf_counter()
+        send(qt.QEvent.MouseButtonRelease, points[-1], left, none)
+
+    def paint_both(self, ring=16, view="Red"):
+        """A line through the ball, and a ring round it."""
+        self.paint("ball", [(-0.6 * self.radius, 0), (0.6 * self.radius, 0)], view)
+        self.paint("rest", [(ring * np.cos(a), ring * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 13)], view)
+
+    def initialize(self):
+        self.press("previewButton")
+        self.settle()
+
+    def press(self, name):
+        self.widget.setActiveEffectByName("Graph cut")
+        button = getattr(self.effect, name)
+        assert button.enabled, self.effect.runner.notice.text
+        button.click()
+
+    def settle(self):
+        idle(0.1)
+        wait_until(lambda: not self.effect.runner.running)
+
+    def voxels(self, segment, node=None):
+        return slicer.util.arrayFromSegmentBinaryLabelmap(node or self.node, segment, self.volume) > 0
+
+    def previewed(self, segment):
+        return self.voxels(segment, self.effect.getPreviewNode() or self.effect.runner.notice.text)

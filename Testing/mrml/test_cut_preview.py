@@ -1,0 +1,120 @@
+"""The preview of the Graph cut effect, without its buttons."""
+
+import numpy as np
+import pytest
+import slicer
+
+from MRFSegmentLib.preview import CutPreview
+from MRFSegmentLib.strokes import readStrokes
+from mrml.scenes import add_segment, add_volume, dice, fill, node_ids, pose, segments_of, voxels_of
+from priorseg.errors import InputError
+from priorseg.mrf.parameters import CutParameters
+from priorseg_slicer import engine
+from priorseg_slicer.errors import Superseded
+
+SHAPE = (30, 40, 60)
+OFFSETS = np.moveaxis(np.indices(SHAPE), 0, -1) - [15, 20, 22]
+RADIUS, ON_SLICES = np.linalg.norm(OFFSETS, axis=-1), (OFFSETS == 0).any(axis=-1)
+BALL, CORE, RING = RADIUS < 7, ON_SLICES & (RADIUS < 4), ON_SLICES & (RADIUS > 10) & (RADIUS < 11.5)
+VOXELS = (100 * BALL + np.random.default_rng(0).normal(0, 10, SHAPE)).astype(np.float32)
+MATRIX = pose(25, (4, 5, 6), (1, 1, 1.1))
+
+
+class Editing:
+    """What a Segment Editor holds: its node, and the source volume aligned with the segmentation."""
+
+    def __init__(self, scene, voxels=VOXELS, **strokes):
+        self.node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "strokes")
+        self.node.SetAndObserveDisplayNodeID(scene.AddNewNodeByClass("vtkMRMLSegmentationDisplayNode").GetID())
+        volume = add_volume(scene, voxels, MATRIX)
+        self.node.SetReferenceImageGeometryParameterFromVolumeNode(volume)
+        for name, mask in strokes.items():
+            self.paint(name, mask)
+        self.editor = scene.AddNewNodeByClass("vtkMRMLSegmentEditorNode")
+        self.editor.SetAndObserveSegmentationNode(self.node)
+        self.editor.SetAndObserveSourceVolumeNode(volume)
+        self.source = fill(slicer.vtkOrientedImageData(), voxels.reshape(*SHAPE, -1)[..., 0])
+        self.source.SetImageToWorldMatrix(MATRIX)
+        self.preview = CutPreview(self.editor, lambda: self.source, CutParameters)
+
+    def paint(self, name, mask):
+        add_segment(self.node, name, mask.astype(np.uint8), MATRIX)
+
+    def key(self, name):
+        return self.node.GetSegmentation().GetSegmentIdBySegmentName(name)
+
+    def shown(self, name):
+        segment = segments_of(self.preview.node)[name]
+        image, whole = segment.GetRepresentation("Binary labelmap"), np.zeros(SHAPE, bool)
+        box = tuple(slice(low, high + 1) for low, high in np.reshape(image.GetExtent(), (3, 2))[::-1])
+        whole[box] = voxels_of(image) == segment.GetLabelValue()
+        return whole
+
+
+def test_the_preview_fills_the_box_round_the_strokes_and_leaves_no_trace(scene):
+    editing = Editing(scene, ball=CORE, unused=np.zeros(SHAPE), rest=RING)
+    before = node_ids(scene)
+    editing.preview.update().wait()
+    assert editing.preview.current
+    assert dice(editing.shown("ball"), BALL) > 0.95
+    assert editing.shown("rest")[RING].all()
+    assert not editing.shown("rest")[:, :, 45:].any()
+    backgrounds = {key: isBackground for key, _labelmap, isBackground in editing.preview.labelmaps()}
+    assert backgrounds == {editing.key("ball"): False, editing.key("rest"): True}
+    assert not editing.preview.node.GetSaveWithScene()
+    editing.preview.close()
+    assert node_ids(scene) == before
+
+
+def test_a_hidden_segment_joins_once_shown_and_then_stays(scene):
+    editing = Editing(scene, ball=CORE, rest=RING, third=np.roll(RADIUS < 2, 25, axis=2))
+    display = editing.node.GetDisplayNode()
+    for visible, changes, count in ((False, True, 2), (True, True, 3), (False, False, 3)):
+        display.SetSegmentVisibility(editing.key("third"), visible)
+        assert editing.preview.outdated == changes
+        editing.preview.update().wait()
+        assert len(segments_of(editing.preview.node)) == count
+
+
+def test_the_cut_stays_within_a_mask_segment_and_an_intensity_range(scene):
+    half = OFFSETS[..., 2] < 3
+    editing = Editing(scene, ball=CORE, rest=RING, area=half)
+    editing.editor.SetMaskSegmentID(editing.key("area"))
+    editing.editor.SetMaskMode(editing.node.EditAllowedInsideSingleSegment)
+    editing.editor.SetSourceVolumeIntensityMask(True)
+    editing.editor.SetSourceVolumeIntensityMaskRange(-5, 1000)
+    editing.preview.update().wait()
+    assert list(segments_of(editing.preview.node)) == ["ball", "rest"]
+    assert dice(editing.shown("ball"), BALL & half | CORE) > 0.95
+    assert not (editing.shown("rest") & ~RING & ~(half & (VOXELS >= -5))).any()
+
+
+def test_every_channel_of_a_vector_volume_is_read(scene):
+    editing = Editing(scene, np.stack([0 * VOXELS, VOXELS], axis=-1), ball=CORE, rest=RING)
+    marked = readStrokes(editing.editor, editing.source, [editing.key("ball"), editing.key("rest")])
+    np.testing.assert_array_equal(marked.voxels[marked.strokes == 1][:, 1], VOXELS[CORE])
+
+
+def test_the_result_of_outdated_strokes_is_dropped_and_the_worker_stays_warm(scene):
+    editing = Editing(scene, ball=CORE, rest=RING)
+    for told in (True, False):
+        job = editing.preview.update()
+        while editing.preview.outdated:
+            job.advance()
+        pid = engine.shared_worker().pid
+        editing.paint(f"late {told}", np.roll(RADIUS < 1, 20 + told, axis=2))
+        if told:
+            editing.preview.dropStaleWork()
+        with pytest.raises(Superseded):
+            job.wait()
+        assert (editing.preview.node, engine.shared_worker().pid) == (None, pid)
+
+
+def test_too_few_strokes_are_named_and_take_an_earlier_preview_away(scene):
+    editing = Editing(scene, ball=CORE, rest=RING)
+    editing.preview.update().wait()
+    for name, message in (("rest", "Only ball has strokes"), ("ball", "no strokes")):
+        editing.node.GetSegmentation().RemoveSegment(editing.key(name))
+        with pytest.raises(InputError, match=message):
+            editing.preview.update().wait()
+        assert (editing.preview.node, editing.preview.current) == (None, False)
