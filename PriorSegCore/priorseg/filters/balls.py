@@ -90,7 +90,16 @@ def nearest(sources: np.ndarray, ranks: np.ndarray, ball: Ball, count: int, prog
     """
     beyond = (ball.limit + 1) * count
     keys = np.where(ranks < count, ranks, beyond).astype(np.min_scalar_type(2 * beyond))[sources]
+    return _spread(keys, ball, count, progress)
 
+
+def squared_distances(mask: np.ndarray, ball: Ball, progress: Progress) -> np.ndarray:
+    """Each voxel's squared distance from `mask`, in the units of `ball.limit`, and past that if it is out of reach."""
+    beyond = ball.limit + 1
+    return _spread(np.multiply(~mask, beyond, dtype=np.min_scalar_type(2 * beyond)), ball, 1, progress)
+
+
+def _spread(keys: np.ndarray, ball: Ball, count: int, progress: Progress) -> np.ndarray:
     def fill(out: np.ndarray, first: int) -> None:
         for axis, reach in enumerate(ball.reach):
             source, start = (keys, first) if axis == 0 else (out.copy(), 0)

@@ -27,10 +27,9 @@ class Bids:
     @classmethod
     def within(cls, layers: Layers, box: Box, wanted: np.ndarray, amounts: np.ndarray) -> Bids:
         """Bids for the voxels of `box` that `wanted` marks, in their order."""
-        shape = layers.numbers[0].shape
-        z, y = np.ogrid[box[:2]]
-        rows = np.repeat((z * shape[1] + y).ravel(), np.count_nonzero(wanted, axis=2).ravel())
-        return cls(rows * shape[2] + box[2].start + np.flatnonzero(wanted) % wanted.shape[2], amounts.astype(np.int64))
+        places = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
+        indices = [place + side.start for place, side in zip(places, box, strict=True)]
+        return cls(np.ravel_multi_index(indices, layers.numbers[0].shape), amounts.astype(np.int64))
 
 
 def rivalries(layers: Layers, chosen: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -8,6 +8,22 @@ _HUGE = np.float32(1e12)  # noise levels; a larger difference would overflow whe
 
 
 @helper
+def _sum_taps(values: np.ndarray, stride: int, taps: int, out: np.ndarray) -> None:
+    """The sum of an odd number of values, `stride` apart. The usual three and five take one pass."""
+    second, third, fourth, fifth = values[stride:], values[2 * stride :], values[3 * stride :], values[4 * stride :]
+    if taps == 3:
+        for i in range(out.size):
+            out[i] = values[i] + second[i] + third[i]
+        return
+    for i in range(out.size):
+        out[i] = values[i] + second[i] + third[i] + fourth[i] + fifth[i]
+    for tap in range(5, taps):
+        further = values[tap * stride :]
+        for i in range(out.size):
+            out[i] += further[i]
+
+
+@helper
 def _box_sums(values: np.ndarray, spare: np.ndarray, length: int, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sum over a box, a row (stride, taps) of `steps` for each axis, with the box's first corner as the index.
 
@@ -16,18 +32,7 @@ def _box_sums(values: np.ndarray, spare: np.ndarray, length: int, steps: np.ndar
     for axis in range(len(steps)):
         stride, taps = steps[axis, 0], steps[axis, 1]
         length -= (taps - 1) * stride
-        second, third = values[stride:], values[2 * stride :]
-        if taps == 3:
-            for i in range(length):
-                spare[i] = values[i] + second[i] + third[i]
-        else:
-            fourth, fifth = values[3 * stride :], values[4 * stride :]
-            for i in range(length):
-                spare[i] = values[i] + second[i] + third[i] + fourth[i] + fifth[i]
-        for tap in range(5, taps, 2):
-            second, third = values[tap * stride :], values[(tap + 1) * stride :]
-            for i in range(length):
-                spare[i] += second[i] + third[i]
+        _sum_taps(values, stride, taps, spare[:length])
         values, spare = spare, values
     return values, spare
 
@@ -52,12 +57,19 @@ def _weigh(distances: np.ndarray, length: int, floor: float, rate: float) -> Non
 
 
 @helper
-def _gather(here: np.ndarray, there: np.ndarray, weights: np.ndarray, pulls: np.ndarray, totals: np.ndarray) -> None:
+def _known(step: np.float32, weight: np.float32) -> tuple[np.float32, np.float32]:
+    return (step, weight) if abs(step) < _HUGE else (np.float32(0), np.float32(0))
+
+
+@helper
+def _gather(before: np.ndarray, offset: int, weights: np.ndarray, pulls: np.ndarray, totals: np.ndarray) -> None:
+    """Add the neighbours `offset` before and after each voxel. `before` and `weights` start at the first of them."""
+    here, after, weights_after = before[offset:], before[2 * offset :], weights[offset:]
     for i in range(pulls.size):
-        step, weight = there[i] - here[i], weights[i]
-        is_known = abs(step) < _HUGE
-        pulls[i] += weight * step if is_known else np.float32(0)
-        totals[i] += weight if is_known else np.float32(0)
+        back, back_weight = _known(before[i] - here[i], weights[i])
+        forth, forth_weight = _known(after[i] - here[i], weights_after[i])
+        pulls[i] += back_weight * back + forth_weight * forth
+        totals[i] += back_weight + forth_weight
 
 
 @kernel("void(f4[:, ::1], i8, i8[::1], i8[:, ::1], f4, f4, f4[:, ::1], f4[:, ::1])")
@@ -89,6 +101,4 @@ def compare_offsets(
         _weigh(values, length - span, floor, rate)
         values, spare = _box_sums(values, spare, length - span, steps)
         for channel in range(len(tile)):
-            here = tile[channel, start:]
-            _gather(here, tile[channel, start + offset :], values[offset:], pulls[channel], totals[channel])
-            _gather(here, tile[channel, start - offset :], values, pulls[channel], totals[channel])
+            _gather(tile[channel, start - offset :], offset, values, pulls[channel], totals[channel])

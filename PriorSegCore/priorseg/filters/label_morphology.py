@@ -6,13 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from priorseg.filters.balls import Ball, extreme, nearest
+from priorseg.filters.balls import Ball, extreme, nearest, squared_distances
 from priorseg.filters.contest import Bids, award, rivalries, settle
 from priorseg.filters.layers import Layers
 from priorseg.progress import Progress
 from priorseg.threads import map_in_order
-
-_ONLY_TRUE = np.array([1, 0])  # the ranks that make the true voxels of a mask the sources
 
 
 def dilate(layers: Layers, chosen: np.ndarray, ball: Ball, progress: Progress) -> list[np.ndarray]:
@@ -39,8 +37,8 @@ def close(layers: Layers, chosen: np.ndarray, ball: Ball, progress: Progress) ->
     def offer(number: int) -> Bids:
         voxels = layers.voxels(number)
         inner = tuple(slice(length, length + size) for length, size in zip(ball.reach, voxels.shape, strict=True))
-        distances = nearest(np.pad(voxels, margins).view(np.uint8), _ONLY_TRUE, ball, 1, quiet)
-        closed = nearest((distances > ball.limit).view(np.uint8), _ONLY_TRUE, ball, 1, quiet)[inner] > ball.limit
+        distances = squared_distances(np.pad(voxels, margins), ball, quiet)
+        closed = extreme(distances <= ball.limit, ball, np.logical_and, quiet)[inner]
         gained = closed & ~voxels
         amounts = distances[inner][gained].astype(np.int64) * layers.count + layers.ranks[number]
         return Bids.within(layers, layers.box(number), gained, amounts)
