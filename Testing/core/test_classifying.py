@@ -14,7 +14,7 @@ from priorseg.cli import main
 from priorseg.errors import Cancelled, InputError
 from priorseg.intensity import KMeansParameters, MixtureParameters, ThresholdParameters, gmm, kmeans, threshold
 from priorseg.intensity.features import cielab, features
-from priorseg.io import read_image, write_image
+from priorseg.io import read_channels, read_image, write_image
 from priorseg.progress import Progress
 from priorseg.region import Region
 from priorseg.selection import select
@@ -226,6 +226,11 @@ def test_the_bias_field_is_recovered_beside_a_background_of_zeros(shape, channel
     result = gmm(image, MixtureParameters(4, bias_field=True))
     assert np.mean(labels(result) == truth) > 0.999
     assert np.std(np.log(array(result.bias_field).T / gain.T).T[inside]) < 0.005
+
+
+def test_a_real_t1_and_t2_do_not_merge_grey_and_white_matter(data):
+    image = read_channels([data / "multichannel" / name for name in ("t1.nii.gz", "t2.nii.gz")])
+    assert max(gmm(image, mask=sitk.VectorIndexSelectionCast(image, 0) > 0).shares) < 0.6
 
 
 def test_probabilities_add_up_inside_the_mask_and_agree_with_the_labels():

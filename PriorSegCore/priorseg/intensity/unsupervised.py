@@ -37,13 +37,14 @@ def fit_selection(selection: Selection, parameters: MixtureParameters, progress:
     some = samples.thinned(selection.values, 2**17, parameters.seed)
     if len(clustering.distinct(some, parameters.classes)) < parameters.classes:
         some = selection.values
-    start = fit_values(some, parameters, progress.part(0, 0.1), from_clusters=True)
-    start, bias = fit_bias(
-        selection.values, selection.mask, start, parameters.bias_degree, progress=progress.part(0.1, 0.6)
-    )
-    field = bias.array()
-    values = selection.values / selection.gather(field)
-    mixture = fit_values(values, parameters, progress.part(0.6, 1), also=start)
+    mixture = fit_values(some, parameters, progress.part(0, 0.1), from_clusters=True)
+    values, field = selection.values, np.ones_like(selection.array)
+    # Better classes can come to light once most of the field is gone, so a second pass fits the rest of it to those.
+    for share in progress.part(0.1, 0.6), progress.part(0.6, 1):
+        mixture, bias = fit_bias(values, selection.mask, mixture, parameters.bias_degree, progress=share.part(0, 0.5))
+        field *= bias.array()
+        values = selection.values / selection.gather(field)
+        mixture = fit_values(values, parameters, share.part(0.5, 1), also=mixture)
     log_gain = sum(float(np.log(selection.gather(channel)).mean(dtype=float)) for channel in field)
     return Fitted(replace(mixture, log_likelihood=mixture.log_likelihood - log_gain), values, field)
 
@@ -58,8 +59,8 @@ def fit_values(
 ) -> Mixture:
     """The likeliest mixture of `values` from several starts, dark to bright.
 
-    The first start is k-means, and the rest are k-means++ draws; `also` is one more. Each gets a few rounds on a
-    summary. With `from_clusters`, the classes of k-means are returned as they are.
+    The starts are k-means, bands of equal size, and then k-means++ draws; `also` is one more. Each gets a few rounds on
+    a summary. With `from_clusters`, the classes of k-means are returned as they are.
     """
     fewest = parameters.classes if parameters.choose_classes == "fixed" else 2
     sample, scales = clustering.summarise(values, fewest, parameters.seed, progress), samples.spreads(values)
@@ -70,10 +71,12 @@ def fit_values(
 
     def start(index: int) -> Mixture:
         if index == 0:
-            clusters = clustering.best_start(even, classes, 2, parameters.seed, progress.silent())
+            labels = clustering.best_start(even, classes, 2, parameters.seed, progress.silent()).labels
+        elif index == 1:
+            labels = _bands(sample, classes)
         else:
-            clusters = clustering.lloyd(even.values, clustering.seeds(even, classes, random), even.weights, np.inf)
-        return estimate(sample.values, samples.memberships(clusters.labels, sample.weights, classes), scales)
+            labels = clustering.lloyd(even.values, clustering.seeds(even, classes, random), even.weights, np.inf).labels
+        return estimate(sample.values, samples.memberships(labels, sample.weights, classes), scales)
 
     def trial(mixture: Mixture) -> Mixture:
         return fit(
@@ -90,3 +93,11 @@ def fit_values(
     best = max(tried, key=lambda mixture: mixture.log_likelihood)
     values, weights = (sample.values, sample.weights) if len(values) == 1 else (values, None)
     return fit(values, best, weights=weights, scales=scales, progress=progress.part(0.4, 1)).sorted()
+
+
+def _bands(sample: Sample, classes: int) -> np.ndarray:
+    """Labels of equal weight along the first channel. They divide the dense middle, which k-means leaves whole."""
+    order, labels = np.argsort(sample.values[0], kind="stable"), np.empty(len(sample.weights), np.uint8)
+    below = np.cumsum(sample.weights[order], dtype=float) - sample.weights[order] / 2
+    labels[order] = 1 + classes * below / sample.weights.sum(dtype=float)
+    return labels
