@@ -8,8 +8,8 @@ import numpy as np
 
 _BINS = 1024
 _MARGIN = 0.25  # of the samples' range, on either side
-_BANDWIDTH = 1.0  # times Silverman's rule
-_UNEXPLAINED = 0.02  # the share of a label's voxels that may look like any label's
+_BANDWIDTH = 0.5  # times Silverman's rule
+_UNEXPLAINED = 0.007  # the share of a label's voxels that may look like any label's
 
 
 @dataclass(frozen=True, eq=False)

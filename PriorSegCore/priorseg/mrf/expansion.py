@@ -9,18 +9,20 @@ from priorseg.errors import InputError
 from priorseg.mrf import flow_kernels, move_kernels
 from priorseg.mrf.field import Field
 from priorseg.mrf.flow import source_side
+from priorseg.mrf.relaxation import conditional_modes
 from priorseg.progress import SILENT, Progress
 
 MAX_OPEN_VOXELS = 100_000_000  # at 80 bytes each
 _MOST_CYCLES = 10
-_NEGLIGIBLE_CHANGE = 1e-4  # of the voxels
+_NEGLIGIBLE_CHANGE = 0.01  # voxels that a move takes, for each voxel at a border
+_SPECKLED = 0.15  # the share of voxels at a border above which a local clean-up first is quicker
 _WORTHWHILE_SETTLING = 0.07  # of the open voxels; a pass that settles fewer costs more than it saves
 
 
 def cut(field: Field, labels: np.ndarray, progress: Progress = SILENT) -> None:
     """Improve `labels` in place: to the least energy for two labels, and by alpha-expansion for more.
 
-    Boykov, Veksler and Zabih (2001). Expansion ends when no label can take a ten-thousandth of the voxels.
+    Boykov, Veksler and Zabih (2001). Expansion ends when each label's last move has hardly shifted the borders.
     """
     count = len(field.costs)
     if not field.weights.any():
@@ -30,10 +32,13 @@ def cut(field: Field, labels: np.ndarray, progress: Progress = SILENT) -> None:
         np.isinf(field.costs[0], out=labels.view(bool))
         expand(field, labels, 1, progress)
         return
-    negligible, quiet = _NEGLIGIBLE_CHANGE * np.count_nonzero(field.inside), 0
+    if _border_voxels(field, labels) > _SPECKLED * np.count_nonzero(field.inside):
+        conditional_modes(field, labels, 2, progress.silent())
+    quiet = 0
     for number in range(_MOST_CYCLES * count):
         progress.update(1 - 0.4 ** (number / count), "Cutting")
-        quiet = quiet + 1 if expand(field, labels, number % count, progress) <= negligible else 1
+        changed = expand(field, labels, number % count, progress)
+        quiet = quiet + 1 if changed <= _NEGLIGIBLE_CHANGE * _border_voxels(field, labels) else 1
         if quiet == count:
             return
 
@@ -43,7 +48,7 @@ def expand(field: Field, labels: np.ndarray, alpha: int, progress: Progress = SI
 
     Most voxels are settled by their own costs and their settled neighbours. Only the rest become a graph.
     """
-    scale = 2 * move_kernels.LARGEST_UNIT / field.weights.max()
+    scale = 2 * move_kernels.LARGEST_UNIT / (field.weights.max() or 1)
     units = np.rint(field.weights * scale / 2).astype(np.int64)
     move = np.empty_like(labels)
     problem = field.costs, field.links, field.strides, scale, units, labels, alpha, move
@@ -69,3 +74,8 @@ def expand(field: Field, labels: np.ndarray, alpha: int, progress: Progress = SI
     threads.over_slices(move_kernels.build_graph, len(nodes), nodes.size, *problem, voxels, nodes)
     move[voxels] = source_side(nodes, progress)
     return sum(field.in_pieces(move_kernels.apply_move, labels, alpha, move))
+
+
+def _border_voxels(field: Field, labels: np.ndarray) -> int:
+    """How many voxels inside differ from the one before them."""
+    return int(np.count_nonzero((labels[1:] != labels[:-1]) & field.inside[1:]))

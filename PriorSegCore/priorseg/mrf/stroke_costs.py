@@ -14,12 +14,13 @@ from priorseg.progress import SILENT, Progress
 from priorseg.sampling.grid import Grid
 from priorseg.sampling.volume import Volume
 
-_LIKENESS = 0.5  # the weight of appearance
-_NEARNESS = 2.0  # the weight of the logarithm of distance
-_UNLIKE_RESISTANCE = 2.0  # what a voxel that is surely another label's adds to a resistance of 1
-_EDGE_RESISTANCE = 2.0  # likewise for an edge of the mean strength
-_OUTSIDE_RESISTANCE = 100.0
-_EDGE_POWER = 1.0
+_LIKENESS = 0.25  # the weight of appearance, at a locality of 1 or more
+_NEARNESS = 5.0  # the weight of the logarithm of distance
+# Resistance is 1, plus edge strength, plus the chance of being another label, plus this much of the appearance's cost.
+_COST_RESISTANCE = 0.4
+_OUTSIDE_RESISTANCE = 1000.0
+_USUAL_DOUBT = 0.07  # the mean chance that appearance mislabels a voxel; with less doubt, it is trusted more
+_MOST_TRUST = 30.0
 _COARSE_VOXELS = 300_000  # distances are smooth, so larger images have them measured on a coarser grid
 _MOST_HALVINGS = 2
 _SWEEPS = (1, -1, 1, -1)
@@ -32,20 +33,23 @@ def stroke_costs(
     locality: float,
     progress: Progress = SILENT,
 ) -> np.ndarray:
-    """Costs of shape (labels, z, y, x). `strokes` lists each label's flattened voxels, where other labels are barred."""
+    """Costs of shape (labels, z, y, x). `strokes` has each label's flattened voxels, which it keeps."""
     values = image.array.reshape(len(image.array), -1)
     appearance = Appearance.of([values[:, voxels] for voxels in strokes])
     coarse = _coarse(image)
     factors = np.rint(coarse.grid.spacing / image.grid.spacing).astype(int)
     bins, coarse_bins = appearance.bins(image.array), appearance.bins(coarse.array)
     open_cells = inside[:: factors[0], :: factors[1], :: factors[2]]
-    common = np.where(open_cells, 1 + _EDGE_RESISTANCE * _edges(coarse, open_cells), np.float32(_OUTSIDE_RESISTANCE))
+    common = np.where(open_cells, 1 + _edges(coarse, open_cells), np.float32(_OUTSIDE_RESISTANCE))
+    trust = _trust(appearance, coarse_bins[:, open_cells])
+    likeness = max(_LIKENESS * trust**0.2, 1 - locality)
     costs = np.empty((len(strokes), *inside.shape), np.float32)
 
     def fill(label: int) -> None:
-        np.multiply(appearance.costs(label, bins), _LIKENESS, out=costs[label])
+        np.multiply(appearance.costs(label, bins), likeness, out=costs[label])
         if locality:
-            resistance = common - _UNLIKE_RESISTANCE * np.expm1(-appearance.costs(label, coarse_bins))
+            unlike = appearance.costs(label, coarse_bins)
+            resistance = common - np.expm1(-unlike) + trust * _COST_RESISTANCE * unlike
             cells = np.zeros(coarse.grid.shape, bool)
             cells[tuple(np.array(np.unravel_index(strokes[label], inside.shape)) // factors[:, None])] = True
             distances = geodesic_distances(cells, resistance, coarse.grid, progress)
@@ -78,6 +82,14 @@ def geodesic_distances(
     return distances[1:-1, 1:-1, 1:-1]
 
 
+def _trust(appearance: Appearance, bins: np.ndarray) -> float:
+    """From 1, where labels look alike, to `_MOST_TRUST`, where a segment should follow its intensities far."""
+    some = bins[:, :: bins.shape[1] // 20_000 + 1]
+    costs = np.array([appearance.costs(label, some) for label in range(len(appearance.tables))])
+    doubt = float(np.sum(1 - 1 / np.exp(costs.min(axis=0) - costs).sum(axis=0))) / max(some.shape[1], 1)
+    return min(max(_USUAL_DOUBT / max(doubt, 1e-6), 1) ** 2, _MOST_TRUST)
+
+
 def _coarse(image: Volume) -> Volume:
     for _ in range(_MOST_HALVINGS):
         if image.grid.size > _COARSE_VOXELS:
@@ -95,7 +107,7 @@ def _edges(image: Volume, inside: np.ndarray) -> np.ndarray:
             length += np.gradient(scaled, float(image.grid.spacing[axis] / image.grid.finest), axis=axis) ** 2
         np.sqrt(length, out=length)
         total += length / (length.sum(where=inside) / max(int(np.count_nonzero(inside)), 1) or 1)
-    return (total / len(image.array)) ** _EDGE_POWER
+    return total / len(image.array)
 
 
 def _enlarged(coarse: np.ndarray, factors: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

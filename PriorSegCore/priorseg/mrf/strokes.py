@@ -22,8 +22,8 @@ from priorseg.sampling.volume import Volume, blur
 from priorseg.segmentation import Segment, Segmentation
 from priorseg.selection import Selection, locate, select
 
-_LINK = 1.0  # the field's smoothness when the cut's is 1
-_DENOISING = 0.25  # a variance, in the finest voxels squared
+_LINK = 2.0  # the field's smoothness when the cut's is 1
+_DENOISING = 0.125  # a variance, in the finest voxels squared
 
 
 def cut_from_strokes(
@@ -101,7 +101,7 @@ def marked_voxels(selection: Selection, marks: np.ndarray) -> tuple[np.ndarray, 
 
 
 def denoised(selection: Selection) -> Volume:
-    """The box, lightly smoothed among the chosen voxels, so that noise neither widens densities nor looks like edges."""
+    """The box, lightly smoothed among the chosen voxels, so that noise looks less like edges."""
     grid = selection.frame.grid.cropped(selection.box)
     variances = _DENOISING * (grid.finest / grid.spacing) ** 2 * grid.axes
     if selection.count == grid.size:
