@@ -48,7 +48,7 @@ def fuse_jointly(stack: Stack, progress: Progress = SILENT) -> Fused:
     center_at = np.full(grid.size, -1, np.int32)
     center_at[centers] = np.arange(len(centers))
     reach, window = _window(grid, *_VOTE)
-    winners, shares = np.empty(len(voxels), np.uint16), np.empty(len(voxels), np.float32)
+    winners, shares = np.empty((2, len(voxels)), np.uint16), np.empty((2, len(voxels)), np.float32)
     sharpness = _sharpness(*images, voxels)
     vote = (
         *images,
@@ -66,9 +66,11 @@ def fuse_jointly(stack: Stack, progress: Progress = SILENT) -> Fused:
     )
     _in_batches(patch_kernels.patch_vote, len(voxels), count, vote, progress.part(0.75, 1), "Voting")
 
-    confidence = np.ones(grid.shape, np.float32)
-    fused.flat[voxels], confidence.flat[voxels] = winners, shares
-    return Fused(np.ascontiguousarray(fused[stack.interior]), np.ascontiguousarray(confidence[stack.interior]))
+    maps = [fused, np.ones(grid.shape, np.float32), np.zeros_like(fused), np.zeros(grid.shape, np.float32)]
+    for whole, values in zip(maps, (winners[0], shares[0], winners[1], shares[1]), strict=True):
+        whole.flat[voxels] = values
+    leaders, confidence, rivals, rival_shares = (np.ascontiguousarray(whole[stack.interior]) for whole in maps)
+    return Fused(leaders, confidence, (rivals, rival_shares))
 
 
 def _disputes(stack: Stack) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,6 +17,6 @@ class FusionParameters(Parameters):
         choices=("joint",),
     )
     atlases: int = parameter(
-        20, "Atlases", "How many of the library's most similar cases are used. Time grows in step.", limits=(1, 60)
+        40, "Atlases", "How many of the library's most similar cases are used. Time grows in step.", limits=(1, 100)
     )
     metric: str = metric_parameter()

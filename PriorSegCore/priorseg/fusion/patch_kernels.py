@@ -96,7 +96,7 @@ def joint_weights(
 
 @kernel(
     "void(f4[:, ::1], f4[:, :, ::1], f4[::1], u2[:, ::1], i8[::1], i4[::1], "
-    "i4[:, ::1], f4[:, ::1], i4[::1], f4[::1], i8, u2[::1], f4[::1], i8, i8)"
+    "i4[:, ::1], f4[:, ::1], i4[::1], f4[::1], i8, u2[:, ::1], f4[:, ::1], i8, i8)"
 )
 def patch_vote(
     target: np.ndarray,
@@ -115,7 +115,7 @@ def patch_vote(
     first: int,
     last: int,
 ) -> None:
-    """At each of `voxels`, the winner and its share of the votes of every patch that covers it.
+    """At each of `voxels`, the two leading classes and their shares of the votes of the patches that cover it.
 
     A vote counts for less the further its atlas's intensity at that very voxel is from the target's.
     """
@@ -138,9 +138,11 @@ def patch_vote(
                                     sharpness[channel] * (atlases[atlas, channel, source] - target[channel, voxel]) ** 2
                                 )
                             votes[label] += window[i] * weight / (unlike * unlike)
-        winners[index] = votes.argmax()
         total = votes.sum()
-        shares[index] = votes[winners[index]] / total if total > 0 else 0
+        for rank in range(2):
+            leader = votes.argmax()
+            winners[rank, index], shares[rank, index] = leader, votes[leader] / total if total > 0 else 0
+            votes[leader] = 0
 
 
 @kernel("void(f4[:, ::1], f4[:, :, ::1], i8[::1], i4[::1], f4[::1], i4[::1], i4[::1], i4[::1], f4, i4[:, ::1], i8, i8)")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,8 @@ class Stack:
     """`target` (channels, z, y, x), `images` (atlases, channels, z, y, x) and uint16 `labels` (atlases, z, y, x).
 
     All lie on `grid`, which has a border round the voxels to be labelled. Labels count from 0, the background, to
-    `classes - 1`; an atlas holds `ABSTAIN` where it has no say.
+    `classes - 1`; an atlas holds `ABSTAIN` where it has no say. `cues` holds a (channels, z, y, x) array for each
+    atlas, if the method asks for one.
     """
 
     grid: Grid
@@ -29,6 +30,7 @@ class Stack:
     images: np.ndarray
     labels: np.ndarray
     classes: int
+    cues: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
     def around(cls, target: Volume, atlases: int, classes: int) -> Stack:
@@ -44,14 +46,13 @@ class Stack:
         """The box within the border."""
         return tuple(slice(BORDER, -BORDER) if long else slice(None) for long in self.grid.axes)
 
-    def set_image(self, atlas: int, image: np.ndarray) -> None:
-        """Store an atlas's image with the target's brightness and contrast, which are matched over wide windows."""
+    def matched(self, image: np.ndarray) -> np.ndarray:
+        """An image on this grid with the target's brightness and contrast, which are matched over wide windows."""
         (mean, deviation), (wanted_mean, wanted_deviation) = self._shading(image), self._target_shading
         gain = wanted_deviation.array / deviation.array
         line = Volume(np.concatenate([gain, wanted_mean.array - gain * mean.array]), mean.grid)
         gain, offset = np.split(Warp().resample(line, self.grid)[0], 2)
-        np.multiply(image, gain, out=self.images[atlas])
-        self.images[atlas] += offset
+        return image * gain + offset
 
     @cached_property
     def _target_shading(self) -> tuple[Volume, Volume]:
@@ -70,12 +71,19 @@ class Stack:
         for place, atlas in enumerate(atlases):
             if place != atlas:
                 self.images[place], self.labels[place] = self.images[atlas], self.labels[atlas]
-        return Stack(self.grid, self.target, self.images[: len(atlases)], self.labels[: len(atlases)], self.classes)
+        cues = [self.cues[atlas] for atlas in atlases] if self.cues else []
+        return Stack(
+            self.grid, self.target, self.images[: len(atlases)], self.labels[: len(atlases)], self.classes, cues
+        )
 
 
 @dataclass(frozen=True)
 class Fused:
-    """uint16 `labels` and float32 `confidence` from 0 to 1, on the target's grid without the border."""
+    """uint16 `labels` and float32 `confidence` from 0 to 1, on the target's grid without the border.
+
+    `runners_up` holds the same two for the second class of each voxel, if the method keeps them.
+    """
 
     labels: np.ndarray
     confidence: np.ndarray
+    runners_up: tuple[np.ndarray, np.ndarray] | None = None

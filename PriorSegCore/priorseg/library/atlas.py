@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,21 @@ from priorseg.errors import InputError
 from priorseg.fusion.stack import ABSTAIN
 from priorseg.registration.anatomy import Anatomy, labelled_box
 from priorseg.sampling import Grid, Scan
-from priorseg.sampling.grid import Box
+from priorseg.sampling.grid import MIN_LENGTH, Box
 from priorseg.sampling.labels import encode
 from priorseg.segmentation import Case, Segment
+
+
+class Member(NamedTuple):
+    """A case of a library, as it is or in mirror image."""
+
+    name: str
+    mirrored: bool = False
+
+    @property
+    def title(self) -> str:
+        """The name to show."""
+        return f"{self.name} (mirrored)" if self.mirrored else self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +42,16 @@ class Atlas:
     label_grid: Grid
     classes: tuple[frozenset[Segment], ...]
     segments: tuple[Segment, ...]
+
+    @property
+    def can_be_mirrored(self) -> bool:
+        """Whether its frame's x runs from right to left, which a picture's or a slab's need not."""
+        return min(self.anatomy.overview.grid.shape) >= MIN_LENGTH
+
+    def mirrored(self) -> Atlas:
+        """Its mirror image. The labels keep their classes, so those with a side are now on the wrong one."""
+        labels = np.ascontiguousarray(self.labels[..., ::-1])
+        return replace(self, anatomy=self.anatomy.mirrored(), labels=labels, label_grid=self.label_grid.mirrored())
 
     @property
     def nbytes(self) -> int:

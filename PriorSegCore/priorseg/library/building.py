@@ -15,48 +15,59 @@ from priorseg.errors import InputError
 from priorseg.io import atomic_path, write_image, write_segmentation
 from priorseg.library.atlas import Atlas, prepare_atlas
 from priorseg.library.cases import Library, open_library
+from priorseg.library.knowledge import Knowledge
+from priorseg.library.learning import learn
+from priorseg.library.mirroring import find_mirror
 from priorseg.library.placement import Target, place
 from priorseg.library.store import Entry, Store
+from priorseg.library.structures import Structures
 from priorseg.library.template import align, make_template
 from priorseg.progress import SILENT, Progress
-from priorseg.registration.anatomy import check_comparable
+from priorseg.registration.anatomy import Anatomy, check_comparable
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.segmentation import Case
 
+_SAMPLED = 6  # cases that are tried in mirror image
 
-def build_library(library: Library, folder: str | Path, progress: Progress = SILENT) -> Library:
-    """Copy a library into a new folder with a template and each case's alignment to it, so that scans take less time.
+
+def build_library(library: Library, folder: str | Path, learning: bool = True, progress: Progress = SILENT) -> Library:
+    """Copy a library into a new folder with a template, each case's alignment to it, and what its cases teach.
+
+    Cases also serve in mirror image where that is safe. With `learning`, which takes most of the time, cases are
+    segmented from one another and a corrector of the errors is trained.
 
     The folder appears whole or not at all. One in use is never replaced, as it may hold the only copy of a case.
     """
     folder = Path(folder)
     _check_new(folder, library)
     ensure_compiled(progress)
-    sketches = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.1), "Reading the cases")
+    sketches = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.05), "Reading the cases")
     anatomies = []
     for name, sketch in zip(library.names, sketches, strict=True):
         if sketch is None:
             raise InputError(f"case {name} has nothing outlined; outline it or take it out of the folder")
         anatomies.append(sketch.anatomy)
         check_comparable(sketch.anatomy.overview, f"case {name}", anatomies[0].overview, f"case {library.names[0]}")
-    template = make_template(library, anatomies, progress.part(0.1, 0.45))
-    placed, _ = place(anatomies, Target.of(template), LocalCorrelation, progress.part(0.45, 0.55))
+    template = make_template(library, anatomies, progress.part(0.05, 0.15))
+    structures = Structures(
+        {name: sketch.segments for name, sketch in zip(library.names, sketches, strict=True) if sketch}
+    )
+    sample = [library.outlined_atlas(name) for name in library.names[:: -(-len(library.names) // _SAMPLED)]]
+    mirror = find_mirror(template, sample, structures, progress.part(0.15, 0.2))
+    classes = tuple(tuple(sorted(group)) for group in structures.classes(sample))
+    starts = _starts(anatomies, template, bool(mirror), progress.part(0.2, 0.25))
     with _new_folder(folder) as temporary:
         store = Store.create(temporary, template)
+        store.write_knowledge(Knowledge(structures.segments, tuple(mirror.items()), classes))
 
         def add(index: int) -> None:
             name = library.names[index]
-            presegmented = name in library.presegmented
-            _store(
-                store,
-                library.case(name),
-                library.outlined_atlas(name),
-                placed[index].matrix,
-                presegmented,
-                progress.silent(),
-            )
+            case, atlas = library.case(name), library.outlined_atlas(name)
+            _store(store, case, atlas, starts[index], name in library.presegmented, progress.silent())
 
-        threads.map_in_order(add, range(len(placed)), progress.part(0.55, 1), "Aligning the cases")
+        threads.map_in_order(add, range(len(starts)), progress.part(0.25, 0.35), "Aligning the cases")
+        if learning:
+            store.write_knowledge(learn(library.stored_in(store), store, progress.part(0.35, 1)))
     return open_library(folder)
 
 
@@ -72,8 +83,8 @@ def add_case(library: Library, case: Case, presegmented: bool = False, progress:
     if (atlas := prepare_atlas(case)) is None:
         raise InputError(f"case {case.name} has nothing outlined")
     check_comparable(atlas.anatomy.overview, f"case {case.name}", store.template.overview, "the library")
-    (placed,), _ = place([atlas.anatomy], Target.of(store.template), LocalCorrelation, progress.part(0, 0.3))
-    _store(store, case, atlas, placed.matrix, presegmented, progress.part(0.3, 1))
+    (starts,) = _starts([atlas.anatomy], store.template, bool(store.knowledge.mirror), progress.part(0, 0.3))
+    _store(store, case, atlas, starts, presegmented, progress.part(0.3, 1))
     return open_library(store.folder)
 
 
@@ -125,9 +136,29 @@ def _built(library: Library) -> Store:
     return Store(library.store.folder)
 
 
-def _store(store: Store, case: Case, atlas: Atlas, matrix: np.ndarray, presegmented: bool, progress: Progress) -> None:
-    alignment = align(store.template, atlas.anatomy.detail, np.linalg.inv(matrix), progress)
+def _starts(
+    anatomies: Sequence[Anatomy], template: Anatomy, mirror: bool, progress: Progress
+) -> list[list[np.ndarray]]:
+    """For each anatomy, the matrix from the template into it, and with `mirror` also into its mirror image."""
+    sides = [anatomies, [anatomy.mirrored() for anatomy in anatomies]] if mirror else [anatomies]
+    placed = [place(side, Target.of(template), LocalCorrelation, progress.silent())[0] for side in sides]
+    return [[np.linalg.inv(placement.matrix) for placement in own] for own in zip(*placed, strict=True)]
+
+
+def _store(
+    store: Store, case: Case, atlas: Atlas, starts: list[np.ndarray], presegmented: bool, progress: Progress
+) -> None:
+    detail = atlas.anatomy.detail
+    alignments = [
+        align(
+            store.template,
+            detail.mirrored() if side else detail,
+            start,
+            progress.part(side / len(starts), (side + 1) / len(starts)),
+        )
+        for side, start in enumerate(starts)
+    ]
     segments = case.segmentation.segments
     outlined = tuple(index for index, segment in enumerate(segments) if segment in atlas.segments)
-    entry = Entry(case.name, segments, outlined, len(case.segmentation.layers), alignment.score, presegmented)
-    store.add(case, entry, alignment)
+    entry = Entry(case.name, segments, outlined, len(case.segmentation.layers), alignments[0].score, presegmented)
+    store.add(case, entry, alignments)

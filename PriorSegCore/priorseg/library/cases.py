@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +49,12 @@ class Library:
             raise InputError(f"{self.folder or 'the library'}: already has a case called {case.name}")
         library = Library({**self._readers, case.name: lambda: case}, self.folder)
         library.presegmented = self.presegmented | ({case.name} if presegmented else set())
+        return library
+
+    def stored_in(self, store: Store) -> Library:
+        """This library with a store of the same cases. The two share the atlases that have been prepared."""
+        library = copy(self)
+        library.store = store
         return library
 
     def channels(self) -> int:

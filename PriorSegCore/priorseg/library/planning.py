@@ -12,6 +12,7 @@ import SimpleITK as sitk
 from priorseg import threads
 from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
+from priorseg.library.atlas import Member
 from priorseg.library.cases import Library
 from priorseg.library.placement import Placement, consensus_outline, place
 from priorseg.library.store import Store
@@ -21,12 +22,16 @@ from priorseg.progress import Progress
 from priorseg.region import Region
 from priorseg.registration.anatomy import check_comparable
 from priorseg.registration.contrast import choose_metric, same_contrast
-from priorseg.registration.linear import distortion
+from priorseg.registration.linear import distortion, nearest_rigid
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Warp
 from priorseg.segmentation import Segment
 
 _FROM_AFFINE, _FROM_TEMPLATE = (12, 12, 8), (0, 6, 5)  # iterations at each level
+_STACK_VALUES = 100_000_000  # atlases times voxels times channels; bounds the memory and time of fusion
+_FEWEST_AFFORDED = 10
+_UPRIGHT, _ALIKE = 0.8, 1.6  # the cosine of a scan's turn from the template, and the ratio of their voxel sizes
+_LIKE_TEMPLATE = 0.72  # the typical case's score; cases that differ more are each placed on the scan themselves
 _TEMPLATE_ENOUGH = 0.8  # of the cases' own scores; a scan that matches the template worse is planned without it
 
 
@@ -35,57 +40,77 @@ class Plan:
     """`starts` gives the warp from the workspace to each chosen case, the most similar first.
 
     `segments` holds what every case has outlined, chosen or not. `distortion` is typical of the affine maps.
+    `as_built` says that the scan lies and is sampled like the library's own cases, so that what was learned applies.
     """
 
     workspace: Workspace
     metric: type[Metric]
-    starts: dict[str, Callable[[], Warp]]
+    starts: dict[Member, Callable[[], Warp]]
     iterations: tuple[int, ...]
     segments: dict[str, tuple[Segment, ...]]
     distortion: float
+    as_built: bool
 
 
 def make_plan(
-    image: sitk.Image, region: Region | None, library: Library, parameters: FusionParameters, progress: Progress
+    image: sitk.Image,
+    region: Region | None,
+    library: Library,
+    parameters: FusionParameters,
+    progress: Progress,
+    without: str | None = None,
 ) -> Plan:
-    """Plan through the template of a built library, and otherwise by placing every case."""
-    if library.store is not None and parameters.metric != "mutual-information":
-        if plan := _through_template(image, region, library.store, parameters.atlases, progress.part(0, 0.5)):
+    """Plan through the template of a built library, and otherwise by placing every case but the one called `without`."""
+    store = library.store
+    sides = (False, True) if store is not None and store.knowledge.mirror else (False,)
+    members = [Member(name, side) for name in library.names if name != without for side in sides]
+    if store is not None and parameters.metric != "mutual-information" and _typical_score(store) >= _LIKE_TEMPLATE:
+        if plan := _through_template(image, region, store, members, parameters.atlases, progress.part(0, 0.5)):
             return plan
         progress = progress.part(0.5, 1)
-    return _case_by_case(image, region, library, parameters, progress)
+    return _case_by_case(image, region, library, members, parameters, progress)
 
 
 def _case_by_case(
-    image: sitk.Image, region: Region | None, library: Library, parameters: FusionParameters, progress: Progress
+    image: sitk.Image,
+    region: Region | None,
+    library: Library,
+    members: list[Member],
+    parameters: FusionParameters,
+    progress: Progress,
 ) -> Plan:
     read = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.4), "Reading the library")
     sketches = {name: sketch for name, sketch in zip(library.names, read, strict=True) if sketch is not None}
-    if not sketches:
+    members = [member for member in members if member.name in sketches]
+    if not members:
         raise InputError(f"{library.folder or 'the library'}: none of its cases has anything outlined")
-    anatomies = [sketch.anatomy for sketch in sketches.values()]
+    anatomies = [
+        sketches[name].anatomy.mirrored() if mirrored else sketches[name].anatomy for name, mirrored in members
+    ]
     spacing = float(np.median([sketch.spacing for sketch in sketches.values()]))
     subject = Subject(image, region, spacing, float(np.median([item.overview.grid.extent.max() for item in anatomies])))
-    for name, anatomy in zip(sketches, anatomies, strict=True):
-        check_comparable(subject.target.overview, "the scan", anatomy.overview, f"case {name} of the library")
+    for member, anatomy in zip(members, anatomies, strict=True):
+        check_comparable(subject.target.overview, "the scan", anatomy.overview, f"case {member.name} of the library")
 
     metric, placed = choose_metric(
         parameters.metric, lambda metric: place(anatomies, subject.target, metric, progress.part(0.4, 1))
     )
-    ranked = sorted(zip(sketches, placed, strict=True), key=lambda pair: -pair[1].score)
-    chosen: dict[str, Placement] = dict(ranked[: parameters.atlases])
+    ranked = sorted(zip(members, placed, strict=True), key=lambda pair: -pair[1].score)[: parameters.atlases]
+    workspace = subject.workspace(consensus_outline([placement for _, placement in ranked]))
+    chosen = dict(ranked[: _affordable(parameters.atlases, workspace)])
     return Plan(
-        subject.workspace(consensus_outline(list(chosen.values()))),
+        workspace,
         metric,
-        {name: partial(Warp, np.linalg.inv(placement.matrix)) for name, placement in chosen.items()},
+        {member: partial(Warp, np.linalg.inv(placement.matrix)) for member, placement in chosen.items()},
         _FROM_AFFINE,
         {name: sketch.segments for name, sketch in sketches.items()},
         float(np.median([distortion(placement.matrix) for placement in chosen.values()])),
+        library.store is not None and metric is LocalCorrelation and _as_built(library.store, workspace, ranked[0][1]),
     )
 
 
 def _through_template(
-    image: sitk.Image, region: Region | None, store: Store, count: int, progress: Progress
+    image: sitk.Image, region: Region | None, store: Store, members: list[Member], count: int, progress: Progress
 ) -> Plan | None:
     template = store.template
     subject = Subject(image, region, template.detail.grid.finest, template.overview.grid.extent.max())
@@ -95,23 +120,41 @@ def _through_template(
         return None
     workspace = subject.workspace(placed.outline)
     alignment = align(template, workspace.volume, placed.matrix, progress.part(0.3, 0.9))
-    if alignment.score < _TEMPLATE_ENOUGH * np.median([entry.score for entry in store.entries.values()]):
+    if alignment.score < _TEMPLATE_ENOUGH * _typical_score(store):
         return None
     grid = workspace.volume.grid
     nodes = grid.binned(grid.cell_steps)
     to_template = alignment.warp.inverse(nodes)
 
-    def similarity(name: str) -> float:
-        thumbnail = store.read_thumbnail(name)
-        check_comparable(thumbnail, f"case {name}", alignment.thumbnail, "the scan")
+    def similarity(member: Member) -> float:
+        thumbnail = store.read_thumbnail(member)
+        check_comparable(thumbnail, f"case {member.name}", alignment.thumbnail, "the scan")
         return LocalCorrelation(thumbnail, alignment.thumbnail).match(Warp()).score
 
-    def through(name: str) -> Warp:
-        return to_template.then(store.read_warp(name), nodes)
+    def through(member: Member) -> Warp:
+        return to_template.then(store.read_warp(member), nodes)
 
-    names = sorted(store.entries)
-    scores = threads.map_in_order(similarity, names, progress.part(0.9, 1), "Choosing atlases")
-    chosen = [names[index] for index in np.argsort(np.negative(scores), kind="stable")[:count]]
+    scores = threads.map_in_order(similarity, members, progress.part(0.9, 1), "Choosing atlases")
+    chosen = [
+        members[index] for index in np.argsort(np.negative(scores), kind="stable")[: _affordable(count, workspace)]
+    ]
     segments = {name: entry.outlined_segments for name, entry in store.entries.items()}
-    starts: dict[str, Callable[[], Warp]] = {name: partial(through, name) for name in chosen}
-    return Plan(workspace, LocalCorrelation, starts, _FROM_TEMPLATE, segments, distortion(placed.matrix))
+    starts: dict[Member, Callable[[], Warp]] = {member: partial(through, member) for member in chosen}
+    as_built = _as_built(store, workspace, placed)
+    return Plan(workspace, LocalCorrelation, starts, _FROM_TEMPLATE, segments, distortion(placed.matrix), as_built)
+
+
+def _typical_score(store: Store) -> float:
+    return float(np.median([entry.score for entry in store.entries.values()]))
+
+
+def _as_built(store: Store, workspace: Workspace, placement: Placement) -> bool:
+    grid = workspace.volume.grid
+    upright = nearest_rigid(placement.matrix, np.zeros(3)).diagonal().min() > _UPRIGHT
+    return bool(
+        upright and np.abs(np.log(grid.spacing / store.template.detail.grid.spacing))[grid.axes].max() < np.log(_ALIKE)
+    )
+
+
+def _affordable(count: int, workspace: Workspace) -> int:
+    return min(count, max(_STACK_VALUES // workspace.volume.array.size, _FEWEST_AFFORDED))

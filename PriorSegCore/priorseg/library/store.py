@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -29,12 +29,15 @@ from priorseg.library.arrays import (
     unpack_volume,
     write_arrays,
 )
+from priorseg.library.atlas import Member
+from priorseg.library.knowledge import Knowledge, segment_from_json
 from priorseg.registration.anatomy import Anatomy
 from priorseg.sampling import Volume, Warp
 from priorseg.segmentation import Case, Segment, Segmentation
 
 FORMAT, VERSION = "priorseg-library", 1
 _MANIFEST = "library.json"
+_ALIGNMENTS = ("alignment.npz", "mirrored.npz")
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,24 @@ class Store:
             overview, detail = unpack_volume("overview", arrays), unpack_volume("detail", arrays)
             return Anatomy(finite(arrays["to_patient"], (4, 4)), overview, detail, finite(arrays["outline"], (8, 3)))
 
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        """What was learned from the cases when the library was built."""
+        with self._reading(self.folder / "learned.json") as path:
+            fields = json.loads(path.read_text("utf-8"))
+            if not fields["strength"]:
+                return Knowledge.from_stored(fields, {}, 0)
+            with self._arrays(self.folder / "corrector.npz") as arrays:
+                return Knowledge.from_stored(fields, arrays, len(self.template.detail.array))
+
+    def write_knowledge(self, knowledge: Knowledge) -> None:
+        """Store what has been learned. This is part of building, before anybody else can see the folder."""
+        fields, arrays = knowledge.stored()
+        (self.folder / "learned.json").write_text(json.dumps(fields, indent=1), "utf-8")
+        if arrays:
+            write_arrays(self.folder / "corrector.npz", arrays)
+        self.__dict__["knowledge"] = knowledge
+
     def read_case(self, name: str) -> Case:
         """A case as it was stored."""
         entry = self.entries[name]
@@ -110,30 +131,29 @@ class Store:
             layers = tuple(unpack_image(f"layer{layer}", arrays) for layer in range(entry.layers))
             return Case(name, unpack_image("image", arrays), Segmentation(layers, entry.segments))
 
-    def read_warp(self, name: str) -> Warp:
+    def read_warp(self, member: Member) -> Warp:
         """The warp from the template to a case."""
-        with self._arrays(self._case_folder(name) / "alignment.npz") as arrays:
+        with self._arrays(self._case_folder(member.name) / _ALIGNMENTS[member.mirrored]) as arrays:
             displacement = unpack_volume("displacement", arrays)
             finite(displacement.array, (3, *displacement.grid.shape))
             return Warp(finite(arrays["matrix"], (4, 4)), displacement)
 
-    def read_thumbnail(self, name: str) -> Volume:
+    def read_thumbnail(self, member: Member) -> Volume:
         """A small copy of a case's image laid over the template."""
-        with self._arrays(self._case_folder(name) / "alignment.npz") as arrays:
+        with self._arrays(self._case_folder(member.name) / _ALIGNMENTS[member.mirrored]) as arrays:
             return unpack_volume("thumbnail", arrays)
 
-    def add(self, case: Case, entry: Entry, alignment: Alignment) -> None:
-        """Store a copy of a case, without any of its files' metadata."""
+    def add(self, case: Case, entry: Entry, alignments: Sequence[Alignment]) -> None:
+        """Store a copy of a case without its files' metadata, with its alignment and perhaps its mirror image's."""
         with atomic_path(self._case_folder(case.name)) as folder:
             folder.mkdir()
             voxels = pack_image("image", case.image)
             for number, layer in enumerate(case.segmentation.layers):
                 voxels |= pack_image(f"layer{number}", layer)
             write_arrays(folder / "voxels.npz", voxels, compress=True)
-            arrays = pack_volume("displacement", alignment.warp.displacement) | pack_volume(
-                "thumbnail", alignment.thumbnail
-            )
-            write_arrays(folder / "alignment.npz", arrays | {"matrix": alignment.warp.matrix})
+            for file, alignment in zip(_ALIGNMENTS, alignments, strict=False):
+                arrays = pack_volume("displacement", alignment.warp.displacement) | {"matrix": alignment.warp.matrix}
+                write_arrays(folder / file, arrays | pack_volume("thumbnail", alignment.thumbnail))
             (folder / "case.json").write_text(json.dumps(asdict(entry), indent=1), "utf-8")
         self.entries[entry.name] = entry
 
@@ -155,9 +175,7 @@ class Store:
     def _read_entry(self, folder: Path) -> Entry:
         with self._reading(folder / "case.json") as path:
             fields = json.loads(path.read_text("utf-8"))
-            segments = tuple(
-                Segment(**item | {"color": item["color"] and tuple(item["color"])}) for item in fields["segments"]
-            )
+            segments = tuple(map(segment_from_json, fields["segments"]))
             entry = Entry(**fields | {"segments": segments, "outlined": tuple(fields["outlined"])})
             if self._case_folder(entry.name) != folder or not entry.outlined_segments or entry.layers < 1:
                 raise ValueError("it does not describe this folder")

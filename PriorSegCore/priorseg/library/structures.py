@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from priorseg.library.atlas import Atlas
 from priorseg.matching import match_segments
 from priorseg.segmentation import Segment
 
@@ -45,6 +46,16 @@ class Structures:
     def of(self, case: str, segments: frozenset[Segment]) -> frozenset[int]:
         """The structures that a case's own segments stand for."""
         return frozenset(self._found[case][segment] for segment in segments)
+
+    def classes(self, atlases: Sequence[Atlas]) -> list[frozenset[int]]:
+        """The sets of structures that may share a voxel: none, each alone, and the overlaps in these atlases."""
+        found = {self.of(atlas.name, group) for atlas in atlases for group in atlas.classes}
+        return sorted(found | {frozenset([index]) for index in range(len(self.segments))}, key=sorted)
+
+    def recognise(self, earlier: Sequence[Segment]) -> dict[int, int]:
+        """Today's structure for each index into an earlier list of this library's `segments`."""
+        pairs = match_segments(earlier, self.segments)
+        return {earlier.index(old): self.segments.index(new) for old, new in pairs if old and new}
 
     def lacking(self, case: str) -> list[int]:
         """The structures that most cases have and this one has not. It was probably not outlined for them."""

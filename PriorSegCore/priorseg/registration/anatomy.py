@@ -67,6 +67,11 @@ class Anatomy:
         """A small copy that is enough for linear alignment."""
         return replace(self, detail=self.detail.at(self.detail.grid.width / self._levels()[-1]))
 
+    def mirrored(self) -> Anatomy:
+        """The anatomy with the patient's left and right exchanged."""
+        to_patient = np.diag([-1.0, 1, 1, 1]) @ self.to_patient @ np.diag([1.0, 1, -1, 1])
+        return Anatomy(to_patient, self.overview.mirrored(), self.detail.mirrored(), self.outline * (1, 1, -1))
+
     def _levels(self) -> tuple[int, ...]:
         """Voxels across the detail at each level of `focus`."""
         return (12, 24) if min(self.detail.grid.shape) >= MIN_LENGTH else (32, 64)

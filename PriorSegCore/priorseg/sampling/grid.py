@@ -102,6 +102,10 @@ class Grid:
         shape = tuple(-(-length // int(factor)) for length, factor in zip(self.shape, factors, strict=True))
         return Grid(shape, self.spacing * factors, self.origin + self.spacing * (factors - 1) / 2)
 
+    def mirrored(self) -> Grid:
+        """The grid reflected in the plane x = 0."""
+        return Grid(self.shape, self.spacing, self.corners()[1] * (1, 1, -1))
+
     def padded(self, widths: np.ndarray) -> Grid:
         """The grid with `widths` more voxels at both ends of each axis."""
         return Grid(tuple((self.shape + 2 * widths).tolist()), self.spacing, self.origin - widths * self.spacing)

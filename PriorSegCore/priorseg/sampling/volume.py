@@ -26,6 +26,10 @@ class Volume:
         """A copy of the part in `box`."""
         return Volume(np.ascontiguousarray(self.array[(slice(None), *box)]), self.grid.cropped(box))
 
+    def mirrored(self) -> Volume:
+        """The volume reflected in the plane x = 0."""
+        return Volume(np.ascontiguousarray(self.array[..., ::-1]), self.grid.mirrored())
+
     def at(self, spacing: float) -> Volume:
         """The level of this volume's pyramid whose voxels are nearest to `spacing` wide. Levels are kept."""
         factors = self.grid.halvable(spacing)

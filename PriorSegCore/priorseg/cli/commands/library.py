@@ -14,9 +14,10 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("library", help="build, change or inspect a library of outlined cases")
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
-    build = actions.add_parser("build", help="prepare a folder of cases, so that each scan takes less time")
+    build = actions.add_parser("build", help="prepare a folder of cases, for more accurate and quicker results")
     build.add_argument("library", type=Path, metavar="DIR", help="a folder of cases; it is not changed")
     build.add_argument("-o", "--output", type=Path, required=True, metavar="LIBRARY", help="a new folder")
+    build.add_argument("--quick", action="store_true", help="do not learn from the cases, which takes most of the time")
     build.set_defaults(run=_build)
 
     add = actions.add_parser("add", help="add an outlined case")
@@ -51,7 +52,7 @@ def _build(args: argparse.Namespace) -> int:
     library = open_library(args.library)
     console.set_up(args.threads)
     with console.progress_bar() as progress:
-        built = build_library(library, args.output, progress)
+        built = build_library(library, args.output, not args.quick, progress)
     return _done(args.output, len(built.names))
 
 
@@ -71,7 +72,7 @@ def _add(args: argparse.Namespace) -> int:
         if args.output is None:
             library = add_case(library, case, args.presegmented, progress)
         else:
-            library = build_library(library.with_case(case, args.presegmented), args.output, progress)
+            library = build_library(library.with_case(case, args.presegmented), args.output, progress=progress)
     for remark in stored_remarks(library).get(case.name, []):
         console.say(f"case {case.name}: {remark}")
     return _done(args.output or args.library, len(library.names))

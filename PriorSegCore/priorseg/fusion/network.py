@@ -1,0 +1,83 @@
+"""A small neural network that shifts the log odds of a contest, trained by Adam."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.progress import SILENT, Progress
+
+_WIDTHS = (64, 32)
+_BATCH, _RATE, _DECAY = 256, 0.005, 1.0
+_TRUST = 0.7  # the factor on the vote's own log odds, to which the network's output is added
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Network:
+    """Two hidden layers. Each kind of contest has its own `biases` in the first, and shares the other weights."""
+
+    first: np.ndarray
+    biases: np.ndarray
+    second: np.ndarray
+    second_bias: np.ndarray
+    last: np.ndarray
+
+    def odds(self, features: np.ndarray, kinds: np.ndarray, odds: np.ndarray) -> np.ndarray:
+        """The corrected log odds."""
+        out = np.empty_like(odds)
+        for start in range(0, len(odds), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            out[rows] = self._forward(features[rows], kinds[rows], odds[rows])[2]
+        return out
+
+    def gradients(
+        self, features: np.ndarray, kinds: np.ndarray, odds: np.ndarray, truth: np.ndarray
+    ) -> Sequence[np.ndarray]:
+        """The gradient of the mean cross-entropy for each array, in the order of the fields."""
+        hidden, deeper, result = self._forward(features, kinds, odds)
+        error = (0.5 + 0.5 * np.tanh(result / 2) - truth) / len(truth)
+        on_deeper = error[:, None] * self.last * (deeper > 0)
+        on_hidden = on_deeper @ self.second.T * (hidden > 0)
+        present, rows = np.unique(kinds, return_inverse=True)
+        on_biases = np.zeros_like(self.biases)
+        on_biases[present] = (rows == np.arange(len(present))[:, None]).astype(error.dtype) @ on_hidden
+        return features.T @ on_hidden, on_biases, hidden.T @ on_deeper, on_deeper.sum(axis=0), error @ deeper
+
+    def _forward(self, features: np.ndarray, kinds: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, ...]:
+        hidden = np.maximum(features @ self.first + self.biases[kinds], 0)
+        deeper = np.maximum(hidden @ self.second + self.second_bias, 0)
+        return hidden, deeper, deeper @ self.last + _TRUST * odds
+
+
+def train(
+    features: np.ndarray,
+    kinds: np.ndarray,
+    odds: np.ndarray,
+    truth: np.ndarray,
+    kind_count: int,
+    seed: int,
+    progress: Progress = SILENT,
+) -> Network:
+    """Fit a network to rows whose `truth` is 1 where the first class is right and 0 where the second is."""
+    random = np.random.default_rng(seed)
+    wide, narrow = _WIDTHS
+    shapes = [(features.shape[1], wide), (kind_count, wide), (wide, narrow), (narrow,), (narrow,)]
+    scales = [features.shape[1] ** -0.5, 0.3, wide**-0.5, 0, 0]
+    arrays = [scale * random.standard_normal(shape, np.float32) for shape, scale in zip(shapes, scales, strict=True)]
+    network, means, squares = Network(*arrays), [0 * array for array in arrays], [0 * array for array in arrays]
+    steps = int(np.clip(8 * len(truth) / _BATCH, 300, 30_000))
+    decay = _DECAY * min(1, 2000 / steps)  # more data needs less of it
+    for step in range(1, steps + 1):
+        progress.check()
+        rows = random.integers(len(truth), size=_BATCH)
+        rate, unbias = _RATE * (1 - step / steps), (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        gradients = network.gradients(features[rows], kinds[rows], odds[rows], truth[rows])
+        for index, gradient in enumerate(gradients):
+            # The tiny terms keep unused weights clear of the slow subnormal numbers.
+            means[index] += 0.1 * (gradient - means[index]) + 1e-20
+            squares[index] += 0.01 * (gradient * gradient - squares[index]) + 1e-20
+            arrays[index] -= rate * (unbias * means[index] / (np.sqrt(squares[index]) + 1e-8) + decay * arrays[index])
+    return network

@@ -1,0 +1,64 @@
+"""What building a library has learned from its cases."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from priorseg.fusion.contests import feature_count
+from priorseg.fusion.corrector import Corrector
+from priorseg.fusion.network import Network
+from priorseg.library.arrays import Arrays, finite
+from priorseg.segmentation import Segment
+
+_WEIGHTS = tuple(Network.__dataclass_fields__)
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """Structures are indices into `segments`, as they were then; cases added since may have brought more.
+
+    `mirror` gives the structure that each becomes in a mirror image, and is empty if the cases must not be mirrored.
+    `classes` lists the structures of each class that `corrector` knows.
+    """
+
+    segments: tuple[Segment, ...] = ()
+    mirror: tuple[tuple[int, int], ...] = ()
+    classes: tuple[tuple[int, ...], ...] = ()
+    corrector: Corrector | None = None
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What goes into a JSON file, and the corrector's arrays."""
+        fields = {"segments": list(map(asdict, self.segments)), "mirror": self.mirror, "classes": self.classes}
+        if self.corrector is None:
+            return fields | {"strength": 0}, {}
+        arrays = {name: np.array([vars(network)[name] for network in self.corrector.networks]) for name in _WEIGHTS}
+        return fields | {"strength": self.corrector.strength}, arrays | {"pairs": self.corrector.pairs}
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any], arrays: Arrays, channels: int) -> Knowledge:
+        """The reverse of `stored`, for images with so many channels. Raises `ValueError` if the parts do not fit."""
+        corrector = None
+        if arrays:
+            pairs, (folds, _, wide), (_, narrow) = arrays["pairs"], arrays["first"].shape, arrays["last"].shape
+            shapes = (feature_count(channels), wide), (pairs.size, wide), (wide, narrow), (narrow,), (narrow,)
+            weights = [
+                finite(arrays[name], (folds, *shape)).astype(np.float32)
+                for name, shape in zip(_WEIGHTS, shapes, strict=True)
+            ]
+            if not (folds and pairs.size and 0 < fields["strength"] <= 1):
+                raise ValueError("the corrector is empty")
+            corrector = Corrector(pairs.ravel().astype(np.int64), tuple(map(Network, *weights)), fields["strength"])
+        return cls(
+            tuple(map(segment_from_json, fields["segments"])),
+            tuple((int(own), int(partner)) for own, partner in fields["mirror"]),
+            tuple(tuple(map(int, group)) for group in fields["classes"]),
+            corrector,
+        )
+
+
+def segment_from_json(fields: dict[str, Any]) -> Segment:
+    """The reverse of `dataclasses.asdict` after a trip through JSON."""
+    return Segment(**fields | {"color": fields["color"] and tuple(fields["color"])})

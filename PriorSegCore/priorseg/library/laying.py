@@ -1,0 +1,138 @@
+"""Lay the chosen atlases over a scan, ready to vote."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.fusion.methods import Method
+from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.library import vetting
+from priorseg.library.atlas import Atlas, Member
+from priorseg.library.cases import Library
+from priorseg.library.planning import Plan
+from priorseg.library.structures import Structures
+from priorseg.progress import Progress
+from priorseg.registration.contrast import translated
+from priorseg.registration.deformable import deform
+from priorseg.registration.metrics import LocalCorrelation
+from priorseg.sampling import Warp
+
+_CHECK_ONLY = (12, 12, 1)  # iterations; an affine method is deformed briefly, as only that shows a failed alignment
+
+
+@dataclass(frozen=True)
+class Laid:
+    """`stack` holds `members`, and `classes` gives the structures of each of its classes.
+
+    `misfits` says why the other chosen cases were left out. `score` and `agreement` are typical of the members.
+    """
+
+    stack: Stack
+    members: list[Member]
+    structures: Structures
+    classes: list[frozenset[int]]
+    misfits: dict[str, str]
+    score: float
+    agreement: float
+
+
+def lay_atlases(plan: Plan, library: Library, method: Method, progress: Progress) -> Laid:
+    """Register each chosen atlas to the workspace as `method` needs it, and drop those that fail."""
+    structures, members = Structures(plan.segments), list(plan.starts)
+    names = list(dict.fromkeys(member.name for member in members))
+    read = threads.map_in_order(library.outlined_atlas, names, progress.part(0, 0.05), "Reading the library")
+    atlases = dict(zip(names, read, strict=True))
+    partners = _partners(library, structures)
+    classes = structures.classes(read)
+    numbers = {group: number for number, group in enumerate(classes)}
+    stack = Stack.around(plan.workspace.volume, len(members), len(classes))
+
+    def lay(index: int) -> tuple[float, np.ndarray | None]:
+        member = members[index]
+        atlas = atlases[member.name].mirrored() if member.mirrored else atlases[member.name]
+        groups = [structures.of(member.name, group) for group in atlas.classes]
+        if member.mirrored:  # a structure without a partner is now on the wrong side, and says nothing
+            groups = [frozenset(partners.get(own, -1) for own in group) for group in groups]
+        table = np.full(ABSTAIN + 1, ABSTAIN, np.uint16)
+        table[: len(groups)] = [numbers.get(group, ABSTAIN) for group in groups]
+        return _register(stack, index, atlas, table, plan.starts[member](), plan, method, progress.silent())
+
+    scores, cues = zip(
+        *threads.map_in_order(lay, range(len(members)), progress.part(0.05, 1), "Aligning atlases"), strict=True
+    )
+    stack.cues.extend(cue for cue in cues if cue is not None)
+    _abstain(stack, classes, [_lacking(member, structures, partners) for member in members])
+    agreement = vetting.agreements(stack)
+    misfits = vetting.misfits(scores, agreement)
+    kept = [index for index in range(len(members)) if index not in misfits]
+    return Laid(
+        stack.keep(kept),
+        [members[index] for index in kept],
+        structures,
+        classes,
+        {members[index].title: reason for index, reason in misfits.items()},
+        float(np.median(np.take(scores, kept))),
+        float(np.median(agreement[kept])),
+    )
+
+
+def _register(
+    stack: Stack,
+    index: int,
+    atlas: Atlas,
+    table: np.ndarray,
+    start: Warp,
+    plan: Plan,
+    method: Method,
+    progress: Progress,
+) -> tuple[float, np.ndarray | None]:
+    """Put one atlas in the stack. Returns its score, and the cue that the method asks for."""
+    fixed, detail = plan.workspace.volume, atlas.anatomy.detail
+
+    def image(warp: Warp) -> np.ndarray:
+        values = warp.resample(detail.at(fixed.grid.finest), stack.grid)[0]
+        if plan.metric is not LocalCorrelation:  # patches can be compared only within one contrast
+            values = np.array([translated(*pair) for pair in zip(values, stack.target, strict=True)])
+        return stack.matched(values)
+
+    warp, score = deform(
+        fixed, detail, plan.metric, start, plan.iterations if method.deformable else _CHECK_ONLY, progress
+    )
+    warp = warp if method.deformable else Warp(start.matrix)
+    stack.labels[index] = warp.resample_labels(table[atlas.labels], atlas.label_grid, stack.grid)
+    stack.images[index] = image(warp)
+    if method.cue == "jacobian":
+        return score, Warp().resample(warp.local_volumes(), stack.grid)[0]
+    return score, image(Warp(warp.matrix)) if method.cue else None
+
+
+def _partners(library: Library, structures: Structures) -> dict[int, int]:
+    if library.store is None or not library.store.knowledge.mirror:
+        return {}
+    knowledge = library.store.knowledge
+    today = structures.recognise(knowledge.segments)
+    return {today[own]: today[partner] for own, partner in knowledge.mirror if own in today and partner in today}
+
+
+def _lacking(member: Member, structures: Structures, partners: dict[int, int]) -> frozenset[int]:
+    lacking = structures.lacking(member.name)
+    if not member.mirrored:
+        return frozenset(lacking)
+    return frozenset(own for own in range(len(structures.segments)) if own not in partners or partners[own] in lacking)
+
+
+def _abstain(stack: Stack, classes: list[frozenset[int]], lacking: list[frozenset[int]]) -> None:
+    """Take away an atlas's say wherever another puts a structure that it was not outlined for."""
+    places = {}
+    for structures in set(lacking) - {frozenset()}:
+        holds = np.zeros(ABSTAIN + 1, bool)
+        holds[: len(classes)] = [bool(group & structures) for group in classes]
+        places[structures] = np.zeros(stack.grid.shape, bool)
+        for labels in stack.labels:
+            places[structures] |= holds[labels]
+    for labels, own in zip(stack.labels, lacking, strict=True):
+        if own:
+            labels[places[own]] = ABSTAIN

@@ -1,0 +1,78 @@
+"""Find out whether a library's cases can also serve in mirror image, and which labels then change places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.fusion.stack import ABSTAIN
+from priorseg.library.atlas import Atlas
+from priorseg.library.placement import Target, place
+from priorseg.library.structures import Structures
+from priorseg.library.template import align
+from priorseg.progress import Progress
+from priorseg.registration.anatomy import Anatomy
+from priorseg.registration.metrics import LocalCorrelation
+
+_SAME_MATCH = 0.93  # of the cases' own match with the template; anatomy with a side of its own stays below it
+_SAME_OVERLAP, _LEAST_OVERLAP = 0.8, 0.25  # a partner's Dice, as a share of the Dice between cases, and in itself
+_PAIRED = 0.95  # of the labelled volume
+
+
+def find_mirror(
+    template: Anatomy, atlases: Sequence[Atlas], structures: Structures, progress: Progress
+) -> dict[int, int]:
+    """Each structure's partner across the midline, which is itself if it has no side. Empty if mirroring is unsafe.
+
+    A partner is found where the structure lands in mirror image, so no names are needed and sides cannot swap. Both
+    must choose each other, and overlap about as well as one structure does between cases.
+    """
+    if (
+        len(atlases) < 2
+        or not atlases[0].can_be_mirrored
+        or any(len(group) > 1 for atlas in atlases for group in atlas.classes)
+    ):
+        return {}
+    both = [*atlases, *(atlas.mirrored() for atlas in atlases)]
+    placed, _ = place(
+        [atlas.anatomy.coarse() for atlas in both], Target.of(template), LocalCorrelation, progress.part(0, 0.2)
+    )
+    count, grid = len(structures.segments), template.detail.grid
+    grid = grid.binned(grid.cell_steps) if grid.size > 1_000_000 else grid
+
+    def laid(index: int) -> tuple[np.ndarray, float]:
+        atlas = both[index]
+        alignment = align(template, atlas.anatomy.detail, np.linalg.inv(placed[index].matrix), progress.silent())
+        table = np.full(ABSTAIN + 1, count, np.uint16)
+        table[1 : len(atlas.classes)] = [min(structures.of(atlas.name, group)) for group in atlas.classes[1:]]
+        return alignment.warp.resample_labels(table[atlas.labels], atlas.label_grid, grid).ravel(), alignment.score
+
+    labels, scores = zip(
+        *threads.map_in_order(laid, range(len(both)), progress.part(0.2, 1), "Trying mirror images"), strict=True
+    )
+    plain, mirrored = labels[: len(atlases)], labels[len(atlases) :]
+    if np.median(scores[len(atlases) :]) < _SAME_MATCH * np.median(scores[: len(atlases)]):
+        return {}
+    usual = _dice(plain, plain, count).diagonal()
+    across = _dice(mirrored, plain, count)
+    partners = across.argmax(axis=1)
+    mirror = {
+        own: int(partner)
+        for own, partner in enumerate(partners)
+        if partners[partner] == own
+        and across[own, partner] + across[partner, own]
+        >= max(_SAME_OVERLAP * (usual[own] + usual[partner]), 2 * _LEAST_OVERLAP)
+    }
+    volumes = np.bincount(np.concatenate(plain), minlength=count + 1)[:count]
+    return mirror if volumes[list(mirror)].sum() >= _PAIRED * volumes.sum() else {}
+
+
+def _dice(first: Sequence[np.ndarray], second: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """The Dice of each structure in one case with each in the next case, pooled. `count` stands for no structure."""
+    joint = np.zeros((count + 1, count + 1))
+    for index, labels in enumerate(first):
+        codes = labels.astype(np.int64) * (count + 1) + second[(index + 1) % len(second)]
+        joint += np.bincount(codes, minlength=joint.size).reshape(joint.shape)
+    return (2 * joint / (joint.sum(axis=1, keepdims=True) + joint.sum(axis=0) + 1e-9))[:count, :count]
