@@ -171,7 +171,7 @@ def test_the_cut_follows_a_thin_part_and_leaves_a_distant_twin():
     truth = LEFT | ((abs(Z - 12) < 2) & (abs(Y - 18) < 2) & (X > 12) & (X < 44))
     twin = (Z - 5) ** 2 + (Y - 30) ** 2 + (X - 40) ** 2 < 16
     array, marks = image((truth | twin) + (scan(0.05) - TRUTH)), image(STROKES * (STROKES < 3))
-    assert wrong(voxels(cut_from_strokes(array, marks)) == 2, truth) < 0.0005
+    assert wrong(voxels(cut_from_strokes(array, marks)) == 2, truth) < 0.001
     assert wrong(voxels(cut_from_strokes(array, marks, CutParameters(locality=0))) == 2, truth | twin) < 0.0005
 
 

@@ -72,8 +72,10 @@ def test_an_expansion_move_is_the_best_of_all(shape):
     for trial in range(40):
         costs, spacing, smoothness = random_costs(random, 4, shape), random.uniform(0.5, 2, 3), random.uniform(0.1, 2)
         labels, links = random.integers(4, size=np.prod(shape), dtype=np.uint8), pairs(shape, spacing, smoothness)
-        least = energies(np.where(choices, trial % 4, labels), costs, links).min()
-        expansion.expand(potts_field(costs, spacing, smoothness), labels, trial % 4)
+        span = range(labels.size)[labels.size // 3 * (trial % 3 == 1) : labels.size - labels.size // 4 * (trial % 5)]
+        span = span or range(labels.size)
+        least = energies(np.where(choices & np.isin(range(labels.size), span), trial % 4, labels), costs, links).min()
+        expansion.expand(potts_field(costs, spacing, smoothness), labels, trial % 4, span)
         assert energies(labels, costs, links) == pytest.approx(least, abs=1e-6)
 
 
@@ -105,6 +107,13 @@ def test_no_single_voxel_can_improve_a_small_result(solver):
     nearby = np.where(np.eye(60, dtype=bool), np.arange(4)[:, None, None], found.labels.ravel())
     assert energies(nearby, costs, links).min() == pytest.approx(found.energy)
     assert found.initial_energy == pytest.approx(energies(costs.argmin(axis=0).ravel(), costs, links))
+
+
+def test_expansion_in_windows_loses_little(monkeypatch):
+    costs = random_costs(np.random.default_rng(11), 3, (90, 12, 12))
+    whole = label_voxels(costs, (1, 1, 1), SolverParameters(0.4))
+    monkeypatch.setattr(expansion, "_WINDOW", 5000)
+    assert label_voxels(costs, (1, 1, 1), SolverParameters(0.4)).energy == pytest.approx(whole.energy, rel=1e-3)
 
 
 def test_annealing_ends_between_conditional_modes_and_the_cut():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from priorseg import threads
 from priorseg.errors import InputError
 from priorseg.mrf import flow_kernels, move_kernels
 from priorseg.mrf.field import Field
@@ -13,6 +14,7 @@ from priorseg.mrf.relaxation import conditional_modes
 from priorseg.progress import SILENT, Progress
 
 MAX_OPEN_VOXELS = 100_000_000  # at 80 bytes each
+_WINDOW = 2**25  # voxels that alpha-expansion works on at a time, which bounds its memory
 _MOST_CYCLES = 10
 _NEGLIGIBLE_CHANGE = 0.01  # voxels that a move takes, for each voxel at a border
 _SPECKLED = 0.15  # the share of voxels at a border above which a local clean-up first is quicker
@@ -23,6 +25,7 @@ def cut(field: Field, labels: np.ndarray, progress: Progress = SILENT) -> None:
     """Improve `labels` in place: to the least energy for two labels, and by alpha-expansion for more.
 
     Boykov, Veksler and Zabih (2001). Expansion ends when each label's last move has hardly shifted the borders.
+    On a very large field it goes through overlapping windows.
     """
     count = len(field.costs)
     if not field.weights.any():
@@ -30,27 +33,33 @@ def cut(field: Field, labels: np.ndarray, progress: Progress = SILENT) -> None:
     if count == 2:
         progress.update(0.0, "Cutting")
         np.isinf(field.costs[0], out=labels.view(bool))
-        expand(field, labels, 1, progress)
+        expand(field, labels, 1, range(labels.size), progress)
         return
-    if _border_voxels(field, labels) > _SPECKLED * np.count_nonzero(field.inside):
+    whole, overlap = range(labels.size), _WINDOW // 16
+    if _border_voxels(field, labels, whole) > _SPECKLED * np.count_nonzero(field.inside):
         conditional_modes(field, labels, 2, progress.silent())
-    quiet = 0
-    for number in range(_MOST_CYCLES * count):
-        progress.update(1 - 0.4 ** (number / count), "Cutting")
-        changed = expand(field, labels, number % count, progress)
-        quiet = quiet + 1 if changed <= _NEGLIGIBLE_CHANGE * _border_voxels(field, labels) else 1
-        if quiet == count:
-            return
+    for first in range(0, max(labels.size - overlap, 1), _WINDOW - overlap):
+        span, quiet = whole[first : first + _WINDOW], 0
+        share = progress.part(first / labels.size, min(first + _WINDOW - overlap, labels.size) / labels.size)
+        for number in range(_MOST_CYCLES * count):
+            share.update(1 - 0.4 ** (number / count), "Cutting")
+            changed = expand(field, labels, number % count, span, share)
+            quiet = quiet + 1 if changed <= _NEGLIGIBLE_CHANGE * _border_voxels(field, labels, span) else 1
+            if quiet == count:
+                break
 
 
-def expand(field: Field, labels: np.ndarray, alpha: int, progress: Progress = SILENT) -> int:
-    """Switch to `alpha` the smallest set of voxels that lowers the energy most. Returns how many changed.
+def expand(field: Field, labels: np.ndarray, alpha: int, span: range, progress: Progress = SILENT) -> int:
+    """Switch to `alpha` the smallest set of voxels in `span` that lowers the energy most. Returns how many changed.
 
     Most voxels are settled by their own costs and their settled neighbours. Only the rest become a graph.
     """
     scale = 2 * move_kernels.LARGEST_UNIT / (field.weights.max() or 1)
     units = np.rint(field.weights * scale / 2).astype(np.int64)
-    move = np.empty_like(labels)
+    move = np.zeros(labels.size, np.uint8)
+    around = slice(max(span.start - field.strides[0], 0), span.stop + field.strides[0])
+    np.equal(labels[around], alpha, out=move[around].view(bool))
+    in_pieces = partial(field.in_pieces, span=span, progress=progress)
     problem = field.costs, field.links, field.strides, scale, units, labels, alpha, move
 
     def still_open(first: int, last: int) -> np.ndarray:
@@ -63,19 +72,20 @@ def expand(field: Field, labels: np.ndarray, alpha: int, progress: Progress = SI
             if voxels.size >= before * (1 - 2 * _WORTHWHILE_SETTLING):
                 return voxels
 
-    field.in_pieces(move_kernels.open_close_calls, field.costs, scale, units, labels, alpha, move, progress=progress)
-    voxels = np.concatenate(field.in_pieces(still_open, progress=progress))
+    in_pieces(move_kernels.open_close_calls, field.costs, scale, units, labels, alpha, move)
+    voxels = np.concatenate(in_pieces(still_open))
     if voxels.size > MAX_OPEN_VOXELS:
         raise InputError(
             f"the cut has {voxels.size:,} undecided voxels, past the limit of {MAX_OPEN_VOXELS:,}; "
             "use less smoothness, a mask or the 'icm' solver"
         )
     nodes = np.empty((voxels.size, flow_kernels.COLUMNS), np.int32)
-    threads.over_slices(move_kernels.build_graph, len(nodes), nodes.size, *problem, voxels, nodes)
+    in_pieces(move_kernels.build_graph, *problem, voxels, nodes, span=range(len(nodes)))
     move[voxels] = source_side(nodes, progress)
-    return sum(field.in_pieces(move_kernels.apply_move, labels, alpha, move))
+    return sum(in_pieces(move_kernels.apply_move, labels, alpha, move))
 
 
-def _border_voxels(field: Field, labels: np.ndarray) -> int:
-    """How many voxels inside differ from the one before them."""
-    return int(np.count_nonzero((labels[1:] != labels[:-1]) & field.inside[1:]))
+def _border_voxels(field: Field, labels: np.ndarray, span: range) -> int:
+    """How many voxels inside differ from the next one."""
+    part = labels[span.start : span.stop]
+    return int(np.count_nonzero((part[1:] != part[:-1]) & field.inside[span.start : span.stop - 1]))

@@ -40,11 +40,14 @@ class Field:
         """The step between flattened voxels along each axis."""
         return np.array([self.shape[1] * self.shape[2], self.shape[2], 1], np.int64)
 
-    def in_pieces(self, function: Callable[..., Any], *arguments: Any, progress: Progress = SILENT) -> list[Any]:
+    def in_pieces(
+        self, function: Callable[..., Any], *arguments: Any, span: range | None = None, progress: Progress = SILENT
+    ) -> list[Any]:
         """`function(*arguments, first, last)` on runs of whole rows, which are the same for any number of threads."""
-        size, step = self.inside.size, -(-_PIECE // self.shape[2]) * self.shape[2]
+        span = range(self.inside.size) if span is None else span
+        step = -(-_PIECE // self.shape[2]) * self.shape[2]
         return threads.map_in_order(
-            lambda first: function(*arguments, first, min(first + step, size)), range(0, size, step), progress.silent()
+            lambda first: function(*arguments, first, min(first + step, span.stop)), span[::step], progress.silent()
         )
 
     def cheapest(self) -> np.ndarray:

@@ -37,6 +37,7 @@ def source_side(nodes: np.ndarray, progress: Progress = SILENT) -> np.ndarray:
     slabs = list(pairwise(len(nodes) * part // count for part in range(count + 1)))
     whole = flow_kernels.new_search(0, len(nodes), max(threads.map_in_order(solve, slabs, progress.silent())))
     for slab in slabs:
+        progress.check()
         flow_kernels.wake_border(nodes, whole, *slab)
     finish(whole)
     return trees == flow_kernels.SOURCE

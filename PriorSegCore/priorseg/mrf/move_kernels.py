@@ -91,7 +91,10 @@ def build_graph(
     last: int,
 ) -> None:
     """Fill in the nodes of the ascending open `voxels`. The source's side of the graph's minimum cut switches."""
-    found = np.zeros(6, np.int64)  # each arc's neighbours ascend too, so a search resumes where the last one ended
+    # Each arc's neighbours ascend too, so a search resumes where the last one ended.
+    found = np.empty(6, np.int64)
+    for arc in range(6):
+        found[arc] = first if arc & 1 else max(first - strides[arc >> 1], 0)
     for node in range(first, last):
         voxel = voxels[node]
         label = labels[voxel]

@@ -3,6 +3,8 @@
 Both get the same strokes. On the three slices through a structure's centre, these are the outline of the truth shrunk
 to half its greatest depth, and a background outline 5 mm outside the truth. Both work in the box that Slicer's effect
 uses: that of the strokes, with a margin of a tenth and at least three voxels.
+
+The peer needs `vtkITKGrowCut`, which `slicer-core` lacks: give the application's `PythonSlicer` as `--peer-python`.
 """
 
 from __future__ import annotations
@@ -100,7 +102,7 @@ def _nodules(data):
 
 
 def _large(data):
-    """Both thalami, caudates and lateral ventricles and a background, in 128³ voxels of a T1 scan."""
+    """Both thalami, caudates and lateral ventricles as one structure, in 128³ voxels of a T1 scan."""
     import SimpleITK as sitk
 
     path = min((data / "brain" / "test" / "images").iterdir())
@@ -169,7 +171,7 @@ def dice(case, labels):
 
 def _score(inputs, outputs):
     scores = [dice(case, outputs[str(number)]) for number, case in enumerate(_cases(inputs))]
-    return {"cases": str(len(scores)), "Dice": float(np.mean(scores)), "worst": float(min(scores))}
+    return {"cases": str(len(scores)), "Dice": f"{np.mean(scores):.3f}", "worst": f"{min(scores):.3f}"}
 
 
 COMPARISONS = {
