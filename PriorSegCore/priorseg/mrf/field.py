@@ -98,13 +98,13 @@ def potts_field(
     faces = (np.array(shape) > 1) / np.asarray(spacing, float)
     field = Field(
         shape,
-        np.require(costs, np.float32, "CW").reshape(len(costs), -1),
+        np.require(costs, np.float32, ["C", "W"]).reshape(len(costs), -1),
         links.reshape(-1, 3),
         smoothness * faces / (faces.max() or 1),
-        np.ones(math.prod(shape), bool) if inside is None else np.require(inside, bool, "CW").ravel(),
+        np.ones(math.prod(shape), bool) if inside is None else np.require(inside, bool, ["C", "W"]).ravel(),
     )
     if image is not None:
-        channels = np.require(image, np.float32, "CW").reshape(-1, field.inside.size)
+        channels = np.require(image, np.float32, ["C", "W"]).reshape(-1, field.inside.size)
         arguments = channels, _contrast_scales(channels, field), _WEAKEST_LINK, field.strides, field.links
         field.in_pieces(field_kernels.weaken_links, *arguments, progress=progress)
     return field

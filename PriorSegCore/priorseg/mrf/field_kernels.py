@@ -120,7 +120,7 @@ def redraw(
             for arc in range(6):
                 other, holder = neighbour(voxel, arc, strides, labels.size)
                 local[labels[other]] -= weights[arc >> 1] * links[holder, arc >> 1] / FULL_LINK
-            choice = np.int64(labels[voxel])
+            choice: int = np.int64(labels[voxel])  # type: ignore[assignment]
             for label in range(local.size):
                 choice = label if local[label] < local[choice] else choice
             if temperature > 0:

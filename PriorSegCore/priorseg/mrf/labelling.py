@@ -15,7 +15,7 @@ from priorseg.mrf.results import Labelled, Probabilities, Refinement, Source, St
 from priorseg.mrf.solving import Solution, label_voxels
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
-from priorseg.segmentation import Segmentation
+from priorseg.segmentation import Segment, Segmentation
 from priorseg.selection import Selection, select
 
 
@@ -79,7 +79,8 @@ def _refine(
 ) -> Labelled:
     """Refine each layer by itself, near its segments, so that overlapping segments stay."""
     layers = [resample_labels(layer, image) for layer in earlier.layers]
-    solutions, notes, marginals = [], list(selection.notes), {}
+    solutions, notes = [], list(selection.notes)
+    marginals: dict[Segment | None, sitk.Image] = {}
     if parameters.marginals:
         check_size(len(earlier.segments), image.GetNumberOfPixels())
     if parameters.reach < selection.frame.grid.finest:
