@@ -34,6 +34,7 @@ class Figures:
 
     `shares`, `means`, `weights` and `covariances` have an entry for each class, as in `priorseg.intensity.Classified`.
     `energy` is the random field's, and `initialEnergy` that of the labels which the data term alone would give.
+    `changedVoxels` counts what cleaning has changed.
     """
 
     shares: tuple[float, ...] = ()
@@ -45,6 +46,7 @@ class Figures:
     logLikelihood: float | None = None
     energy: float | None = None
     initialEnergy: float | None = None
+    changedVoxels: int | None = None
 
 
 @dataclass(frozen=True)

@@ -183,13 +183,12 @@ class CutPreview:
 
 
 def _addTemporaryNode(beside: Any) -> Any:
-    """A segmentation node that is neither saved nor offered in selectors."""
+    """A segmentation node that is not saved. Hiding it from editors too would make the subject hierarchy log errors."""
     scene = beside.GetScene()
     node, display = slicer.vtkMRMLSegmentationNode(), slicer.vtkMRMLSegmentationDisplayNode()
     node.SetName(_("{name} preview").format(name=beside.GetName()))
     node.GetSegmentation().SetConversionParameter("Smoothing factor", _FAST_SMOOTHING)
     for item in (display, node):
-        item.SetHideFromEditors(True)
         item.SetSaveWithScene(False)
         scene.AddNode(item)
     node.SetAndObserveDisplayNodeID(display.GetID())

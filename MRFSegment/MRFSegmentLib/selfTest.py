@@ -1,8 +1,9 @@
-"""The module's own test: classify a generated phantom through the panel, and cut it with the effect."""
+"""The module's own test: classify a noisy ball with a bright core through the panel, and cut it with the effect."""
 
 from __future__ import annotations
 
 import time
+from typing import Any
 
 import numpy as np
 import slicer
@@ -10,26 +11,28 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
 from MRFSegmentLib.methods import FIELD, METHODS
 from priorseg_slicer.jobs import POLL_SECONDS
-from priorseg_slicer.phantoms import add_phantoms
 
-_LEAST_SHARE = 0.8
+_SIZE = 48  # voxels along each edge
+_CORE, _SHELL = 10, 19  # radii, in voxels
+_LEAST_DICE = 0.95
 
 
 class SegmentSelfTest(ScriptedLoadableModuleTest):
     def setUp(self) -> None:
         slicer.mrmlScene.Clear()
-        [(self.scan, truth)] = add_phantoms(slicer.mrmlScene, 1)
-        key = truth.GetSegmentation().GetSegmentIdBySegmentName("Ventricle")
-        self.ventricle = slicer.util.arrayFromSegmentBinaryLabelmap(truth, key, self.scan) > 0
-        slicer.mrmlScene.RemoveNode(truth)
+        self.offsets = np.indices((_SIZE,) * 3) - _SIZE // 2
+        self.radius = np.linalg.norm(self.offsets, axis=0)
+        self.truth = 1 + (self.radius < _SHELL) + (self.radius < _CORE)
+        voxels = 100 * self.truth + np.random.default_rng(0).normal(0, 30, self.truth.shape)
+        self.scan = slicer.util.addVolumeFromArray(voxels.astype(np.float32), name="phantom")
 
     def runTest(self, **_options: object) -> None:
-        for test in (self.test_randomFieldFindsTheVentricleDark, self.test_graphCutOutlinesTheVentricleFromStrokes):
+        for test in (self.test_randomFieldFindsThreeClasses, self.test_graphCutOutlinesTheCoreFromStrokes):
             self.setUp()
             test()
         self.delayDisplay("Test passed")
 
-    def test_randomFieldFindsTheVentricleDark(self) -> None:
+    def test_randomFieldFindsThreeClasses(self) -> None:
         self.delayDisplay("Dividing a phantom into classes with a random field")
         if slicer.util.mainWindow() is not None:
             slicer.util.selectModule("MRFSegment")
@@ -37,7 +40,6 @@ class SegmentSelfTest(ScriptedLoadableModuleTest):
         widget.refreshNow()
         widget.methodBox.currentIndex = METHODS.index(FIELD)
         widget.scanSelector.setCurrentNode(self.scan)
-        widget.forms[FIELD.key].controls["classes"].value = 4
         widget.refreshNow()
         widget.jobPanel.button.click()
         while widget.jobPanel.running:
@@ -48,19 +50,20 @@ class SegmentSelfTest(ScriptedLoadableModuleTest):
         self.assertIsNotNone(result, widget.jobPanel.notice.text)
         self.assertIn("Energy", widget.jobPanel.notice.text)
         keys = result.GetSegmentation().GetSegmentIDs()
-        self.assertEqual(len(keys), 4)
-        brightest = slicer.util.arrayFromSegmentBinaryLabelmap(result, keys[-1], self.scan) > 0
-        self.assertGreater(brightest.sum(), self.ventricle.sum())
-        self.assertGreater(1 - brightest[self.ventricle].mean(), _LEAST_SHARE)
+        self.assertEqual(len(keys), 3)
+        for value, key in enumerate(keys, 1):
+            self.assertGreater(self._dice(result, key, value), _LEAST_DICE, key)
 
-    def test_graphCutOutlinesTheVentricleFromStrokes(self) -> None:
-        self.delayDisplay("Outlining its ventricle from strokes with the Graph cut effect")
+    def test_graphCutOutlinesTheCoreFromStrokes(self) -> None:
+        self.delayDisplay("Outlining its core from strokes with the Graph cut effect")
         node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "strokes")
         node.CreateDefaultDisplayNodes()
         node.SetReferenceImageGeometryParameterFromVolumeNode(self.scan)
-        for name, voxels in zip(("Ventricle", "Background"), _strokes(self.ventricle), strict=True):
+        onSlices = (self.offsets == 0).any(axis=0)
+        for name, radius in (("Core", _CORE - 5), ("Background", _CORE + 5)):
+            rings = onSlices & (np.abs(self.radius - radius) < 1)
             node.GetSegmentation().AddEmptySegment(name, name)
-            slicer.util.updateSegmentBinaryLabelmapFromArray(voxels.astype(np.uint8), node, name, self.scan)
+            slicer.util.updateSegmentBinaryLabelmapFromArray(rings.astype(np.uint8), node, name, self.scan)
         editor = slicer.qMRMLSegmentEditorWidget()
         try:
             editor.setMRMLScene(slicer.mrmlScene)
@@ -75,16 +78,11 @@ class SegmentSelfTest(ScriptedLoadableModuleTest):
         finally:
             editor.setActiveEffect(None)
             editor.setMRMLScene(None)
+        self.assertGreater(self._dice(node, "Core", 3), _LEAST_DICE, message)
 
-        found = slicer.util.arrayFromSegmentBinaryLabelmap(node, "Ventricle", self.scan) > 0
-        dice = 2 * (found & self.ventricle).sum() / (found.sum() + self.ventricle.sum())
-        self.assertGreater(dice, _LEAST_SHARE, message)
-
-
-def _strokes(structure: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """On three slices through a rounded structure's centre: its core, and a ring outside it."""
-    indices = np.argwhere(structure)
-    offsets = np.moveaxis(np.indices(structure.shape), 0, -1) - indices.mean(axis=0).round()
-    radius = np.linalg.norm(offsets / (np.ptp(indices, axis=0) / 2), axis=-1)
-    onSlices = (offsets == 0).any(axis=-1)
-    return onSlices & (radius < 0.5), onSlices & (radius > 1.4) & (radius < 1.7)
+    def _dice(self, node: Any, segmentId: str, value: int) -> float:
+        found, expected = (
+            slicer.util.arrayFromSegmentBinaryLabelmap(node, segmentId, self.scan) > 0,
+            self.truth == value,
+        )
+        return 2 * (found & expected).sum() / (found.sum() + expected.sum())

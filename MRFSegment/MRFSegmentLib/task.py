@@ -106,7 +106,12 @@ class _Job:
         given = self._segments()
         given = replace(given, layers=tuple(resample_labels(layer, self._image) for layer in given.layers))
         only = None if self._inputs.only is None else [given.segments[index] for index in self._inputs.only]
-        return self._outcome(clean(given, parameters, only=only, **self._options))
+        cleaned = clean(given, parameters, only=only, **self._options)
+        changed = sum(
+            int(np.count_nonzero(sitk.GetArrayViewFromImage(before) != sitk.GetArrayViewFromImage(after)))
+            for before, after in zip(given.layers, cleaned.layers, strict=True)
+        )
+        return replace(self._outcome(cleaned), figures=Figures(changedVoxels=changed))
 
     def filter(self, method: Any, parameters: Parameters) -> Outcome:
         filtered = sitk.GetArrayFromImage(method(self._image, parameters, **self._options))

@@ -176,6 +176,8 @@ class SegmentWidget(ModuleWidget):
 
     def _showResult(self, result: SegmentResult) -> None:
         settings = self.settings
+        if settings.segmentation is not None:
+            settings.segmentation.SetDisplayVisibility(False)
         settings.segmentation, settings.filtered = result.segmentationNode, result.volumeNode
         settings.confidence, settings.chart = result.confidenceNode, result.chartNode
         if result.volumeNode is not None:
@@ -184,8 +186,8 @@ class SegmentWidget(ModuleWidget):
             views.show_segmentation(result.segmentationNode)
             if settings.needsSource and settings.source is not None and settings.dataTerm != STROKES:
                 settings.source.SetDisplayVisibility(False)  # it would lie over its own copy
-            if settings.mask is not None and (display := settings.maskNode.GetDisplayNode()) is not None:
-                display.SetSegmentVisibility2DFill(settings.maskSegment, False)  # it would tint every class
+            if (mask := settings.mask) is not None and (display := mask[0].GetDisplayNode()) is not None:
+                display.SetSegmentVisibility2DFill(mask[1], False)  # it would tint every class
         self.jobPanel.notice.show(Level.INFO, _summary(result), result.notes)
         self._noticeIsOfResult = True
 
@@ -198,10 +200,12 @@ def _summary(result: SegmentResult) -> str:
     if figures.energy is not None:
         text = _("Energy: {energy:,.1f}, from {initial:,.1f} without smoothing.")
         parts.append(text.format(energy=figures.energy, initial=figures.initialEnergy))
-    elif figures.thresholds:
-        parts.append(_("Thresholds: {values}.").format(values=", ".join(f"{x:.5g}" for x in figures.thresholds)))
     elif figures.means and len(figures.means[0]) == 1:
         parts.append(_("Class means: {values}.").format(values=", ".join(f"{x:.5g}" for (x,) in figures.means)))
+    elif figures.thresholds:
+        parts.append(_("Thresholds: {values}.").format(values=", ".join(f"{x:.5g}" for x in figures.thresholds)))
+    elif figures.changedVoxels is not None:
+        parts.append(_("Voxels changed: {count:,}.").format(count=figures.changedVoxels))
     if result.probabilityNodes:
         parts.append(_("Probability maps added: {count}.").format(count=len(result.probabilityNodes)))
     return " ".join(parts)

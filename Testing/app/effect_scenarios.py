@@ -53,8 +53,9 @@ def check_the_preview_follows_undo_and_parameters_and_cancel_removes_it():
     strokes = editor.voxels("ball")
     editor.initialize()
     first = editor.previewed("ball")
-    editor.paint("ball", [(10, 8), (9, 9)])
+    editor.paint("ball", [(9, 9), (12, 6)])
     editor.settle()
+    assert editor.voxels("ball")[24, 33, 33]
     assert editor.previewed("ball")[24, 33, 33]
     editor.widget.undo()
     editor.settle()
@@ -115,8 +116,8 @@ def check_the_preview_ends_with_its_segmentation_or_the_scene():
         preview = editor.effect.getPreviewNode()
         editor.press("previewButton")
         leave(editor)
-        editor.settle()
-        assert (preview.GetScene(), editor.effect.preview) == (None, None)
+        wait_until(lambda effect=editor.effect: effect.preview is None and not effect.runner.running, 20)
+        assert preview.GetScene() is None
 
 
 def check_declining_numba_is_not_asked_again_at_each_stroke():

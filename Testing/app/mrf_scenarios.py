@@ -68,10 +68,11 @@ def check_every_tool_runs_with_its_defaults_in_a_panel_that_fits(scan):
         apply(widget)
         assert widget.jobPanel.notice.text.startswith("Done."), widget.jobPanel.notice.text
         assert len(results()) == before + 1
+        assert latest is None or not latest.GetDisplayVisibility()
         if widget.methodBox.currentText.startswith("Clean"):
-            assert (widget.settings.source, latest.GetDisplayVisibility()) == (latest, 0)
+            assert widget.settings.source is latest
         assert (slicer.util.mainWindow().width, slicer.util.mainWindow().height) == (1366, 768)
-        assert widget.parent.minimumSizeHint.width() < 340
+        assert widget.parent.minimumSizeHint.width() < 360
         assert not widget.jobPanel.notice.widget.visibleRegion().isEmpty()
         assert all(control.toolTip for control in controls(widget).values())
     red = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()

@@ -35,6 +35,7 @@ class Editor:
         slicer.util.setSliceViewerLayers(background=self.volume, fit=True)
         slicer.vtkMRMLSliceNode.JumpAllSlices(slicer.mrmlScene, 0, 0, 0)
         self.effect = self.widget.effectByName("Graph cut").self()
+        self.widget.setActiveEffectByName("Paint")  # its options widen the panel, which moves the views
         self.released = 0.0  # when the last stroke ended
         wait_until(lambda: self.effect.preview is None and not self.effect.runner.running)
         idle()
@@ -80,11 +81,13 @@ class Editor:
         button.click()
 
     def settle(self):
-        idle(0.1)
-        wait_until(lambda: not self.effect.runner.running)
+        """Wait until the effect has answered every change."""
+        effect = self.effect
+        wait_until(lambda: not (effect.runner.running or (effect.preview and effect.preview.outdated)), 120)
 
     def voxels(self, segment, node=None):
         return slicer.util.arrayFromSegmentBinaryLabelmap(node or self.node, segment, self.volume) > 0
 
     def previewed(self, segment):
-        return self.voxels(segment, self.effect.getPreviewNode() or self.effect.runner.notice.text)
+        assert self.effect.getPreviewNode() is not None, self.effect.runner.notice.text
+        return self.voxels(segment, self.effect.getPreviewNode())

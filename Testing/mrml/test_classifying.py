@@ -80,7 +80,7 @@ def test_each_classifier_finds_the_classes_and_plots_them_in_their_colours(scan,
     assert (labels_of(result) == TRUTH).mean() > 0.999
     series = series_of(result.chartNode)
     for value, (name, segment) in enumerate(segments_of(result.segmentationNode).items(), 1):
-        assert series[name].GetColor() == pytest.approx(segment.GetColor())
+        assert np.ptp(np.divide(series[name].GetColor(), segment.GetColor())) < 1e-6  # perhaps darker
         mean = np.average(column(series[name], "Intensity"), weights=column(series[name], name))
         assert mean == pytest.approx(100 * value, abs=2)
 
@@ -174,6 +174,7 @@ def test_cleaning_copies_overlapping_segments_and_changes_only_those_named(scene
     np.testing.assert_array_equal(found(result, "first"), BALL)
     np.testing.assert_array_equal(found(result, "second"), speckled)
     np.testing.assert_array_equal(mask_of(segments_of(given)["first"]), speckled)
+    assert result.figures.changedVoxels == 1
     node = result.segmentationNode
     assert node.GetParentTransformNode() is transform
     assert finding.outlined_scan(node, [scan]) is scan

@@ -11,7 +11,7 @@ from mrml.processes import has_ended
 from mrml.scenes import add_volume, run
 from priorseg.errors import Cancelled, InputError
 from priorseg.progress import Progress
-from priorseg_slicer.errors import WorkerError
+from priorseg_slicer.errors import Superseded, WorkerError
 from priorseg_slicer.jobs import Job
 from priorseg_slicer.worker.client import Worker
 
@@ -90,6 +90,16 @@ def test_cancel_kills_a_worker_that_is_stuck_in_native_code(worker):
         job.wait()
     assert has_ended(pid)
     assert start(worker, "echo", value=1).wait() == 1
+
+
+def test_a_superseded_job_that_is_slow_to_stop_keeps_the_worker_warm(worker):
+    job = start(worker, "sleep", seconds=0.8)
+    advance_until_started(job)
+    pid = worker.pid
+    job.supersede()
+    with pytest.raises(Superseded):
+        job.wait()
+    assert (start(worker, "echo", value=1).wait(), worker.pid) == (1, pid)
 
 
 @posix_only

@@ -48,6 +48,6 @@ def locate(module, progress):
     return sys.modules[module].__file__
 
 
-def sleep(progress):
+def sleep(progress, seconds=600):
     progress.update(0.5, "Asleep")
-    time.sleep(600)
+    time.sleep(seconds)

@@ -79,10 +79,10 @@ class SegmentEditorGraphCutEffect(VTKObservationMixin):
         self._settleTimer.connect("timeout()", self._follow)
 
         self.scriptedEffect.addOptionsWidget(_row(self.previewButton, self.cancelButton, self.applyButton))
+        self.scriptedEffect.addOptionsWidget(self.runner.widget)
         self.scriptedEffect.addLabeledOptionsWidget(
             _("Preview:"), _row(self.previewOpacitySlider, self.previewShow3DButton)
         )
-        self.scriptedEffect.addOptionsWidget(self.runner.widget)
         self.scriptedEffect.addOptionsWidget(self.advanced.widget)
         self.previewButton.connect("clicked()", self.onPreview)
         self.cancelButton.connect("clicked()", self.onCancel)
@@ -116,6 +116,7 @@ class SegmentEditorGraphCutEffect(VTKObservationMixin):
         if self.preview is not None and self.preview.orphaned:
             self.onCancel()
         if self.preview is None:
+            self.runner.finish()  # a cancelled job may still be stopping
             self._begin()
         if not self.runner.running:
             self.runner.start()

@@ -20,7 +20,8 @@ def scans(scene: Any) -> list[Any]:
 
 
 def segmentations(scene: Any) -> list[Any]:
-    return _visible_nodes(scene, "vtkMRMLSegmentationNode")
+    """The segmentations, without temporary ones such as a preview."""
+    return [node for node in _visible_nodes(scene, "vtkMRMLSegmentationNode") if node.GetSaveWithScene()]
 
 
 def outlined_scan(segmentation: Any, candidates: list[Any]) -> Any | None:

@@ -15,6 +15,7 @@ from priorseg_slicer.payload import Histogram, Structure
 
 _GREY, _BLACK = (0.55, 0.55, 0.55), (0.0, 0.0, 0.0)
 _SPIKE_BINS = 3  # so few bins, such as a padded background's, may run off the top of the chart
+_PALEST = 0.55  # the highest luminance of a line on the white chart
 _FONT_SIZE = 12
 _MOST_IN_LEGEND = 8
 
@@ -38,7 +39,7 @@ def add_histogram(landing: Landing, name: str, histogram: Histogram, classes: Se
             series.SetColor(*color)
             chart.AddAndObservePlotSeriesNodeID(series.GetID())
 
-    curves = {item.name: (curve, item.color) for item, curve in zip(classes, histogram.curves, strict=False)}
+    curves = {item.name: (curve, _ink(item.color)) for item, curve in zip(classes, histogram.curves, strict=False)}
     add_lines(_("{name} table").format(name=name), histogram.centers, {_("All"): (histogram.counts, _GREY), **curves})
     top = _top(histogram.counts)
     if histogram.thresholds:  # one line, which runs along the axis from one threshold to the next
@@ -55,6 +56,11 @@ def add_histogram(landing: Landing, name: str, histogram: Histogram, classes: Se
     for set_size in (chart.SetLegendFontSize, chart.SetAxisTitleFontSize, chart.SetAxisLabelFontSize):
         set_size(_FONT_SIZE)
     return chart
+
+
+def _ink(color: Sequence[float]) -> Sequence[float]:
+    luminance = float(np.dot(color, (0.3, 0.59, 0.11)))
+    return [part * _PALEST / max(luminance, _PALEST) for part in color]
 
 
 def _top(counts: np.ndarray) -> float:

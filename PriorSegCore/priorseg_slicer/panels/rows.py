@@ -6,6 +6,8 @@ from typing import Any
 
 import qt
 
+_LEAST_CHARACTERS = 24  # the width of a control
+
 
 class Rows:
     """Labelled controls in `widget`. Unlike Qt 5's form layout, it leaves no gap where a row is hidden."""
@@ -14,6 +16,7 @@ class Rows:
         self.widget = widget
         self._grid = qt.QGridLayout(widget)
         self._grid.setColumnStretch(1, 1)
+        self._grid.setColumnMinimumWidth(1, _LEAST_CHARACTERS * qt.QFontMetrics(widget.font).averageCharWidth())
         self._labels: dict[Any, Any] = {}
 
     def add(self, label: str, control: Any) -> Any:
