@@ -1,0 +1,124 @@
+"""Raters' class maps, where their classes lie, and how they differ from a result."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.consensus.ballot_kernels import ABSTAIN, count_differences, measure_classes
+from priorseg.errors import InputError
+from priorseg.progress import Progress
+from priorseg.threads import map_in_order
+
+Box = tuple[slice, ...]
+
+MAX_RATERS = 1000
+MAX_VOTES = 2**31 - 2**17  # raters times voxels; ballots are numbered in 32 bits
+
+
+def check_size(raters: int, shape: tuple[int, ...]) -> None:
+    """Refuse a job that is past the limits."""
+    if not 1 <= raters <= MAX_RATERS:
+        raise InputError(f"a consensus takes from 1 to {MAX_RATERS:,} raters, not {raters:,}")
+    if raters * math.prod(shape) > MAX_VOTES:
+        raise InputError(
+            f"{raters} raters' outlines span {' x '.join(map(str, shape[::-1]))} voxels, past the limit of "
+            f"{MAX_VOTES:,} raters times voxels; check that they are of the same scan"
+        )
+
+
+def checked(labels: np.ndarray) -> tuple[np.ndarray, int]:
+    """Class maps as kernels take them, and one more than their highest class."""
+    if labels.ndim != 4 or labels.dtype != np.uint16 or 0 in labels.shape[1:]:
+        raise InputError(f"class maps must be uint16 and (raters, z, y, x), not {labels.dtype} and {labels.shape}")
+    check_size(len(labels), labels.shape[1:])
+    # Adding one wraps ABSTAIN round to 0.
+    return np.require(labels, requirements="CW"), max(1, *(int((own + 1).max()) for own in labels))
+
+
+def box_round(mask: np.ndarray) -> Box | None:
+    """The smallest box that holds every voxel of a (z, y, x) array that is not 0."""
+    slices = np.flatnonzero(mask.any(axis=(1, 2)))
+    if not slices.size:
+        return None
+    shadow = mask[slices[0] : slices[-1] + 1].any(axis=0)
+    found = slices, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
+    return tuple(slice(int(along[0]), int(along[-1]) + 1) for along in found)
+
+
+@dataclass(frozen=True)
+class Extents:
+    """`sizes` (raters, classes) in voxels, and the box of each class over all raters, from `low` to `high`."""
+
+    shape: tuple[int, ...]
+    sizes: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, classes: int, progress: Progress) -> Extents:
+        """Measure class maps that have been `checked`."""
+        raters, shape = len(labels), labels.shape[1:]
+        sizes = np.zeros((raters, classes), np.int64)
+        low, high = np.full((raters, classes, 3), shape, np.int64), np.zeros((raters, classes, 3), np.int64)
+        map_in_order(
+            lambda rater: measure_classes(labels[rater], sizes[rater], low[rater], high[rater]),
+            range(raters),
+            progress.silent(),
+        )
+        return cls(shape, sizes, low.min(axis=0), high.max(axis=0))
+
+    def box(self, label: int) -> Box:
+        """The box round a class, with a rim of one voxel. The background's is the box round all the others."""
+        chosen = slice(label, label + 1) if label else slice(1, None)
+        low, high = self.low[chosen].min(axis=0), self.high[chosen].max(axis=0)
+        return tuple(map(slice, np.maximum(low - 1, 0).tolist(), np.minimum(high + 1, self.shape).tolist()))
+
+    @property
+    def common(self) -> np.ndarray:
+        """Which classes at least half of the raters have."""
+        return 2 * np.count_nonzero(self.sizes, axis=0) >= len(self.sizes)
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Raters beside a result.
+
+    `missed` and `passed` (raters, classes) count the voxels of each of the result's classes to which a rater gives
+    another class, or has no say in. `share` is the share of those with a say who differ, and `heard` is where any has.
+    """
+
+    missed: np.ndarray
+    passed: np.ndarray
+    share: np.ndarray
+    heard: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, result: np.ndarray, classes: int, progress: Progress) -> Differences:
+        """Compare class maps that have been `checked` with the class map `result`."""
+        missed, passed = np.zeros((2, len(labels), classes), np.int64)
+        dissenters, abstainers = np.zeros((2, *result.shape), np.uint16)
+        for rater, own in enumerate(labels):
+            progress.check()
+            count_differences(
+                own.ravel(), result.ravel(), missed[rater], passed[rater], dissenters.ravel(), abstainers.ravel()
+            )
+        voters = len(labels) - abstainers
+        return cls(missed, passed, np.divide(dissenters, np.maximum(voters, 1), dtype=np.float32), voters > 0)
+
+
+def labelled(labels: np.ndarray) -> np.ndarray:
+    """Where a class other than the background is given."""
+    return (labels != 0) & (labels != ABSTAIN)
+
+
+def rates(hits: np.ndarray, given: np.ndarray, true: np.ndarray, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sensitivity and specificity, from the voxels that a rater gave a class, that truly have it, or both."""
+    return ratio(hits, true), 1 - ratio(given - hits, voxels - true)
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """A share from 0 to 1, or NaN where `whole` is next to no voxels."""
+    return np.clip(part / np.where(whole > 1e-6, whole, np.nan), 0, 1)

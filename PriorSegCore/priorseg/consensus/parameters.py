@@ -1,0 +1,45 @@
+"""The parameters of a consensus."""
+
+from dataclasses import dataclass
+
+from priorseg.parameters import Parameters, parameter
+
+
+@dataclass(frozen=True)
+class ConsensusParameters(Parameters):
+    """How raters' segments are paired and combined."""
+
+    method: str = parameter(
+        "staple",
+        "Method",
+        "'vote' takes the label that most raters give. 'staple' estimates how reliable each rater is and weighs them "
+        "by it. 'shape-average' averages the distances to the raters' outlines.",
+        choices=("vote", "staple", "shape-average"),
+    )
+    match: str = parameter(
+        "name",
+        "Match segments by",
+        "'name' pairs segments by terminology, then name, then label value. 'value' looks only at label values. "
+        "'all' takes all of a rater's segments together as one structure.",
+        choices=("name", "value", "all"),
+    )
+    skip_missing: bool = parameter(
+        False,
+        "Skip missing structures",
+        "A rater who has not outlined a structure has no say on it. Otherwise that rater counts against it.",
+    )
+    keep_thin: bool = parameter(
+        True,
+        "Keep thin structures",
+        "Where raters' outlines of a thin structure miss each other, keep the most central of their voxels.",
+    )
+    background: str = parameter(
+        "box",
+        "Background counted",
+        "The background that counts in STAPLE and in specificities: that in the 'box' round all outlines, so that "
+        "padding changes nothing, or that of the whole 'image', as in SimpleITK.",
+        choices=("box", "image"),
+    )
+    iterations: int = parameter(
+        100, "Iterations", "The most iterations of STAPLE. It stops sooner once the rates settle.", limits=(1, 10_000)
+    )

@@ -1,0 +1,64 @@
+"""What a consensus returns. These types import without numba."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.segmentation import Segment, Segmentation
+
+
+@dataclass(frozen=True)
+class Rates:
+    """How one rater did on one structure, which is a segment of the consensus.
+
+    `sensitivity` and `specificity` are STAPLE's estimates, or for the other methods are counted against the consensus.
+    `dice` is always against the consensus. A figure is None where there are no voxels to count it on.
+    """
+
+    rater: str
+    structure: Segment
+    sensitivity: float | None
+    specificity: float | None
+    dice: float | None
+    millilitres: float
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """Raters' segmentations combined. Both maps are float32, from 0 to 1, on the grid of `segmentation`.
+
+    `probability` is that of each voxel's likeliest structure: STAPLE's posterior, or else its share of the votes.
+    `disagreement` is the share of raters who differ from the consensus. `rates` runs through the raters for each
+    structure in turn.
+    """
+
+    segmentation: Segmentation
+    probability: sitk.Image
+    disagreement: sitk.Image
+    rates: tuple[Rates, ...]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Combined:
+    """Class maps combined, as (z, y, x) arrays.
+
+    `labels` is uint16. The float32 `confidence` is the probability of that label, and `probability` is that of the
+    likeliest class other than the background. All three are 0 where no rater has a say.
+    """
+
+    labels: np.ndarray
+    confidence: np.ndarray
+    probability: np.ndarray
+
+
+@dataclass(frozen=True)
+class Estimated(Combined):
+    """STAPLE's result. The rates are shaped (raters, classes), and are NaN where there is nothing to count."""
+
+    sensitivity: np.ndarray
+    specificity: np.ndarray
+    settled: bool
