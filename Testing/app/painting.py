@@ -35,7 +35,9 @@ class Editor:
         slicer.util.setSliceViewerLayers(background=self.volume, fit=True)
         slicer.vtkMRMLSliceNode.JumpAllSlices(slicer.mrmlScene, 0, 0, 0)
         self.effect = self.widget.effectByName("Graph cut").self()
-        self.widget.setActiveEffectByName("Paint")  # its options widen the panel, which moves the views
+        # Paint's options and the data probe's text each widen the panel, which would move the views during a stroke.
+        self.widget.setActiveEffectByName("Paint")
+        slicer.util.findChild(slicer.util.mainWindow(), "DataProbeCollapsibleWidget").collapsed = True
         self.released = 0.0  # when the last stroke ended
         wait_until(lambda: self.effect.preview is None and not self.effect.runner.running)
         idle()
