@@ -27,7 +27,7 @@ from priorseg.progress import Progress
 
 @pytest.fixture(scope="module")
 def pristine(tmp_path_factory):
-    return build_library(phantoms.library(), tmp_path_factory.mktemp("built") / "library").folder
+    return build_library(phantoms.library(), tmp_path_factory.mktemp("built") / "library", learning=False).folder
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_cancelled_build_leaves_nothing(tmp_path):
         build_library(
             phantoms.library(),
             tmp_path / "new",
-            Progress(lambda done, _: fractions.append(done), lambda: fractions[-1] > 0.6),
+            progress=Progress(lambda done, _: fractions.append(done), lambda: fractions[-1] > 0.6),
         )
     assert not list(tmp_path.iterdir())
 
@@ -125,7 +125,15 @@ def test_one_picture_builds_into_an_empty_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["library.json", "template.npz", "cases/*/case.json", "cases/*/voxels.npz", "cases/*/alignment.npz"]
+    "pattern",
+    [
+        "library.json",
+        "learned.json",
+        "template.npz",
+        "cases/*/case.json",
+        "cases/*/voxels.npz",
+        "cases/*/alignment.npz",
+    ],
 )
 def test_a_truncated_file_is_named(built, pattern):
     path = next(built.folder.glob(pattern))

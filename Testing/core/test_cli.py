@@ -145,7 +145,7 @@ def test_register_writes_labels_transforms_and_jacobian():
 def test_a_library_is_built_grown_listed_and_shrunk(folder, capsys):
     write_segmentation(scan().segmentation, "new.seg.nrrd")
     assert run("library add cases scan.nii.gz new.seg.nrrd --presegmented -o grown") == 0
-    assert run("library build grown -o again") == 0
+    assert run("library build grown -o again --quick") == 0
     shutil.rmtree("cases")
     assert run("library info again") == 0
     assert re.search(

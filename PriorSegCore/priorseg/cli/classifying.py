@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from priorseg.cli import console, options
-from priorseg.errors import InputError
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+    from priorseg.cli.scans import ScanFiles
     from priorseg.intensity.results import Classified
     from priorseg.progress import Progress
     from priorseg.region import Region
@@ -28,12 +28,14 @@ class Outcome:
 
     `summary` goes to standard output, its first line after the result's name, and `notes` to standard error. `maps`
     holds images by the name of the option that gives their path. Several images become the components of one.
+    `failure` says why the result must not be trusted, if so.
     """
 
     segmentation: Segmentation
     summary: Sequence[str]
     notes: Sequence[str] = ()
     maps: dict[str, Sequence[sitk.Image]] = field(default_factory=dict)
+    failure: str | None = None
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -48,15 +50,18 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         help="the images are the channels of one scan; those named like a_0000, a_0001 always are",
     )
     parser.add_argument("--mask", type=Path, metavar="M", help="work only where this image or segmentation is not 0")
-    parser.add_argument(
-        "--region",
-        type=options.triple,
-        metavar="R,A,S",
-        help="the centre of the box to work in, in mm as Slicer shows them; write it as --region=R,A,S",
-    )
-    parser.add_argument("--region-size", type=options.triple, metavar="R,A,S", help="that box's edge lengths in mm")
+    options.add_region(parser)
     options.add_threads(parser)
-    parser.set_defaults(parser=parser)
+
+
+def scans_of(args: argparse.Namespace, channels: bool = True) -> list[ScanFiles]:
+    """The scans that the options of `add_inputs` name. Without `channels`, numbered files are not grouped."""
+    from priorseg.cli.scans import ScanFiles, group_channels
+    from priorseg.io import result_name
+
+    if args.as_channels:
+        return [ScanFiles(tuple(args.images), result_name(args.images[0]))]
+    return group_channels(args.images, channels and len(args.images) > 1 and _has_channels(args.images))
 
 
 def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inputs: Sequence[Path] = ()) -> int:
@@ -64,17 +69,11 @@ def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inp
 
     `maps` names the options that may give a further output, and `inputs` are further files that no output may replace.
     """
-    if (args.region is None) != (args.region_size is None):
-        args.parser.error("--region and --region-size go together")
-    from priorseg.cli.scans import ScanFiles, check_distinct, check_holds_grid, group_channels, output_paths
-    from priorseg.io import read_channels, result_name, write_image, write_segmentation
-    from priorseg.region import Region
+    region = options.region(args)
+    from priorseg.cli.scans import check_distinct, check_holds_grid, for_each, output_paths
+    from priorseg.io import read_channels, write_image, write_segmentation
 
-    region = args.region and Region((-args.region[0], -args.region[1], args.region[2]), args.region_size)
-    if args.as_channels:
-        scans = [ScanFiles(tuple(args.images), result_name(args.images[0]))]
-    else:
-        scans = group_channels(args.images, len(args.images) > 1 and _has_channels(args.images))
+    scans = scans_of(args)
     inputs = [*args.images, *inputs, *([args.mask] if args.mask else [])]
     outputs = output_paths(scans, args.output, inputs)
     wanted = {name: getattr(args, name) for name in maps if getattr(args, name)}
@@ -82,26 +81,24 @@ def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inp
     check_distinct([*outputs, *(path for paths in map_paths.values() for path in paths)])
     console.set_up(args.threads)
 
-    status = console.ALL_WELL
-    for index, scan in enumerate(scans):
-        source = scan.channels[0]
-        try:
-            image = read_channels(scan.channels)
-            check_holds_grid(outputs[index], image)
-            mask = read_mask(args.mask, image) if args.mask else None
-            with console.progress_bar() as progress:
-                outcome = work(image, mask, region, progress)
-            write_segmentation(outcome.segmentation, outputs[index])
-            for name, paths in map_paths.items():
-                write_image(_composed(outcome.maps[name]), paths[index])
-        except InputError as error:
-            console.say(str(error) if str(source) in str(error) else f"{source}: {error}")
-            status = console.INPUT_FAILED
-            continue
+    def run(index: int) -> int:
+        image = read_channels(scans[index].channels)
+        check_holds_grid(outputs[index], image)
+        mask = read_mask(args.mask, image) if args.mask else None
+        with console.progress_bar() as progress:
+            outcome = work(image, mask, region, progress)
+        write_segmentation(outcome.segmentation, outputs[index])
+        for name, paths in map_paths.items():
+            write_image(_composed(outcome.maps[name]), paths[index])
         for note in outcome.notes:
-            console.say(f"{source}: {note}")
+            console.say(f"{scans[index].channels[0]}: {note}")
+        if outcome.failure:
+            console.say(f"{scans[index].channels[0]}: FAILED: {outcome.failure}. Do not trust {outputs[index]}")
+            return console.RESULT_FAILED
         print(console.one_line(f"{outputs[index]}: {outcome.summary[0]}"), *outcome.summary[1:], sep="\n")
-    return status
+        return console.ALL_WELL
+
+    return for_each(scans, run)
 
 
 def read_mask(path: Path, drawn_on: sitk.Image) -> sitk.Image:

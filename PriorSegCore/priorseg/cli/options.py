@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import argparse
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from priorseg.errors import InputError
 from priorseg.parameters import Declaration, Parameters
+
+if TYPE_CHECKING:
+    from priorseg.region import Region
 
 Chosen = TypeVar("Chosen", bound=Parameters)
 
@@ -38,6 +41,27 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=partial(_parse, _THREADS), metavar="N", help=f"{_THREADS.help} Default: one a core."
     )
+
+
+def add_region(parser: argparse.ArgumentParser) -> None:
+    """The options `--region` and `--region-size`."""
+    parser.add_argument(
+        "--region",
+        type=triple,
+        metavar="R,A,S",
+        help="the centre of the box to work in, in mm as Slicer shows them; write it as --region=R,A,S",
+    )
+    parser.add_argument("--region-size", type=triple, metavar="R,A,S", help="that box's edge lengths in mm")
+    parser.set_defaults(parser=parser)
+
+
+def region(args: argparse.Namespace) -> Region | None:
+    """The region that the options of `add_region` ask for, if any."""
+    if (args.region is None) != (args.region_size is None):
+        args.parser.error("--region and --region-size go together")
+    from priorseg.region import Region
+
+    return args.region and Region((-args.region[0], -args.region[1], args.region[2]), args.region_size)
 
 
 def triple(text: str) -> tuple[float, ...]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.cli import console
 from priorseg.errors import InputError
 from priorseg.grids import image_like
 from priorseg.io import case_name, check_writable, result_name
@@ -83,3 +84,15 @@ def check_distinct(paths: Sequence[Path]) -> None:
         if (key := str(path.resolve()).casefold()) in seen:
             raise InputError(f"{path}: two results would be written to this one file")
         seen.add(key)
+
+
+def for_each(scans: Sequence[ScanFiles], work: Callable[[int], int]) -> int:
+    """Call `work` with each scan's index, and return the exit status. One that fails does not stop the rest."""
+    statuses = set()
+    for index, scan in enumerate(scans):
+        try:
+            statuses.add(work(index))
+        except InputError as error:
+            console.say(str(error) if str(scan.channels[0]) in str(error) else f"{scan.channels[0]}: {error}")
+            statuses.add(console.INPUT_FAILED)
+    return min(statuses - {console.ALL_WELL}, default=console.ALL_WELL)

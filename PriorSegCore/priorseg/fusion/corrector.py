@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -20,88 +21,138 @@ from priorseg.progress import SILENT, Progress
 FOLDS = 4
 _FEWEST_ROWS = 200  # of one pair of classes; rarer pairs are left as voted
 _MOST_ROWS = 250_000  # of one case
-_STRENGTHS = (0.0, 0.25, 0.5, 0.75)
+_STRENGTHS, _LEANS = (0.0, 0.25, 0.5, 0.75), (0.0, 0.5, 1.0)
 _PAIR = 2**16  # a pair of classes is numbered first * _PAIR + second
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """The contests of one case in which one of the two classes is right. `truth` is 1 where that is the first."""
+    """A sample of one case's contests with the class that is really there.
 
-    pairs: np.ndarray
-    odds: np.ndarray
-    features: np.ndarray
+    `rest` counts each class's voxels outside the sample: those found, and found rightly. `sizes` are the true ones.
+    """
+
+    contests: Contests
     truth: np.ndarray
+    rest: np.ndarray
+    sizes: np.ndarray
 
     @classmethod
-    def of(cls, contests: Contests, true_classes: np.ndarray) -> Lesson:
-        """The lesson of a case whose voxels really belong to `true_classes`."""
-        first, second = contests.classes == true_classes.ravel()[contests.voxels]
-        rows = np.flatnonzero(first | second)
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS)).astype(int)]
-        return cls(
-            _pairs(contests.classes)[rows], contests.odds[rows], contests.features[rows], first[rows].astype(np.float32)
+    def of(cls, contests: Contests, found: np.ndarray, truth: np.ndarray, classes: int) -> Lesson:
+        """The lesson of a case that was fused to `found`. Any number from `classes` up stands for an unknown class."""
+        usable = np.flatnonzero(contests.classes.max(axis=0) < classes)
+        rows = usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_ROWS)).astype(int)]
+        sample = Contests(
+            contests.voxels[rows], contests.classes[:, rows], contests.odds[rows], contests.features[rows]
         )
+        rest = _counts(found.ravel(), truth.ravel(), classes)
+        rest -= _counts(found.ravel()[sample.voxels], truth.ravel()[sample.voxels], classes)
+        return cls(sample, truth.ravel()[sample.voxels], rest, np.bincount(truth.ravel(), minlength=classes)[:classes])
+
+    def dice(self, odds: np.ndarray) -> np.ndarray:
+        """Each class's Dice if the contests go by these log odds; NaN for the background and for absent classes."""
+        found, right = self.rest + _counts(np.where(odds >= 0, *self.contests.classes), self.truth, len(self.sizes))
+        dice = np.where(self.sizes > 0, 2 * right / np.maximum(found + self.sizes, 1), np.nan)
+        dice[0] = np.nan
+        return dice
 
 
 @dataclass(frozen=True)
 class Corrector:
-    """`networks` know the sorted `pairs` of classes. Their mean log odds are mixed with the vote's by `strength`."""
+    """`networks` know the sorted `pairs` of classes.
+
+    Their mean log odds are mixed with the vote's by `strength`, and then each pair's `offsets` is added.
+    """
 
     pairs: np.ndarray
+    offsets: np.ndarray
     networks: tuple[Network, ...]
     strength: float
 
     def correct(self, fused: Fused, contests: Contests, numbers: np.ndarray) -> Fused:
         """The fusion with its contests judged again. `numbers` gives each class's learned number, or -1."""
-        learned = numbers[contests.classes]
-        kinds, known = _look_up(self.pairs, _pairs(learned))
-        rows = np.flatnonzero(known & (learned.min(axis=0) >= 0))
-        inputs = contests.features[rows], kinds[rows], contests.odds[rows]
-        judged = np.mean(threads.map_in_order(lambda network: network.odds(*inputs), self.networks), axis=0)
-        odds, voxels = self.strength * judged + (1 - self.strength) * inputs[2], contests.voxels[rows]
+        kinds = _kinds(self.pairs, numbers[contests.classes])
+        judged = threads.map_in_order(lambda network: _judge(network, contests, kinds), self.networks)
+        odds = _blend(contests.odds, np.mean(judged, axis=0), self.strength, self.offsets, kinds)
         assert fused.runners_up is not None
         labels, confidence = fused.labels.copy(), fused.confidence.copy()
-        labels.flat[voxels] = np.where(odds >= 0, *contests.classes[:, rows])
-        both = np.minimum(confidence.flat[voxels] + fused.runners_up[1].flat[voxels], 1)
-        confidence.flat[voxels] = both / (1 + np.exp(-np.abs(odds)))
+        labels.flat[contests.voxels] = np.where(odds >= 0, *contests.classes)
+        both = np.minimum(confidence.flat[contests.voxels] + fused.runners_up[1].flat[contests.voxels], 1)
+        confidence.flat[contests.voxels] = both / (1 + np.exp(-np.abs(odds)))
         return Fused(labels, confidence)
 
 
 def learn_corrector(lessons: Sequence[Lesson], progress: Progress = SILENT) -> Corrector | None:
-    """Train a network for each fold of the cases. None unless they mend more than they spoil in the cases held out."""
+    """Train a network for each fold of the cases, and use them as far as that raises the Dice of the cases held out.
+
+    Dice is highest if a structure takes every voxel whose probability exceeds half that Dice, so contests with the
+    background may also lean that way. Returns None if nothing helps.
+    """
     if len(lessons) < FOLDS:
         return None
-    pairs, counts = np.unique(np.concatenate([lesson.pairs for lesson in lessons]), return_counts=True)
+    pairs, counts = np.unique(
+        np.concatenate([_pairs(lesson.contests.classes) for lesson in lessons]), return_counts=True
+    )
     pairs = pairs[counts >= _FEWEST_ROWS]
     if len(pairs) == 0:
         return None
+    kinds = [_kinds(pairs, lesson.contests.classes) for lesson in lessons]
 
-    def rows_of(chosen: Sequence[Lesson]) -> list[np.ndarray]:
-        parts = []
-        for lesson in chosen:
-            kinds, known = _look_up(pairs, lesson.pairs)
-            parts.append([column[known] for column in (lesson.features, kinds, lesson.odds, lesson.truth)])
-        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+    def fit(fold: int) -> Network:
+        parts = [_rows(lessons[index], kinds[index]) for index in range(len(lessons)) if index % FOLDS != fold]
+        features, own_kinds, odds, truth = map(np.concatenate, zip(*parts, strict=True))
+        return train(features, own_kinds, odds, truth, len(pairs), fold, progress.silent())
 
-    def run_fold(fold: int) -> tuple[Network, list[int]]:
-        features, kinds, odds, truth = rows_of(
-            [lesson for index, lesson in enumerate(lessons) if index % FOLDS != fold]
+    networks = threads.map_in_order(fit, range(FOLDS), progress, "Learning from errors")
+    judged = [_judge(networks[index % FOLDS], lesson.contests, kinds[index]) for index, lesson in enumerate(lessons)]
+    as_voted = np.array([lesson.dice(lesson.contests.odds) for lesson in lessons])
+    usual = np.nansum(as_voted, axis=0) / np.maximum(np.isfinite(as_voted).sum(axis=0), 1)
+    threshold = np.clip(usual[pairs % _PAIR] / 2, 0.25, 0.5)
+    leaning = np.where(pairs < _PAIR, np.log(threshold / (1 - threshold)), 0).astype(np.float32)
+
+    def held_out_dice(choice: tuple[float, float]) -> float:
+        strength, lean = choice
+        each = zip(lessons, judged, kinds, strict=True)
+        return float(
+            np.nanmean(
+                [
+                    lesson.dice(_blend(lesson.contests.odds, odds, strength, lean * leaning, own))
+                    for lesson, odds, own in each
+                ]
+            )
         )
-        network = train(features, kinds, odds, truth, len(pairs), fold, progress.silent())
-        features, kinds, odds, truth = rows_of(lessons[fold::FOLDS])
-        judged = network.odds(features, kinds, odds)
-        return network, [np.count_nonzero((share * judged + (1 - share) * odds >= 0) != truth) for share in _STRENGTHS]
 
-    networks, errors = zip(*threads.map_in_order(run_fold, range(FOLDS), progress, "Learning from errors"), strict=True)
-    strength = _STRENGTHS[np.sum(errors, axis=0).argmin()]
-    return Corrector(pairs, networks, strength) if strength else None
+    strength, lean = max(product(_STRENGTHS, _LEANS), key=held_out_dice)
+    return Corrector(pairs, lean * leaning, tuple(networks), strength) if strength or lean else None
+
+
+def _rows(lesson: Lesson, kinds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The training rows in which one of the two classes is right."""
+    first, second = lesson.contests.classes == lesson.truth
+    rows = (first | second) & (kinds >= 0)
+    return lesson.contests.features[rows], kinds[rows], lesson.contests.odds[rows], first[rows].astype(np.float32)
+
+
+def _judge(network: Network, contests: Contests, kinds: np.ndarray) -> np.ndarray:
+    return network.odds(contests.features, kinds, contests.odds)
+
+
+def _blend(
+    voted: np.ndarray, judged: np.ndarray, strength: float, offsets: np.ndarray, kinds: np.ndarray
+) -> np.ndarray:
+    return np.where(kinds >= 0, voted + strength * (judged - voted) + offsets[kinds], voted)
+
+
+def _counts(found: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
+    return np.array([np.bincount(part, minlength=classes)[:classes] for part in (found, found[found == truth])])
 
 
 def _pairs(classes: np.ndarray) -> np.ndarray:
     return classes[0].astype(np.int64) * _PAIR + classes[1]
 
 
-def _look_up(known: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _kinds(known: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The index of each contest's pair among the known ones, or -1."""
+    pairs = _pairs(classes)
     kinds = np.minimum(np.searchsorted(known, pairs), len(known) - 1)
-    return kinds, known[kinds] == pairs
+    return np.where((known[kinds] == pairs) & (classes.min(axis=0) >= 0), kinds, -1)

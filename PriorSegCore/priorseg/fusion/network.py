@@ -68,7 +68,9 @@ def train(
     scales = [features.shape[1] ** -0.5, 0.3, wide**-0.5, 0, 0]
     arrays = [scale * random.standard_normal(shape, np.float32) for shape, scale in zip(shapes, scales, strict=True)]
     network, means, squares = Network(*arrays), [0 * array for array in arrays], [0 * array for array in arrays]
-    steps = int(np.clip(8 * len(truth) / _BATCH, 300, 30_000))
+    if len(truth) == 0:
+        return network
+    steps = int(np.clip(8 * len(truth) / _BATCH, 300, 20_000))
     decay = _DECAY * min(1, 2000 / steps)  # more data needs less of it
     for step in range(1, steps + 1):
         progress.check()

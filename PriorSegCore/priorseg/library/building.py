@@ -17,7 +17,7 @@ from priorseg.library.atlas import Atlas, prepare_atlas
 from priorseg.library.cases import Library, open_library
 from priorseg.library.knowledge import Knowledge
 from priorseg.library.learning import learn
-from priorseg.library.mirroring import find_mirror
+from priorseg.library.mirroring import find_mirror, place_mirrored
 from priorseg.library.placement import Target, place
 from priorseg.library.store import Entry, Store
 from priorseg.library.structures import Structures
@@ -140,9 +140,14 @@ def _starts(
     anatomies: Sequence[Anatomy], template: Anatomy, mirror: bool, progress: Progress
 ) -> list[list[np.ndarray]]:
     """For each anatomy, the matrix from the template into it, and with `mirror` also into its mirror image."""
-    sides = [anatomies, [anatomy.mirrored() for anatomy in anatomies]] if mirror else [anatomies]
-    placed = [place(side, Target.of(template), LocalCorrelation, progress.silent())[0] for side in sides]
-    return [[np.linalg.inv(placement.matrix) for placement in own] for own in zip(*placed, strict=True)]
+    placed, _ = place(anatomies, Target.of(template), LocalCorrelation, progress)
+
+    def sides(index: int) -> list[np.ndarray]:
+        matrix = placed[index].matrix
+        matrices = [matrix, place_mirrored(anatomies[index], matrix, template)] if mirror else [matrix]
+        return list(map(np.linalg.inv, matrices))
+
+    return threads.map_in_order(sides, range(len(placed)), progress.silent())
 
 
 def _store(

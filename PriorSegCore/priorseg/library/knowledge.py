@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,12 @@ class Knowledge:
         """What goes into a JSON file, and the corrector's arrays."""
         fields = {"segments": list(map(asdict, self.segments)), "mirror": self.mirror, "classes": self.classes}
         if self.corrector is None:
-            return fields | {"strength": 0}, {}
+            return fields | {"strength": None}, {}
         arrays = {name: np.array([vars(network)[name] for network in self.corrector.networks]) for name in _WEIGHTS}
-        return fields | {"strength": self.corrector.strength}, arrays | {"pairs": self.corrector.pairs}
+        return fields | {"strength": self.corrector.strength}, arrays | {
+            "pairs": self.corrector.pairs,
+            "offsets": self.corrector.offsets,
+        }
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any], arrays: Arrays, channels: int) -> Knowledge:
@@ -48,9 +51,14 @@ class Knowledge:
                 finite(arrays[name], (folds, *shape)).astype(np.float32)
                 for name, shape in zip(_WEIGHTS, shapes, strict=True)
             ]
-            if not (folds and pairs.size and 0 < fields["strength"] <= 1):
+            if not (folds and pairs.size and 0 <= fields["strength"] <= 1):
                 raise ValueError("the corrector is empty")
-            corrector = Corrector(pairs.ravel().astype(np.int64), tuple(map(Network, *weights)), fields["strength"])
+            corrector = Corrector(
+                pairs.ravel().astype(np.int64),
+                finite(arrays["offsets"], (pairs.size,)).astype(np.float32),
+                tuple(map(Network, *weights)),
+                fields["strength"],
+            )
         return cls(
             tuple(map(segment_from_json, fields["segments"])),
             tuple((int(own), int(partner)) for own, partner in fields["mirror"]),
@@ -61,4 +69,4 @@ class Knowledge:
 
 def segment_from_json(fields: dict[str, Any]) -> Segment:
     """The reverse of `dataclasses.asdict` after a trip through JSON."""
-    return Segment(**fields | {"color": fields["color"] and tuple(fields["color"])})
+    return replace(Segment(**fields), color=fields["color"] and tuple(fields["color"]))

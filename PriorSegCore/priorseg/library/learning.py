@@ -41,13 +41,17 @@ def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
         laid = lay_atlases(plan, library, joint, quiet)
         if vetting.failure(plan, laid.score, laid.agreement):
             continue
-        contests = find_contests(laid.stack, joint.fuse(laid.stack, quiet))
-        learned = np.array([numbers.get(group, ABSTAIN) for group in laid.classes])[contests.classes]
-        lacking = [numbers[frozenset([own])] for own in laid.structures.lacking(name)]
-        learned[:, np.isin(learned, [*lacking, ABSTAIN]).any(axis=0)] = -1  # this case cannot judge those
+        fused = joint.fuse(laid.stack, quiet)
+        contests, lacking = find_contests(laid.stack, fused), set(laid.structures.lacking(name))
+        # A case cannot judge a structure that it was not outlined for.
+        learned = np.array(
+            [ABSTAIN if group & lacking else numbers.get(group, ABSTAIN) for group in laid.classes], np.uint16
+        )
         atlas = library.outlined_atlas(name)
         table = np.full(ABSTAIN + 1, ABSTAIN, np.uint16)
         table[: len(atlas.classes)] = [numbers.get(laid.structures.of(name, group), ABSTAIN) for group in atlas.classes]
         truth = Warp().resample_labels(table[atlas.labels], atlas.label_grid, plan.workspace.volume.grid)
-        lessons.append(Lesson.of(replace(contests, classes=learned), truth))
+        lessons.append(
+            Lesson.of(replace(contests, classes=learned[contests.classes]), learned[fused.labels], truth, len(classes))
+        )
     return replace(store.knowledge, corrector=learn_corrector(lessons, progress.part(0.9, 1)))

@@ -15,6 +15,7 @@ from priorseg.library.template import align
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy
 from priorseg.registration.metrics import LocalCorrelation
+from priorseg.registration.search import search
 
 _SAME_MATCH = 0.93  # of the cases' own match with the template; anatomy with a side of its own stays below it
 _SAME_OVERLAP, _LEAST_OVERLAP = 0.8, 0.25  # a partner's Dice, as a share of the Dice between cases, and in itself
@@ -36,15 +37,15 @@ def find_mirror(
     ):
         return {}
     both = [*atlases, *(atlas.mirrored() for atlas in atlases)]
-    placed, _ = place(
-        [atlas.anatomy.coarse() for atlas in both], Target.of(template), LocalCorrelation, progress.part(0, 0.2)
-    )
+    anatomies = [atlas.anatomy.coarse() for atlas in atlases]
+    starts = [item.matrix for item in place(anatomies, Target.of(template), LocalCorrelation, progress.part(0, 0.2))[0]]
+    starts += [place_mirrored(anatomy, start, template) for anatomy, start in zip(anatomies, starts, strict=True)]
     count, grid = len(structures.segments), template.detail.grid
     grid = grid.binned(grid.cell_steps) if grid.size > 1_000_000 else grid
 
     def laid(index: int) -> tuple[np.ndarray, float]:
         atlas = both[index]
-        alignment = align(template, atlas.anatomy.detail, np.linalg.inv(placed[index].matrix), progress.silent())
+        alignment = align(template, atlas.anatomy.detail, np.linalg.inv(starts[index]), progress.silent())
         table = np.full(ABSTAIN + 1, count, np.uint16)
         table[1 : len(atlas.classes)] = [min(structures.of(atlas.name, group)) for group in atlas.classes[1:]]
         return alignment.warp.resample_labels(table[atlas.labels], atlas.label_grid, grid).ravel(), alignment.score
@@ -67,6 +68,17 @@ def find_mirror(
     }
     volumes = np.bincount(np.concatenate(plain), minlength=count + 1)[:count]
     return mirror if volumes[list(mirror)].sum() >= _PAIRED * volumes.sum() else {}
+
+
+def place_mirrored(anatomy: Anatomy, matrix: np.ndarray, template: Anatomy) -> np.ndarray:
+    """The matrix from an anatomy's mirror image into the template, given its own. No search can turn it round."""
+    flip = np.diag([1.0, 1, -1, 1])
+    across_midline = flip.copy()
+    across_midline[2, 3] = 2 * template.outline[:, 2].mean()
+    start = across_midline @ matrix @ flip
+    mirrored = anatomy.mirrored()
+    found = search(mirrored.overview, template.overview, LocalCorrelation, [start], any_rotation=False)
+    return mirrored.focus(template.detail, LocalCorrelation, found.matrix).matrix
 
 
 def _dice(first: Sequence[np.ndarray], second: Sequence[np.ndarray], count: int) -> np.ndarray:

@@ -31,7 +31,6 @@ _FROM_AFFINE, _FROM_TEMPLATE = (12, 12, 8), (0, 6, 5)  # iterations at each leve
 _STACK_VALUES = 100_000_000  # atlases times voxels times channels; bounds the memory and time of fusion
 _FEWEST_AFFORDED = 10
 _UPRIGHT, _ALIKE = 0.8, 1.6  # the cosine of a scan's turn from the template, and the ratio of their voxel sizes
-_LIKE_TEMPLATE = 0.72  # the typical case's score; cases that differ more are each placed on the scan themselves
 _TEMPLATE_ENOUGH = 0.8  # of the cases' own scores; a scan that matches the template worse is planned without it
 
 
@@ -60,11 +59,11 @@ def make_plan(
     progress: Progress,
     without: str | None = None,
 ) -> Plan:
-    """Plan through the template of a built library, and otherwise by placing every case but the one called `without`."""
+    """Plan through the template of a built library, or else by placing every case. `without` names one not to use."""
     store = library.store
     sides = (False, True) if store is not None and store.knowledge.mirror else (False,)
     members = [Member(name, side) for name in library.names if name != without for side in sides]
-    if store is not None and parameters.metric != "mutual-information" and _typical_score(store) >= _LIKE_TEMPLATE:
+    if store is not None and parameters.metric != "mutual-information":
         if plan := _through_template(image, region, store, members, parameters.atlases, progress.part(0, 0.5)):
             return plan
         progress = progress.part(0.5, 1)

@@ -111,7 +111,7 @@ class Store:
         """What was learned from the cases when the library was built."""
         with self._reading(self.folder / "learned.json") as path:
             fields = json.loads(path.read_text("utf-8"))
-            if not fields["strength"]:
+            if fields["strength"] is None:
                 return Knowledge.from_stored(fields, {}, 0)
             with self._arrays(self.folder / "corrector.npz") as arrays:
                 return Knowledge.from_stored(fields, arrays, len(self.template.detail.array))

@@ -67,9 +67,10 @@ def search(
         for fit in _refined(coarse, _distinct(starts, coarse.fixed.grid), 3, rigid, progress)
         if _differ(fit.matrix, best.matrix, coarse.fixed.grid)
     ]
-    if not rivals or rivals[0].merit < 0.9 * best.merit:
+    rivals = [fit for fit in rivals if fit.merit > best.merit]
+    if not rivals:
         return best
-    # An outline alone fits many ways round, so the choice is made where there is detail.
+    # An outline alone fits many ways round, and a wrong turn would swap sides, so a rival must also win on detail.
     fine = metric(fixed.at(spacing / 2), moving.at(spacing / 2))
     own, *others = (
         refine(fine, fit.matrix, 4, rigid=rigid, shear_cost=_SHEAR_COST, progress=progress).merit

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from priorseg.cli import console, options
-from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
 
 if TYPE_CHECKING:
@@ -31,28 +30,26 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--confidence", type=Path, metavar="OUT", help="also write the confidence map; a folder likewise"
     )
-    parser.add_argument(
-        "--region",
-        type=options.triple,
-        metavar="R,A,S",
-        help="the centre of the box to work in, in mm as Slicer shows them; write it as --region=R,A,S",
-    )
-    parser.add_argument("--region-size", type=options.triple, metavar="R,A,S", help="that box's edge lengths in mm")
+    options.add_region(parser)
     options.add_parameters(parser, FusionParameters)
     options.add_threads(parser)
-    parser.set_defaults(run=run, parser=parser)
+    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     """Segment each scan. One that fails does not stop the rest."""
-    if (args.region is None) != (args.region_size is None):
-        args.parser.error("--region and --region-size go together")
-    from priorseg.cli.scans import check_distinct, check_holds_grid, check_outputs, group_channels, output_paths
+    region = options.region(args)
+    from priorseg.cli.scans import (
+        check_distinct,
+        check_holds_grid,
+        check_outputs,
+        for_each,
+        group_channels,
+        output_paths,
+    )
     from priorseg.io import case_name, read_channels, write_image, write_segmentation
     from priorseg.library import open_library, segment
-    from priorseg.region import Region
 
-    region = args.region and Region((-args.region[0], -args.region[1], args.region[2]), args.region_size)
     library, inputs = open_library(args.library), [*args.images, args.library]
     console.set_up(args.threads)
     scans = group_channels(args.images, len(args.images) > 1 and library.channels() > 1)
@@ -60,25 +57,21 @@ def run(args: argparse.Namespace) -> int:
     confidences = output_paths(scans, args.confidence, inputs, fractions=True) if args.confidence else []
     check_distinct([*outputs, *confidences])
 
-    statuses = set()
-    for index, scan in enumerate(scans):
-        try:
-            image = read_channels(scan.channels)
-            output = outputs[index]
-            check_holds_grid(output, image)
-            with console.progress_bar() as progress:
-                result = segment(image, library, options.chosen(args, FusionParameters), region, progress)
-            if len(result.segmentation.layers) > 1 and output != args.output:  # no other format holds overlaps
-                output = output.with_name(f"{case_name(output)}.seg.nrrd")
-                check_outputs([output, *outputs[:index], *outputs[index + 1 :]], inputs)
-            write_segmentation(result.segmentation, output)
-            if confidences:
-                write_image(result.confidence, confidences[index])
-            statuses.add(report(result, scan.channels[0], output))
-        except InputError as error:
-            console.say(str(error) if str(scan.channels[0]) in str(error) else f"{scan.channels[0]}: {error}")
-            statuses.add(console.INPUT_FAILED)
-    return min(statuses - {console.ALL_WELL}, default=console.ALL_WELL)
+    def work(index: int) -> int:
+        image = read_channels(scans[index].channels)
+        output = outputs[index]
+        check_holds_grid(output, image)
+        with console.progress_bar() as progress:
+            result = segment(image, library, options.chosen(args, FusionParameters), region, progress)
+        if len(result.segmentation.layers) > 1 and output != args.output:  # no other format holds overlaps
+            output = output.with_name(f"{case_name(output)}.seg.nrrd")
+            check_outputs([output, *outputs[:index], *outputs[index + 1 :]], inputs)
+        write_segmentation(result.segmentation, output)
+        if confidences:
+            write_image(result.confidence, confidences[index])
+        return report(result, scans[index].channels[0], output)
+
+    return for_each(scans, work)
 
 
 def report(result: Segmented, image: Path, output: Path) -> int:
