@@ -1,0 +1,122 @@
+"""Atlas EM, from a scan and an atlas to labels."""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.atlas_em import aligning, fitting, labelling
+from priorseg.atlas_em.atlas import ProbabilisticAtlas, numbered
+from priorseg.atlas_em.parameters import AtlasParameters
+from priorseg.atlas_em.priors import anatomy_of, lay_priors, some_voxels
+from priorseg.atlas_em.results import AtlasClassified, ClassSummary
+from priorseg.compilation import ensure_compiled
+from priorseg.errors import InputError
+from priorseg.intensity import bias, mixture
+from priorseg.progress import SILENT, Progress
+from priorseg.region import Region
+from priorseg.segmentation import Segment
+from priorseg.selection import select
+
+MAX_MAP_VALUES = 2**28  # the scan's voxels times segments, if probability maps are asked for: 1 GB
+_DEFAULTS = AtlasParameters()
+
+
+def atlas_em(
+    image: sitk.Image,
+    atlas: ProbabilisticAtlas,
+    parameters: AtlasParameters = _DEFAULTS,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+) -> AtlasClassified:
+    """Register an atlas to a scan, and fit a Gaussian mixture whose class weights at each voxel are the atlas's priors.
+
+    After Van Leemput et al. (1999). What the priors leave over is a class of several Gaussians, so the scan needs no
+    mask. The mixture is fitted to a sample, and the random field, if any, is applied once the mixture has converged.
+
+    Parameters
+    ----------
+    image
+        A 3D image, or a 2D one that is one voxel deep, with a component for each channel. Its contrast may differ from
+        the template's.
+    atlas, parameters
+        See their classes.
+    mask, region
+        Only voxels within both are fitted and labelled. The registration still sees the whole scan.
+
+    Returns
+    -------
+    AtlasClassified
+        Check its `failure`: a scan that the template does not fit still gives labels, but they are marked as failed.
+    """
+    ensure_compiled(progress)
+    segments, outputs = _outputs(atlas, parameters)
+    check_job(image, len(atlas.priors), parameters)
+    selection = select(image, mask, region)
+    mixture.check_channels(selection.array)
+    sources, notes = aligning.read_priors(atlas, parameters.prior_blur, progress.part(0, 0.03))
+    warp, failure = aligning.align(
+        image, atlas.template, [item for item in sources if item], parameters, progress.part(0.03, 0.7)
+    )
+    anatomy = None if atlas.template is None else anatomy_of(atlas.template)
+    priors = lay_priors(image, selection, sources, anatomy, warp, parameters.label_remainder, progress.part(0.7, 0.75))
+    selection = priors.selection
+    if (selection.values.min(axis=1) == selection.values.max(axis=1)).all():
+        raise InputError("the scan has the same value wherever the priors lie, so there is nothing to classify")
+    model = fitting.fit_model(priors, parameters, _wants_bias(image, parameters), progress.part(0.75, 0.88))
+    found = labelling.label(priors, model, outputs, parameters, progress.part(0.88, 0.98))
+
+    voxel_ml, sizes = np.prod(selection.spacing) / 1000, np.bincount(found.outputs.ravel(), minlength=len(segments) + 1)
+    classes = tuple(
+        ClassSummary(float(sizes[k] * voxel_ml), float(found.expected[k] * voxel_ml), *model.moments(outputs.index(k)))
+        for k in range(1, len(segments) + 1)
+    )
+    if not sizes[1:].any():
+        failure = failure or "none of the atlas's classes was found in the scan"
+    elif empty := [segment.title for segment, size in zip(atlas.segments, sizes[1:], strict=False) if not size]:
+        notes.append(f"no voxel was given to {', '.join(empty)}")
+    values = [0, *(segment.value for segment in segments)]
+    table = np.array(values, np.min_scalar_type(max(values) if min(values) == 0 else min(*values, -max(values) - 1)))
+    field = model.bias_field
+    result = AtlasClassified(
+        selection.segmentation(table[found.outputs], segments),
+        classes,
+        selection.image(found.confidence, fill=1),
+        () if found.posteriors is None else tuple(map(selection.image, found.posteriors)),
+        None if field is None else selection.image(field if len(field) > 1 else field[0], fill=1),
+        failure,
+        (*atlas.notes, *selection.notes, *notes),
+    )
+    progress.update(1, "Done")
+    return result
+
+
+def check_job(image: sitk.Image, priors: int, parameters: AtlasParameters) -> None:
+    """Refuse what cannot be done with so many priors, before any time is spent."""
+    fitting.check_fixed(parameters, priors, image.GetNumberOfComponentsPerPixel())
+    if parameters.probabilities and priors * image.GetNumberOfPixels() > MAX_MAP_VALUES:
+        raise InputError(
+            f"{priors} probability maps are past the limit of {MAX_MAP_VALUES:,} values; "
+            "crop the scan, or use the confidence map"
+        )
+
+
+def _outputs(atlas: ProbabilisticAtlas, parameters: AtlasParameters) -> tuple[tuple[Segment, ...], list[int]]:
+    """The result's segments, and which of them, from 1, takes each prior, the rest, the outside and the outliers."""
+    names = ["Remainder"] * parameters.label_remainder + ["Outliers"] * (parameters.outliers > 0)
+    first, count = max(0, *(segment.value for segment in atlas.segments)) + 1, len(atlas.segments)
+    rest, outliers = (count + 1 + names.index(name) if name in names else 0 for name in ("Remainder", "Outliers"))
+    return (*atlas.segments, *numbered(names, first)), [*range(1, count + 1), rest, 0, outliers]
+
+
+def _wants_bias(image: sitk.Image, parameters: AtlasParameters) -> bool:
+    if parameters.bias_field != "auto":
+        return parameters.bias_field == "on"
+    sample = some_voxels(image)
+    sample = sample[np.isfinite(sample).all(axis=1)].astype(float)
+    if parameters.fixed_means() or sample.shape[1] > bias.MAX_CHANNELS or not sample.size:
+        return False
+    # A gain presumes that 0 means no signal. Noise and interpolation reach only a little below that.
+    low, high = np.quantile(sample, (0.01, 0.99), axis=0)
+    return bool((low >= -0.25 * high).all())
