@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from benchmarks.tissue_cases import head_cases, simulated_cases
 from priorseg.io import find_cases
 
 Inputs = dict[str, str]
@@ -82,12 +83,28 @@ GREEDY = Method(
     {"start": "mass", "affine": "-n 100x50x0", "deformable": "-n 100x50x10"},
     is_peer=True,
 )
+ATLAS_EM = Method("call", "PriorSeg, call", "benchmarks.tissue_runners:atlas_em")
+ATROPOS = partial(Method, "peer", "SyN + N4 + Atropos", "benchmarks.tissue_runners:syn_atropos", is_peer=True)
 
 JOBS = {
+    "atlas-em-simulated": Job(
+        "Grey and white matter, simulated 1 mm", simulated_cases, (ATLAS_EM, ATROPOS({"skull": "no"})), (1, 2)
+    ),
+    "atlas-em-heads": Job(
+        "Grey and white matter, 2 mm heads", head_cases, (ATLAS_EM, ATROPOS({"skull": "yes"})), (1, 2)
+    ),
     "hippocampus": Job(
         "Hippocampus, 20 atlases",
         partial(library_cases, "hippocampus/library-20", "hippocampus/test"),
         (*SEGMENT, JOINT_FUSION),
+    ),
+    "hippocampus-134": Job(
+        "Hippocampus, 134 atlases", partial(library_cases, "hippocampus/library-134", "hippocampus/test"), SEGMENT
+    ),
+    "hippocampus-5": Job(
+        "Hippocampus, 5 atlases",
+        partial(library_cases, "hippocampus/library-20", "hippocampus/test"),
+        (Method("call", "PriorSeg, call", "benchmarks.product:segment_scan", {"first": "5"}),),
     ),
     "brain-pair": Job(
         "One brain pair, deep structures",

@@ -8,16 +8,19 @@ import SimpleITK as sitk
 from benchmarks.child import Clock, Task
 from priorseg import compilation
 from priorseg.io import read_image, read_segmentation, write_segmentation
-from priorseg.library import build_library, open_library, segment
+from priorseg.library import build_library, library_from_cases, open_library, segment
 from priorseg.registration import register
 from priorseg.threads import map_in_order, set_threads
 
 
 def segment_scan(task: Task, clock: Clock) -> None:
-    """Segment a scan from a library."""
+    """Segment a scan from a library, or from as many of its cases as the setting `first` says."""
     _warm_up(task)
     with clock:
-        result = segment(read_image(task.inputs["image"]), open_library(task.inputs["library"])).segmentation
+        library = open_library(task.inputs["library"])
+        if "first" in task.settings:
+            library = library_from_cases([library.case(name) for name in library.names[: int(task.settings["first"])]])
+        result = segment(read_image(task.inputs["image"]), library).segmentation
     write_segmentation(result, task.output)
 
 
