@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,7 @@ def checked(labels: np.ndarray) -> tuple[np.ndarray, int]:
         raise InputError(f"class maps must be uint16 and (raters, z, y, x), not {labels.dtype} and {labels.shape}")
     check_size(len(labels), labels.shape[1:])
     # Adding one wraps ABSTAIN round to 0.
-    return np.require(labels, requirements="CW"), max(1, *(int((own + 1).max()) for own in labels))
+    return np.require(labels, requirements=["C", "W"]), max(1, *(int((own + 1).max()) for own in labels))
 
 
 def box_round(mask: np.ndarray) -> Box | None:
@@ -112,6 +113,11 @@ class Differences:
 def labelled(labels: np.ndarray) -> np.ndarray:
     """Where a class other than the background is given."""
     return (labels != 0) & (labels != ABSTAIN)
+
+
+def least_background(shape: Sequence[int]) -> int:
+    """The voxels in a rim round a box. So much background is counted even if the outlines fill their box."""
+    return math.prod(side + 2 * (side > 1) for side in shape) - math.prod(shape)
 
 
 def rates(hits: np.ndarray, given: np.ndarray, true: np.ndarray, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

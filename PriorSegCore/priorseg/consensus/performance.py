@@ -8,7 +8,7 @@ import numpy as np
 
 from priorseg.consensus.ballot_kernels import ABSTAIN
 from priorseg.consensus.ballots import Ballots
-from priorseg.consensus.class_maps import box_round, checked, labelled, rates
+from priorseg.consensus.class_maps import box_round, checked, labelled, least_background, rates
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance_kernels import tally_votes, weigh_ballots
 from priorseg.consensus.results import Estimated
@@ -50,7 +50,7 @@ def staple(
     -----
     Warfield, Zou and Wells, IEEE Trans. Med. Imaging 23(7), 2004. The prior is each class's share of all votes. As in
     SimpleITK, two classes start from their shares of each voxel's votes, and more start from the majority vote. Unlike
-    in the paper, a voxel on which all raters agree keeps its class.
+    in the paper, a voxel on which all raters agree keeps its class, with probability 1.
     """
     labels, classes = checked(labels)
     ballots = Ballots.of(labels, classes, progress.part(0, 0.1))
@@ -65,7 +65,7 @@ def staple(
     winners, confidence, probability = tables = elect(votes)
     tallies, settled = _estimate(votes, voxels, len(present), tables, iterations, progress.part(0.1, 1))
     winners = present[winners]
-    winners[:classes] = np.arange(classes)
+    winners[:classes], confidence[:classes], probability[:classes] = elect(ballots.votes[:classes])
 
     true = tallies.sum(axis=1)
     found = rates(tallies.diagonal(axis1=1, axis2=2), tallies.sum(axis=2), true, true.sum(axis=1, keepdims=True))
@@ -82,8 +82,7 @@ def _counted_voxels(ballots: Ballots, image_voxels: int | None) -> np.ndarray:
         index = index[box_round(labelled(ballots.votes).any(axis=1).take(index)) or ()]
     voxels = np.bincount(index.ravel(), minlength=len(ballots.votes)).astype(float)
     if image_voxels is None:
-        # An outline that fills its box would otherwise leave nothing from which to learn what background is like.
-        voxels[0] = max(voxels[0], math.prod(side + 2 * (side > 1) for side in index.shape) - index.size)
+        voxels[0] = max(voxels[0], least_background(index.shape))
     else:
         voxels[0] += max(image_voxels - index.size, 0)
     return voxels

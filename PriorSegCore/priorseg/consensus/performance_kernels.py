@@ -38,7 +38,8 @@ def tally_votes(
 
 
 @kernel(
-    "void(u2[:, ::1], f8[::1], f8[::1], f8[:, :, ::1], i8[::1], u2[::1], f8[:, :, ::1], u2[::1], f4[::1], f4[::1], i8, i8)"
+    "void(u2[:, ::1], f8[::1], f8[::1], f8[:, :, ::1], i8[::1], u2[::1], f8[:, :, ::1], "
+    "u2[::1], f4[::1], f4[::1], i8, i8)"
 )
 def weigh_ballots(
     votes: np.ndarray,
@@ -72,14 +73,14 @@ def weigh_ballots(
         for place in range(count):
             candidates[place], weights[place] = possible[start + place], prior[possible[start + place]]
         for rater in range(raters):
-            given, kept = votes[row, rater], np.uint64(0)
+            given, kept = votes[row, rater], 0
             if given != ABSTAIN:
                 for place in range(count):
                     true = candidates[place]
                     weight = weights[place] * confusion[rater, given, true]
                     candidates[kept], weights[kept] = true, weight
-                    kept += np.uint64(weight > 0)
-                count = np.int64(kept)
+                    kept += weight > 0
+                count = kept
             if rater % _RESCALE == _RESCALE - 1 or rater == raters - 1:
                 total = 0.0
                 for place in range(count):

@@ -37,9 +37,9 @@ def shape_average(
 
     Notes
     -----
-    Rohlfing and Maurer, IEEE Trans. Image Process. 16(1), 2007. Unlike in the paper, a voxel can get only the background
-    or a class that some rater gives it. A rater who lacks a class is left out of its mean, and a class that fewer than
-    half of the raters have gets only voxels that nobody disputes. The edge of the image is not an outline.
+    After Rohlfing and Maurer, "Shape-based averaging", 2007. Here a voxel can get only the background or a class that
+    some rater gives it. A rater who lacks a class is left out of its mean, and a class that fewer than half of the
+    raters have gets only voxels that nobody disputes. The edge of the image is not an outline.
     """
     labels, classes = checked(labels)
     spacing = np.array(spacing, float)
@@ -97,4 +97,4 @@ def mean_distances(
     for distances in map_in_order(signed, list(labels), progress.silent()):
         total += distances
         voters += distances != 0
-    return (total / np.maximum(voters, 1)).astype(np.float32)
+    return (total / np.maximum(voters, 1) * (spacing.min() / _STEPS)).astype(np.float32)

@@ -1,0 +1,136 @@
+"""`priorseg fuse`: the consensus of several raters."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from priorseg.cli import console, options, tables
+from priorseg.consensus.parameters import ConsensusParameters
+from priorseg.errors import InputError
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+    from priorseg.consensus.results import Rates
+    from priorseg.segmentation import Segmentation
+
+_FIGURES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "dice": "Dice", "millilitres": "mL"}
+_MOST_ROWS = 60  # on the terminal; a longer table is summed up by rater
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "fuse",
+        help="combine several segmentations of one scan",
+        description="Combine several raters' segmentations of one scan, and print each rater's sensitivity and "
+        "specificity for each structure.",
+    )
+    add = parser.add_argument
+    add("segmentations", nargs="+", type=Path, metavar="SEGMENTATION", help="a rater's label map or .seg.nrrd")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="the consensus")
+    add("--probability", type=Path, metavar="MAP", help="also write the probability of the likeliest structure")
+    add("--disagreement", type=Path, metavar="MAP", help="also write the share of raters who differ from the result")
+    add("--rates", type=Path, metavar="RATES.csv", help="also write the table of rates")
+    add("--segments-as-raters", action="store_true", help="each segment is one rater's outline of the same structure")
+    add("--reference", type=Path, metavar="IMAGE", help="put the result on this grid, not the first segmentation's")
+    options.add_parameters(parser, ConsensusParameters)
+    options.add_threads(parser)
+    parser.set_defaults(run=run, parser=parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Write the consensus and whatever else was asked for, and print the rates."""
+    if len(args.segmentations) < 2 and not args.segments_as_raters:
+        args.parser.error("give two or more segmentations, or one with --segments-as-raters")
+    from priorseg.cli.scans import check_holds_grid
+    from priorseg.consensus import combine
+    from priorseg.io import read_image, write_image, write_segmentation
+
+    maps = {name: getattr(args, name) for name in ("probability", "disagreement") if getattr(args, name)}
+    _check_outputs(args, list(maps.values()))
+    reference = read_image(args.reference) if args.reference else None
+    raters = _read_raters(args.segmentations, args.segments_as_raters, reference)
+    for path in (args.output, *maps.values()):
+        check_holds_grid(path, next(iter(raters.values())).layers[0] if reference is None else reference)
+    console.set_up(args.threads)
+    with console.progress_bar() as progress:
+        result = combine(raters, options.chosen(args, ConsensusParameters), progress, reference=reference)
+
+    write_segmentation(result.segmentation, args.output)
+    for name, path in maps.items():
+        write_image(getattr(result, name), path)
+    if args.rates:
+        rows = [[row.structure.title, row.structure.value, row.rater, *_figures(row)] for row in result.rates]
+        tables.write_csv([["name", "value", "rater", *_FIGURES], *rows], args.rates)
+    for note in result.notes:
+        console.say(note)
+    structures = console.counted(len(result.segmentation.segments), "structure")
+    print(console.one_line(f"{args.output}: {args.method} of {len(raters)} raters, {structures}"))
+    for line in _table(result.rates):
+        print(line)
+    return console.ALL_WELL
+
+
+def _check_outputs(args: argparse.Namespace, maps: Sequence[Path]) -> None:
+    from priorseg.cli.scans import check_holds_fractions, check_outputs
+    from priorseg.io import check_writable
+
+    inputs = [*args.segmentations, *([args.reference] if args.reference else [])]
+    check_outputs([args.output, *maps], inputs)
+    for path in maps:
+        check_holds_fractions(path)
+    if args.rates:
+        check_writable(args.rates, inputs, extensions=[".csv"])
+
+
+def _read_raters(paths: Sequence[Path], split: bool, reference: sitk.Image | None) -> dict[str, Segmentation]:
+    from priorseg.consensus.raters import distinct_names, raters_from_segments
+    from priorseg.io import read_segmentation
+    from priorseg.io.formats import is_picture
+
+    read: dict[Path, Segmentation] = {}
+    for path in sorted(paths, key=is_picture):  # a picture takes the place of a file that has one
+        read[path] = read_segmentation(path, drawn_on=reference)
+        reference = read[path].layers[0] if reference is None else reference
+    files = dict(zip(distinct_names(_short_names(paths)), (read[path] for path in paths), strict=True))
+    if not split:
+        return files
+    raters = raters_from_segments(files)
+    if len(raters) < 2:
+        raise InputError(f"{paths[0]}: {console.counted(len(raters), 'segment')}, and a consensus needs two or more")
+    return raters
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """The files' names, with as many of their folders as tell them apart."""
+    from priorseg.io import case_name
+
+    parts = [(*Path(os.path.normpath(path.absolute())).parent.parts[1:], case_name(path)) for path in paths]
+    length = next(n for n in range(1, 1 + max(map(len, parts))) if len({own[-n:] for own in parts}) == len(set(parts)))
+    return ["/".join(own[-length:]) for own in parts]
+
+
+def _figures(row: Rates) -> list[float | None]:
+    return [getattr(row, field) for field in _FIGURES]
+
+
+def _table(rates: Sequence[Rates]) -> list[str]:
+    rows = [(row.structure.title, row.rater, _figures(row)) for row in rates]
+    if summed_up := len(rows) > _MOST_ROWS and rates[0].structure != rates[-1].structure:
+        by_rater: dict[str, list[list[float | None]]] = {}
+        for _, rater, figures in rows:
+            by_rater.setdefault(rater, []).append(figures)
+        rows = [("Mean", rater, list(map(_mean, zip(*own, strict=True)))) for rater, own in by_rater.items()]
+    cells = [[name, rater, *(tables.figure(value, 4) for value in figures)] for name, rater, figures in rows]
+    lines = tables.aligned([["Structure", "Rater", *_FIGURES.values()], *cells], names=2) if rows else []
+    return lines + ["--rates writes a row for each structure."] * summed_up
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

@@ -1,0 +1,170 @@
+"""The consensus of whole segmentations, with their names, overlaps and grids."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.consensus.class_maps import MAX_RATERS, check_size
+from priorseg.consensus.layers import Layer, combine_layer
+from priorseg.consensus.outlines import Outline, Window, class_maps, outlines_of, overlaps
+from priorseg.consensus.parameters import ConsensusParameters
+from priorseg.consensus.raters import match_raters
+from priorseg.consensus.results import Consensus, Rates
+from priorseg.errors import InputError
+from priorseg.grids import same_grid
+from priorseg.io.label_maps import MAX_LABELS
+from priorseg.progress import SILENT, Progress
+from priorseg.segmentation import Segment, Segmentation
+
+_DEFAULTS = ConsensusParameters()
+_LISTED = 5  # names in one note
+
+
+def combine(
+    segmentations: Mapping[str, Segmentation],
+    parameters: ConsensusParameters = _DEFAULTS,
+    progress: Progress = SILENT,
+    *,
+    reference: sitk.Image | None = None,
+) -> Consensus:
+    """Combine several raters' segmentations of one scan, and rate each rater.
+
+    Parameters
+    ----------
+    segmentations
+        Each rater's segmentation, by name, on any grid. Beyond its grid a segmentation is background. Structures that
+        overlap in any of them are combined separately, and may overlap in the result.
+    parameters
+        The method, and how segments are paired.
+    reference
+        An image on whose grid the result is to lie. By default it lies on the first segmentation's grid, which is
+        enlarged if another's labels reach past it.
+
+    Returns
+    -------
+    Consensus
+        Its segments have the values, names, colours and terminology that most raters give them.
+    """
+    if not 2 <= len(segmentations) <= MAX_RATERS:
+        raise InputError(f"a consensus takes from 2 to {MAX_RATERS:,} segmentations, not {len(segmentations):,}")
+    _check_images(segmentations, reference)
+    names = list(segmentations)
+    grid = segmentations[names[0]].layers[0] if reference is None else reference
+    structures, own_structures = match_raters(segmentations, parameters.match)
+    if (count := len(structures.segments)) > MAX_LABELS:
+        raise InputError(f"the raters have {count:,} different structures, past the limit of {MAX_LABELS:,}")
+    outlines, pairs = [], set()
+    for number, name in enumerate(names):
+        progress.update(0.1 * number / len(names), "Reading the outlines")
+        outlines.append(outlines_of(segmentations[name], own_structures[name], grid))
+        pairs |= set(overlaps(outlines[-1], count))
+    whole, window, notes = _windows(dict(zip(names, outlines, strict=True)), grid, enlarge=reference is None)
+    if moved := [name for name in names if not same_grid(segmentations[name].layers[0], grid)]:
+        notes.append(f"resampled onto the result's grid: {_listed(moved)}")
+
+    def image(voxels: np.ndarray) -> sitk.Image:
+        full = np.zeros(whole.shape, voxels.dtype)
+        full[window.box_in(whole)] = voxels
+        return whole.image(full, grid)
+
+    probability, disagreement = np.zeros((2, *window.shape), np.float32)
+    if not count:
+        empty = Segmentation((image(np.zeros(window.shape, np.uint8)),), ())
+        return Consensus(empty, image(probability), image(disagreement), (), ("no rater has outlined anything",))
+
+    segments, values = structures.lay_out(list(pairs))
+    spacing = np.array(grid.GetSpacing()[::-1])
+    rates: dict[int, list[Rates]] = {}
+    images, drawn = [], np.zeros((len(names), count), np.int64)
+    for number in range(len(values)):
+        # The order of the classes decides ties.
+        members = sorted((k for k in range(count) if segments[k].layer == number), key=lambda k: segments[k].value)
+        numbers = np.zeros(count, np.uint16)
+        numbers[members] = np.arange(1, len(members) + 1)
+        share = progress.part(0.1 + 0.9 * number / len(values), 0.1 + 0.9 * (number + 1) / len(values))
+        labels = class_maps(outlines, numbers, window)
+        layer = combine_layer(labels, len(members) + 1, spacing, math.prod(whole.shape), parameters, share)
+        own = [segments[k] for k in members]
+        images.append(image(np.array([0, *(item.value for item in own)], values.dtype).take(layer.labels)))
+        np.maximum(probability, layer.probability, out=probability)
+        np.maximum(disagreement, layer.disagreement, out=disagreement)
+        drawn[:, members] = layer.drawn[:, 1:]
+        rates |= dict(zip(members, _rates(layer, names, own, spacing.prod() / 1000), strict=True))
+        notes += _notes_on_result(layer, own, parameters)
+    notes = [*_notes_on_raters(drawn, names, segments, parameters), *dict.fromkeys(notes)]
+    ordered = tuple(item for k in range(count) for item in rates[k])
+    progress.update(1.0, "Comparing the raters")
+    result = Segmentation(tuple(images), segments)
+    return Consensus(result, image(probability), image(disagreement), ordered, tuple(notes))
+
+
+def _check_images(segmentations: Mapping[str, Segmentation], reference: sitk.Image | None) -> None:
+    if reference is not None and reference.GetDimension() != 3:
+        raise InputError("the reference image must be 3D, as priorseg.io.read_image gives it")
+    for name, segmentation in segmentations.items():
+        shapes = [(layer.GetDimension(), layer.GetNumberOfComponentsPerPixel()) for layer in segmentation.layers]
+        if set(shapes) != {(3, 1)}:
+            raise InputError(f"{name}: a segmentation must be 3D label maps, as priorseg.io.read_segmentation gives")
+
+
+def _windows(
+    outlines: Mapping[str, Sequence[Outline]], grid: sitk.Image, enlarge: bool
+) -> tuple[Window, Window, list[str]]:
+    """The voxels of the result, those of them round the outlines, and notes on outlines that reach past the grid."""
+    whole, notes = Window.of(grid), []
+    windows = {name: Window.round([item.window for item in own]) for name, own in outlines.items() if own}
+    if beyond := [name for name, window in windows.items() if window.within(whole).shape != window.shape]:
+        if enlarge:
+            whole = Window.round([whole, *windows.values()])
+            check_size(len(outlines), whole.shape)
+            notes.append(f"the result's grid was enlarged to hold the outlines of {_listed(beyond)}")
+        else:
+            notes.append(f"outlines that reach past the reference image were cut off: {_listed(beyond)}")
+    inside = [part for window in windows.values() if min((part := window.within(whole)).shape)]
+    if windows and not inside:
+        raise InputError("every outline lies outside the reference image")
+    tight = Window.round(inside or [Window(whole.low, whole.low + 1)])
+    return whole, Window(tight.low - 1, tight.high + 1).within(whole), notes  # distances need a rim of background
+
+
+def _rates(layer: Layer, names: Sequence[str], segments: Sequence[Segment], voxel_ml: float) -> Iterator[list[Rates]]:
+    """For each segment, every rater's rates."""
+    figures = np.where(np.isnan(layer.figures), np.array(None), layer.figures).transpose(1, 0, 2).tolist()
+    volumes = (layer.drawn.T * voxel_ml).tolist()
+    for label, segment in enumerate(segments, 1):
+        rows = zip(names, figures[label], volumes[label], strict=True)
+        yield [Rates(name, segment, found, spared, dice, volume) for name, (found, spared, dice), volume in rows]
+
+
+def _notes_on_raters(
+    drawn: np.ndarray, names: Sequence[str], segments: Sequence[Segment], parameters: ConsensusParameters
+) -> Iterator[str]:
+    """`drawn` counts voxels by (rater, structure)."""
+    raters = np.count_nonzero(drawn, axis=0)
+    if raters.max() == 1 and drawn.any(axis=1).sum() > 1:
+        yield (
+            "no two raters have a structure in common; if they only name or number it differently, "
+            "match segments by 'value' or 'all'"
+        )
+    effect = "has no say there" if parameters.skip_missing else "counts as a vote against"
+    for name, own in zip(names, drawn, strict=True):
+        if lacking := [segments[k].title for k in np.flatnonzero((own == 0) & (raters > 0)).tolist()]:
+            yield f"{name} {f'lacks {_listed(lacking)}' if own.any() else 'is empty'}, and {effect}"
+
+
+def _notes_on_result(layer: Layer, segments: Sequence[Segment], parameters: ConsensusParameters) -> Iterator[str]:
+    if layer.restored:
+        thin = _listed([segments[label - 1].title for label in layer.restored])
+        yield f"the outlines of {thin} are thin and miss each other, so the most central of their voxels were kept"
+    if lost := [item.title for item, size in zip(segments, layer.sizes[1:], strict=True) if not size]:
+        yield f"empty in the consensus: {_listed(lost)}"
+    if not layer.settled:
+        yield f"STAPLE's rates had not settled by iteration {parameters.iterations}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
