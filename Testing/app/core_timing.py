@@ -11,3 +11,7 @@ def segment_files(scan, library, progress):
     start = time.perf_counter()
     segment(image, open_library(library))
     return time.perf_counter() - start
+
+
+def cpu_seconds(progress):
+    return time.process_time()

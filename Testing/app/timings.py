@@ -54,7 +54,7 @@ def apply_and_cancel(scan, library, from_scene, runs):
             outline = slicer.util.loadSegmentation(str(Path(library, "labels", image.name)))
             outline.SetReferenceImageGeometryParameterFromVolumeNode(volume)
             outline.SetDisplayVisibility(False)
-        widget.sceneButton.click()
+        widget.library.sceneButton.click()
     choose(widget, scan, library)
 
     def core_seconds():
@@ -100,9 +100,14 @@ def stroke_to_preview(runs):
     editor.paint_both(ring=57, view="Green")
     editor.initialize()
     assert editor.effect.getPreviewNode().GetSegmentation().GetLayerDataObject(0).GetDimensions() == (128, 128, 128)
-    waits, blocks = [], []
+
+    def worker_seconds():
+        return Job(lambda progress: engine.shared_worker().call("app.core_timing:cpu_seconds")).wait()
+
+    waits, blocks, efforts = [], [], []
     for angle in np.linspace(0, np.pi, runs + 2):
         direction = np.array([np.cos(angle), np.sin(angle)])
+        before = worker_seconds()
         editor.paint("ball", [20 * direction, 30 * direction])
         heartbeat = Heartbeat(editor.effect.runner)
         wait_until(lambda: editor.effect.preview.current)
@@ -110,8 +115,11 @@ def stroke_to_preview(runs):
         waits.append(time.perf_counter() - editor.released)
         heartbeat.timer.stop()
         blocks.append(max(heartbeat.longest.values()))
+        efforts.append(worker_seconds() - before)
     return {
         "Graph cut: stroke to preview (median)": median(waits),
         "Graph cut: stroke to preview (worst)": max(waits),
+        "Graph cut: the worker's CPU time (median)": median(efforts),
+        "Graph cut: the worker's CPU time (worst)": max(efforts),
         "Graph cut: longest block of the window (median)": median(blocks),
     }
