@@ -6,8 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from priorseg.fusion.hierarchical import fuse_hierarchically
 from priorseg.fusion.joint import fuse_jointly
+from priorseg.fusion.labels_only import fuse_by_shape, fuse_by_staple, fuse_by_vote
+from priorseg.fusion.nonlocal_patches import fuse_nonlocally
+from priorseg.fusion.sparse import fuse_by_dictionaries, fuse_sparsely
 from priorseg.fusion.stack import Fused, Stack
+from priorseg.fusion.weighted import vote_by_difference_after, vote_by_difference_before, vote_by_jacobian
 from priorseg.progress import Progress
 
 
@@ -24,4 +29,16 @@ class Method:
     cue: Literal["undeformed image", "jacobian"] | None = None
 
 
-METHODS = {"joint": Method(fuse_jointly)}
+METHODS = {
+    "joint": Method(fuse_jointly),
+    "vote": Method(fuse_by_vote),
+    "weighted-before": Method(vote_by_difference_before, cue="undeformed image"),
+    "weighted-after": Method(vote_by_difference_after),
+    "weighted-jacobian": Method(vote_by_jacobian, cue="jacobian"),
+    "staple": Method(fuse_by_staple),
+    "shape-average": Method(fuse_by_shape),
+    "patch": Method(fuse_nonlocally, deformable=False),
+    "src": Method(fuse_sparsely),
+    "ddls": Method(fuse_by_dictionaries),
+    "hierarchical": Method(fuse_hierarchically),
+}

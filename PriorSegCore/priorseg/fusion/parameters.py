@@ -13,8 +13,24 @@ class FusionParameters(Parameters):
     method: str = parameter(
         "joint",
         "Method",
-        "How the atlases' labels are combined. 'joint' weighs atlases patch by patch and discounts shared errors.",
-        choices=("joint",),
+        "How the atlases' labels are combined. 'joint' weighs atlases patch by patch and discounts shared errors. "
+        "'vote', 'staple' and 'shape-average' use the labels alone. The 'weighted' votes trust an atlas by its "
+        "intensity difference before or after deformation, or by how little it was deformed. 'patch' searches widely "
+        "after affine alignment. 'src' and 'ddls' code each patch sparsely. 'hierarchical' weighs atlases, organs and "
+        "patches, and smooths by graph cuts.",
+        choices=(
+            "joint",
+            "vote",
+            "weighted-before",
+            "weighted-after",
+            "weighted-jacobian",
+            "staple",
+            "shape-average",
+            "patch",
+            "src",
+            "ddls",
+            "hierarchical",
+        ),
     )
     atlases: int = parameter(
         40, "Atlases", "How many of the library's most similar cases are used. Time grows in step.", limits=(1, 100)

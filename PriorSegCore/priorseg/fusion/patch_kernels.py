@@ -12,7 +12,7 @@ ABSTAIN = 65535  # the label of an atlas that has no say at a voxel
 
 
 @helper
-def _standard_patch(
+def standard_patch(
     image: np.ndarray,
     center: int,
     offsets: np.ndarray,
@@ -75,10 +75,10 @@ def joint_weights(
     wanted, errors = np.empty(size, np.float32), np.empty((count, size), np.float32)
     matrix = np.empty((count, count), np.float32)
     for index in range(first, last):
-        _standard_patch(target, centers[index], offsets, window, roots, noise, wanted)
+        standard_patch(target, centers[index], offsets, window, roots, noise, wanted)
         for a in range(count):
             error = errors[a]
-            _standard_patch(atlases[a], centers[index] + shifts[index, a], offsets, window, roots, noise, error)
+            standard_patch(atlases[a], centers[index] + shifts[index, a], offsets, window, roots, noise, error)
             for i in range(size):
                 error[i] = abs(error[i] - wanted[i])
             for b in range(a + 1):
@@ -94,9 +94,43 @@ def joint_weights(
         _simplex_minimum(matrix, weights[index], 12)
 
 
+@helper
+def _rank(votes: np.ndarray, index: int, winners: np.ndarray, shares: np.ndarray) -> None:
+    """Note the two leading classes and their shares, which are 0 if nobody voted. A negative sum counts as none."""
+    for label in range(votes.size):
+        votes[label] = max(votes[label], np.float32(0))
+    total = votes.sum()
+    for rank in range(2):
+        leader = votes.argmax()
+        winners[rank, index], shares[rank, index] = leader, votes[leader] / total if total > 0 else 0
+        votes[leader] = 0
+
+
+@kernel("void(u2[:, ::1], i8[::1], f4[:, ::1], i8, u2[:, ::1], f4[:, ::1], i8, i8)")
+def voxel_vote(
+    labels: np.ndarray,
+    voxels: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+    winners: np.ndarray,
+    shares: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """At each of `voxels`, the two leading classes and their shares of the atlases' (atlases, voxels) `weights`."""
+    votes = np.zeros(classes, np.float32)
+    for index in range(first, last):
+        votes[:] = 0
+        for atlas in range(len(labels)):
+            label = labels[atlas, voxels[index]]
+            if label != ABSTAIN:
+                votes[label] += weights[atlas, index]
+        _rank(votes, index, winners, shares)
+
+
 @kernel(
-    "void(f4[:, ::1], f4[:, :, ::1], f4[::1], u2[:, ::1], i8[::1], i4[::1], "
-    "i4[:, ::1], f4[:, ::1], i4[::1], f4[::1], i8, u2[:, ::1], f4[:, ::1], i8, i8)"
+    "void(f4[:, ::1], f4[:, :, ::1], f4[::1], u2[:, ::1], i8[::1], i4[::1], u2[:, ::1], "
+    "i4[:, ::1], f4[:, ::1], i4[::1], f4[::1], b1, i8, u2[:, ::1], f4[:, ::1], i8, i8)"
 )
 def patch_vote(
     target: np.ndarray,
@@ -105,10 +139,12 @@ def patch_vote(
     labels: np.ndarray,
     voxels: np.ndarray,
     center_at: np.ndarray,
+    sources: np.ndarray,
     shifts: np.ndarray,
     weights: np.ndarray,
     offsets: np.ndarray,
     window: np.ndarray,
+    strict: bool,
     classes: int,
     winners: np.ndarray,
     shares: np.ndarray,
@@ -117,7 +153,9 @@ def patch_vote(
 ) -> None:
     """At each of `voxels`, the two leading classes and their shares of the votes of the patches that cover it.
 
-    A vote counts for less the further its atlas's intensity at that very voxel is from the target's.
+    Each centre has a row of patches, given by their atlases in `sources`, their `shifts` and their `weights`. A vote
+    counts for less the further its atlas's intensity at that very voxel is from the target's. If `strict`, an atlas
+    that abstains at a voxel cannot bring in a label from nearby either.
     """
     votes = np.zeros(classes, np.float32)
     for index in range(first, last):
@@ -126,23 +164,19 @@ def patch_vote(
         for i in range(offsets.size):
             center = center_at[np.uint64(voxel - offsets[i])]
             if center >= 0:
-                for atlas in range(len(labels)):
-                    weight = weights[center, atlas]
-                    if weight > 0:
-                        source = np.uint64(voxel + shifts[center, atlas])
+                for patch in range(weights.shape[1]):
+                    weight = weights[center, patch]
+                    if abs(weight) > 0:
+                        atlas, source = sources[center, patch], np.uint64(voxel + shifts[center, patch])
                         label = labels[atlas, source]
-                        if label != ABSTAIN:
+                        if label != ABSTAIN and not (strict and labels[atlas, np.uint64(voxel)] == ABSTAIN):
                             unlike = np.float32(1)
                             for channel in range(len(target)):
                                 unlike += (
                                     sharpness[channel] * (atlases[atlas, channel, source] - target[channel, voxel]) ** 2
                                 )
                             votes[label] += window[i] * weight / (unlike * unlike)
-        total = votes.sum()
-        for rank in range(2):
-            leader = votes.argmax()
-            winners[rank, index], shares[rank, index] = leader, votes[leader] / total if total > 0 else 0
-            votes[leader] = 0
+        _rank(votes, index, winners, shares)
 
 
 @kernel("void(f4[:, ::1], f4[:, :, ::1], i8[::1], i4[::1], f4[::1], i4[::1], i4[::1], i4[::1], f4, i4[:, ::1], i8, i8)")
@@ -172,7 +206,7 @@ def best_shifts(
     weights, wanted = np.zeros(span, np.float32), np.zeros((channels, span), np.float32)
     run, scores = np.empty(block.size, np.float32), np.empty(moves.size, np.float32)
     for index in range(first, last):
-        _standard_patch(target, centers[index], offsets, window, roots, noise, patch)
+        standard_patch(target, centers[index], offsets, window, roots, noise, patch)
         for i in range(offsets.size):
             weights[places[i] - start] = window[i]
             for channel in range(channels):
