@@ -142,3 +142,9 @@ def test_denoising_can_be_cancelled_midway():
     with pytest.raises(Cancelled):
         denoise(volume(phantom((32, 32, 32))[1]), progress=progress)
     assert 0 < seen[-1] < 0.5
+
+
+def test_edges_that_fill_a_small_image_are_not_taken_for_noise():
+    radii = np.linalg.norm(np.indices((20, 24, 28)).T - (10, 12, 14), axis=-1)
+    voxels = 100.0 * (radii < 8) + 100 * (radii < 4) + np.random.default_rng(0).normal(0, 8, radii.shape)
+    assert estimate_noise(volume(voxels))[0] == pytest.approx(8, rel=0.15)

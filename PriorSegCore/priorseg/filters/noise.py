@@ -26,8 +26,8 @@ def estimate_noise(
     """The standard deviation of each channel's noise, or 0 for a channel that has none.
 
     It is the energy of the fine cosines in those small blocks that have the least in their coarse ones (Ponomarenko's
-    idea). Only the brighter blocks count, because air in MR has less noise than tissue. Padding, clipped values and
-    NaN are left out. The whole image is used if `mask` and `region` hold too few blocks.
+    idea). If there are enough, only the brighter blocks count, because air in MR has less noise than tissue. Padding,
+    clipped values and NaN are left out. The whole image is used if `mask` and `region` hold too few blocks.
     """
     return noise_levels(Window(image, mask, region))
 
@@ -63,7 +63,10 @@ def _level(blocks: np.ndarray, shape: tuple[int, ...]) -> float:
     if len(blocks) <= 0.01 * len(repeats) and len(blocks) < _ENOUGH_BLOCKS:
         return 0.0
     means = blocks.mean(axis=1)
-    blocks = (blocks - means[:, None])[means >= min(means.mean(), np.quantile(means, 0.9), means.max())]
+    bright = means >= min(means.mean(), np.quantile(means, 0.9), means.max())
+    blocks = blocks - means[:, None]
+    if np.count_nonzero(bright) >= 2 * _STEADY_BLOCKS:  # among fewer, every one may hold an edge
+        blocks = blocks[bright]
     energies = (blocks @ reduce(np.kron, map(_cosines, shape)).T) ** 2
     frequencies = np.argwhere(np.ones(shape)) @ (1 / np.maximum(np.subtract(shape, 1), 1))
     is_fine = frequencies >= min(_FINE, 0.65 * frequencies.max())
