@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from priorseg.threads import map_in_order
 
 Box = tuple[slice, ...]
 
+SPARE_BACKGROUND = 1  # voxel, counted with the box round the outlines, so that there is some even if they fill it
 MAX_RATERS = 1000
 MAX_VOTES = 2**31 - 2**17  # raters times voxels; ballots are numbered in 32 bits
 
@@ -113,11 +113,6 @@ class Differences:
 def labelled(labels: np.ndarray) -> np.ndarray:
     """Where a class other than the background is given."""
     return (labels != 0) & (labels != ABSTAIN)
-
-
-def least_background(shape: Sequence[int]) -> int:
-    """The voxels in a rim round a box. So much background is counted even if the outlines fill their box."""
-    return math.prod(side + 2 * (side > 1) for side in shape) - math.prod(shape)
 
 
 def rates(hits: np.ndarray, given: np.ndarray, true: np.ndarray, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -150,6 +150,8 @@ def _notes_on_raters(
             "no two raters have a structure in common; if they only name or number it differently, "
             "match segments by 'value' or 'all'"
         )
+    if parameters.method == "staple" and drawn.any(axis=1).sum() == 2:
+        yield "two raters are too few for STAPLE to tell which is right, so its rates say little"
     effect = "has no say there" if parameters.skip_missing else "counts as a vote against"
     for name, own in zip(names, drawn, strict=True):
         if lacking := [segments[k].title for k in np.flatnonzero((own == 0) & (raters > 0)).tolist()]:

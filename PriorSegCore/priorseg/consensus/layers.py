@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorseg.consensus.ballot_kernels import ABSTAIN
-from priorseg.consensus.class_maps import Differences, Extents, least_background, rates, ratio
+from priorseg.consensus.class_maps import SPARE_BACKGROUND, Differences, Extents, rates, ratio
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance import staple
 from priorseg.consensus.results import Combined, Estimated
@@ -56,14 +56,16 @@ def combine_layer(
     else:
         result = shape_average(labels, spacing, progress.part(0, 0.9))
     sizes = _sizes(result.labels, classes, progress)
-    restored = restore_thin(labels, result.labels, sizes, extents, spacing, progress) if parameters.keep_thin else []
+    # A vote that leaves anything stays a plain vote.
+    lost = sizes == 0 if parameters.method == "vote" else 2 * sizes <= np.median(extents.sizes, axis=0)
+    restored = restore_thin(labels, result.labels, lost, extents, spacing, progress) if parameters.keep_thin else []
     if restored:
         sizes = _sizes(result.labels, classes, progress)
 
     progress.update(0.9, "Comparing the raters")
     differences = Differences.of(labels, result.labels, classes, progress)
     box = np.maximum(extents.high[1:].max(axis=0) - extents.low[1:].min(axis=0), 0).tolist()
-    voxels = whole or max(math.prod(box), int(np.count_nonzero(result.probability)) + least_background(box))
+    voxels = whole or math.prod(box) + SPARE_BACKGROUND
     true = sizes - differences.passed
     hits, heard = true - differences.missed, voxels - differences.passed.sum(axis=1, keepdims=True)
     figures = np.stack([*rates(hits, extents.sizes, true, heard), ratio(2 * hits, extents.sizes + true)], axis=-1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorseg.consensus.ballot_kernels import ABSTAIN
 from priorseg.consensus.ballots import Ballots
-from priorseg.consensus.class_maps import box_round, checked, labelled, least_background, rates
+from priorseg.consensus.class_maps import SPARE_BACKGROUND, box_round, checked, labelled, rates
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance_kernels import tally_votes, weigh_ballots
 from priorseg.consensus.results import Estimated
@@ -48,9 +48,9 @@ def staple(
 
     Notes
     -----
-    Warfield, Zou and Wells, IEEE Trans. Med. Imaging 23(7), 2004. The prior is each class's share of all votes. As in
-    SimpleITK, two classes start from their shares of each voxel's votes, and more start from the majority vote. Unlike
-    in the paper, a voxel on which all raters agree keeps its class, with probability 1.
+    After Warfield, Zou and Wells, "Simultaneous truth and performance level estimation", 2004. The prior follows each
+    class's share of all votes. As in SimpleITK, two classes start from their shares of each voxel's votes, and more
+    start from the voxels that the vote decides. Here a voxel on which all raters agree keeps its class, for certain.
     """
     labels, classes = checked(labels)
     ballots = Ballots.of(labels, classes, progress.part(0, 0.1))
@@ -63,28 +63,26 @@ def staple(
         raise InputError(f"STAPLE takes up to {most:,} structures from {len(labels)} raters; use the vote")
 
     winners, confidence, probability = tables = elect(votes)
+    agreed = confidence == 1
+    certain = [table[agreed] for table in tables]
     tallies, settled = _estimate(votes, voxels, len(present), tables, iterations, progress.part(0.1, 1))
-    winners = present[winners]
-    winners[:classes], confidence[:classes], probability[:classes] = elect(ballots.votes[:classes])
+    winners[agreed], confidence[agreed], probability[agreed] = certain
 
     true = tallies.sum(axis=1)
     found = rates(tallies.diagonal(axis1=1, axis2=2), tallies.sum(axis=2), true, true.sum(axis=1, keepdims=True))
     sensitivity, specificity = np.full((len(labels), classes), np.nan), np.ones((len(labels), classes))
     sensitivity[np.ix_(order, present)], specificity[np.ix_(order, present)] = found
-    winners, confidence, probability = ballots.paint(winners, confidence, probability)
+    winners, confidence, probability = ballots.paint(present[winners], confidence, probability)
     return Estimated(winners, confidence, probability, sensitivity, specificity, settled)
 
 
 def _counted_voxels(ballots: Ballots, image_voxels: int | None) -> np.ndarray:
-    """How many voxels each ballot stands for."""
+    """How many voxels each ballot stands for. Those that are counted beyond the maps are background to all."""
     index = ballots.index
     if image_voxels is None:
         index = index[box_round(labelled(ballots.votes).any(axis=1).take(index)) or ()]
     voxels = np.bincount(index.ravel(), minlength=len(ballots.votes)).astype(float)
-    if image_voxels is None:
-        voxels[0] = max(voxels[0], least_background(index.shape))
-    else:
-        voxels[0] += max(image_voxels - index.size, 0)
+    voxels[0] += SPARE_BACKGROUND if image_voxels is None else max(image_voxels - index.size, 0)
     return voxels
 
 
@@ -108,15 +106,17 @@ def _estimate(
     for rows in batches:
         progress.check()
         tally_votes(votes, voxels, classes <= 2, tallies, *rows)
-    prior = tallies.sum(axis=(0, 2)) / max(tallies.sum(), 1)
-    confusion = _confusion(tallies)
+    prior = np.sum([np.bincount(own, voxels, classes)[:classes] for own in votes.T], axis=0) / voxels.sum()
+    confusion, unexplained = _confusion(tallies), np.empty(len(votes), bool)
     for iteration in range(most):
         lines, possible = np.nonzero(confusion.reshape(-1, classes))
         lists = np.searchsorted(lines, np.arange(len(tallies) * classes + 1)), possible.astype(np.uint16)
         tallies.fill(0)
         for rows in batches:
             progress.update(iteration / most, "Estimating the raters' rates")
-            weigh_ballots(votes, voxels, prior, confusion, *lists, tallies, *tables, *rows)
+            weigh_ballots(votes, voxels, prior, confusion, *lists, tallies, unexplained, *tables, *rows)
+        # Ties are left out of the start, so they may show confusions that it rules out.
+        tally_votes(votes[unexplained], voxels[unexplained], True, tallies, 0, int(unexplained.sum()))
         earlier, confusion = confusion, _confusion(tallies)
         if np.abs(np.subtract(earlier, confusion, out=earlier), out=earlier).max() < _SETTLED:
             return tallies, True

@@ -20,7 +20,7 @@ def _tally(votes: np.ndarray, row: int, true: int, voxels: float, tallies: np.nd
 def tally_votes(
     votes: np.ndarray, voxels: np.ndarray, in_proportion: bool, tallies: np.ndarray, first: int, last: int
 ) -> None:
-    """Tally each ballot's voxels as shared among its most frequent classes, or among all `in_proportion` to votes."""
+    """Tally each ballot's voxels as shared among its classes `in_proportion` to votes, or else as its clear winner."""
     counts = np.zeros(ABSTAIN + 1, np.int32)
     for row in range(first, last):
         most, total = 0, 0
@@ -32,14 +32,14 @@ def tally_votes(
         for label in votes[row]:
             total += counts[label] >= least
         for label in votes[row]:
-            if counts[label] >= least:
+            if counts[label] >= least and (in_proportion or total == most):
                 _tally(votes, row, label, voxels[row] * counts[label] / total, tallies)
             counts[label] = 0
 
 
 @kernel(
     "void(u2[:, ::1], f8[::1], f8[::1], f8[:, :, ::1], i8[::1], u2[::1], f8[:, :, ::1], "
-    "u2[::1], f4[::1], f4[::1], i8, i8)"
+    "b1[::1], u2[::1], f4[::1], f4[::1], i8, i8)"
 )
 def weigh_ballots(
     votes: np.ndarray,
@@ -49,13 +49,14 @@ def weigh_ballots(
     starts: np.ndarray,
     possible: np.ndarray,
     tallies: np.ndarray,
+    unexplained: np.ndarray,
     winners: np.ndarray,
     confidence: np.ndarray,
     probability: np.ndarray,
     first: int,
     last: int,
 ) -> None:
-    """Tally each ballot's voxels by its posterior, and note its likeliest class. One with no posterior is left alone.
+    """Tally each ballot's voxels by its posterior, and note its likeliest class, unless it is `unexplained` by any.
 
     `possible[starts[i] : starts[i + 1]]` lists the true classes for which row `i` of `confusion` is not 0. Only the
     shortest of a ballot's lists is tried, so time does not grow with the number of classes.
@@ -69,7 +70,7 @@ def weigh_ballots(
             if votes[row, rater] != ABSTAIN and starts[line + 1] - starts[line] < count:
                 start, count = starts[line], starts[line + 1] - starts[line]
         if start < 0:
-            continue
+            count = 0
         for place in range(count):
             candidates[place], weights[place] = possible[start + place], prior[possible[start + place]]
         for rater in range(raters):
@@ -94,6 +95,7 @@ def weigh_ballots(
                 background = weights[place]
             elif weights[place] > best + _TIE:
                 winner, best = candidates[place], weights[place]
+        unexplained[row] = count == 0
         if count:
             winners[row] = winner if best + _TIE >= background else 0
             confidence[row], probability[row] = max(best, background), best

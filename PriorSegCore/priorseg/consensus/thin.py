@@ -13,15 +13,16 @@ _REACH = 2  # voxels; how far a kept voxel may lie from the raters' outlines, on
 
 
 def restore_thin(
-    labels: np.ndarray, result: np.ndarray, left: np.ndarray, extents: Extents, spacing: np.ndarray, progress: Progress
+    labels: np.ndarray, result: np.ndarray, lost: np.ndarray, extents: Extents, spacing: np.ndarray, progress: Progress
 ) -> list[int]:
-    """Put back into `result` the thin classes that it lost although at least half of the raters have them.
+    """Put back into `result` those of the classes marked `lost` that are thin, and that half of the raters have.
 
     Such a class gets those of its raters' voxels that lie nearest to all their outlines, as many as their median
-    volume. `left` counts the voxels of each class in `result`. Returns the classes that were put back.
+    volume. Returns the classes that were put back.
     """
     restored: list[int] = []
-    for label in (np.flatnonzero((extents.common & (left == 0))[1:]) + 1).tolist():
+    for label in (np.flatnonzero((extents.common & lost)[1:]) + 1).tolist():
+        progress.check()
         box, sizes = extents.box(label), extents.sizes[:, label]
         nearby = labels[:, *box]
         if sum(_enclosed(own == label) for own in nearby) >= _INTERIOR * sizes.sum():
