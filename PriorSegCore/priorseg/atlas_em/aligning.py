@@ -1,90 +1,58 @@
-"""Register an atlas to a scan, and carry its priors onto the scan's voxels."""
+"""Register an atlas's template to a scan."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import replace
 
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg import threads
 from priorseg.atlas_em import maps
-from priorseg.atlas_em.atlas import ProbabilisticAtlas
-from priorseg.atlas_em.maps import Map
+from priorseg.atlas_em.masking import some_voxels
 from priorseg.atlas_em.parameters import AtlasParameters
+from priorseg.atlas_em.sources import Source, carry
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg.registration.pair import register
 from priorseg.registration.parameters import RegistrationParameters
-from priorseg.sampling import Frame, Grid, Volume, Warp, transform_points
-from priorseg.sampling.grid import Box, bounding_box
+from priorseg.registration.transform import Transform
+from priorseg.sampling import Frame, Scan, Volume, Warp, blur, transform_points
+from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segment, Segmentation
 
-MAX_PRIOR_VALUES = 2**28  # in the boxes of all priors together: 1 GB
-FAINT = 0.002  # a smaller prior counts as 0
-_OTHER_SCALE = 50  # a prior whose peak is so many times under the largest is taken to have a scale of its own
-_PROBES = 100_000  # points of the scan from which each prior's box is found
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """A map from 0 to 1 in the atlas's space, on `grid` in the frame that `to_patient` places."""
-
-    volume: Volume
-    to_patient: np.ndarray
-
-    def corners(self) -> np.ndarray:
-        """The corners in patient space."""
-        return transform_points(self.to_patient, self.volume.grid.corners())
-
-
-def read_priors(atlas: ProbabilisticAtlas, blur: float, progress: Progress) -> tuple[list[Source | None], list[str]]:
-    """Each prior scaled, cropped and blurred, or None if it is empty; and notes for the user."""
-    check_size(sum(image.GetNumberOfPixels() for image in atlas.priors) // 4)
-    peaks = np.array([_peak(image) for image in atlas.priors])
-    if not peaks.any():
-        raise InputError("the atlas's priors are 0 everywhere")
-    scales, notes = np.full(len(peaks), atlas.scale or peaks.max()), []
-    for index, segment in enumerate(atlas.segments):
-        if atlas.scale is None and 0 < peaks[index] < peaks.max() / _OTHER_SCALE:
-            scales[index] = peaks[index]
-            notes.append(
-                f"the prior of {segment.title} reaches only {peaks[index]:.3g} where another reaches "
-                f"{peaks.max():.3g}, so it was taken to be on a scale of its own"
-            )
-    sources = threads.map_in_order(
-        lambda k: _source(atlas.priors[k], scales[k], blur), range(len(peaks)), progress, "Reading the priors"
-    )
-    if not any(sources):
-        raise InputError(f"the priors reach only {peaks.max():.3g}, which is nothing on the scale {atlas.scale:g}")
-    return sources, notes
+_STRIPPED = 0.75  # of its box; a template whose anatomy fills less has been masked
+_MORE_ANATOMY = 1.4  # times the template's volume; a scan with more has not been masked alike
+_COARSE = 80  # voxels across the template's anatomy, for finding it in such a scan
 
 
 def align(
     image: sitk.Image,
     template: sitk.Image | None,
+    anatomy: Source | None,
     sources: list[Source],
     parameters: AtlasParameters,
     progress: Progress,
 ) -> tuple[Warp, str | None]:
-    """The map from the scan's frame to the atlas's patient space, and why it must not be trusted, if so."""
-    if template is None or parameters.alignment == "none":
+    """The map from the scan's frame to the atlas's patient space, and why it must not be trusted, if so.
+
+    A scan that shows much more than a masked template is first masked alike, after an affine registration.
+    """
+    if template is None or anatomy is None or parameters.alignment == "none":
         return Warp(Frame(image).to_patient), None
     if image.GetNumberOfComponentsPerPixel() != template.GetNumberOfComponentsPerPixel():
         image, template = one_channel(image, parameters.channel), one_channel(template, 1)
-    frame = Frame(template)
-    corners = transform_points(np.linalg.inv(frame.to_patient), np.concatenate([item.corners() for item in sources]))
-    if (
-        np.abs(np.clip(frame.grid.center, corners.min(0), corners.max(0)) - frame.grid.center) > frame.grid.extent / 2
-    ).any():
-        raise InputError("the priors lie outside their template; check the origin in their headers")
-    box = frame.grid.box(corners, 0)
-    where = Segmentation((frame.image(np.ones(maps.shape_of(box), np.uint8), box),), (Segment(1),))
+    where, settings = (
+        _outline(template, sources),
+        RegistrationParameters(parameters.alignment, metric=parameters.metric),
+    )
     try:
-        found = register(
-            image, template, RegistrationParameters(parameters.alignment, metric=parameters.metric), where, progress
-        )
+        if parameters.alignment == "diffeomorphic" and _shows_more(image, template, anatomy):
+            spacing = anatomy.volume.grid.width / _COARSE
+            coarse = [_shrunk(item, spacing) for item in (image, template)]
+            rough = register(*coarse, replace(settings, model="affine"), None, progress.part(0, 0.2))
+            image, settings = _masked(image, anatomy, rough, spacing), replace(settings, metric=rough.metric)
+            progress = progress.part(0.2, 1)
+        found = register(image, template, settings, where, progress)
     except InputError as error:
         message = str(error).replace("the fixed image", "the scan").replace("the moving image", "the template")
         raise InputError(message) from None
@@ -100,71 +68,38 @@ def one_channel(image: sitk.Image, channel: int) -> sitk.Image:
     return image if channels == 1 else sitk.VectorIndexSelectionCast(image, channel - 1)
 
 
-def find_boxes(sources: list[Source | None], warp: Warp, grid: Grid) -> list[Box | None]:
-    """For each source, a box of `grid` that holds all that lands on it."""
-    probes = grid
-    while probes.size > _PROBES:
-        probes = probes.binned(probes.cell_steps)
-    points = np.indices(probes.shape).reshape(3, -1).T * probes.spacing + probes.origin
-    landed = transform_points(warp.matrix, points + warp.displacement_on(probes).array.reshape(3, -1).T)
-    margin = 2 * probes.spacing[probes.axes].max(initial=0)
-
-    def find(source: Source) -> Box | None:
-        own = source.volume.grid
-        offsets = transform_points(np.linalg.inv(source.to_patient), landed) - own.center
-        near = (np.abs(offsets) <= own.extent / 2 + margin * np.linalg.norm(warp.matrix[:3, :3], 2)).all(axis=1)
-        return grid.box(points[near], margin / 2) if near.any() else None
-
-    return [source and find(source) for source in sources]
+def _outline(template: sitk.Image, sources: list[Source]) -> Segmentation:
+    """The box round the priors, where the registration does its fine work."""
+    frame = Frame(template)
+    corners = transform_points(np.linalg.inv(frame.to_patient), np.concatenate([item.corners() for item in sources]))
+    nearest = np.clip(frame.grid.center, corners.min(axis=0), corners.max(axis=0))
+    if (np.abs(nearest - frame.grid.center) > frame.grid.extent / 2).any():
+        raise InputError("the priors lie outside their template; check the origin in their headers")
+    box = frame.grid.box(corners, 0)
+    return Segmentation((frame.image(np.ones(maps.shape_of(box), np.uint8), box),), (Segment(1),))
 
 
-def carry(source: Source, warp: Warp, grid: Grid, box: Box) -> Map:
-    """A source on the voxels of `grid` in `box`."""
-    into_source = replace(warp, matrix=np.linalg.solve(source.to_patient, warp.matrix))
-    (values,), inside = into_source.resample(source.volume, grid.cropped(box))
-    values *= inside & (values >= FAINT)
-    return Map.trimmed(values, box)
+def _shows_more(image: sitk.Image, template: sitk.Image, anatomy: Source) -> bool:
+    def bright(volume: Volume) -> float:
+        return np.count_nonzero(volume.array.max(axis=0) > BACKGROUND) * volume.grid.spacing[volume.grid.axes].prod()
+
+    if anatomy.volume.array.mean() > _STRIPPED:
+        return False
+    return bright(Scan(image).overview()) > _MORE_ANATOMY * bright(Scan(template, "the template").overview())
 
 
-def check_size(values: int) -> None:
-    """Refuse priors that would take too much memory, before they are allocated."""
-    if values > MAX_PRIOR_VALUES:
-        raise InputError(
-            f"the boxes round the priors hold more than the limit of {MAX_PRIOR_VALUES:,} voxels in all; "
-            "crop the priors, or use a mask or a region"
-        )
+def _shrunk(image: sitk.Image, spacing: float) -> sitk.Image:
+    factors = np.clip(np.round(spacing / np.array(image.GetSpacing())), 1, np.array(image.GetSize()) // 16 + 1)
+    return sitk.BinShrink(image, factors.astype(int).tolist())
 
 
-def _peak(image: sitk.Image) -> float:
-    voxels = sitk.GetArrayViewFromImage(image)
-    if voxels.dtype.kind == "c":
-        raise InputError("a prior has complex values")
-    return float(voxels.max(initial=0, where=np.isfinite(voxels) if voxels.dtype.kind == "f" else True))
-
-
-def _source(image: sitk.Image, scale: float, blur: float) -> Source | None:
-    frame = Frame(image)
-    voxels = frame.view(image)[0]
-    box = bounding_box(voxels >= FAINT * scale)
-    if box is None:
-        return None
-    box = maps.widened(box, 1, voxels.shape)
-    grid = frame.grid.cropped(box)
-    array = np.ascontiguousarray(voxels[box] / (scale if voxels.dtype == float else np.float32(scale)), np.float32)
-    np.nan_to_num(array, copy=False, posinf=0).clip(0, 1, out=array)
-    if not blur and not ((array > 0) & (array < array.max())).any():
-        blur = grid.finest
-    if blur:
-        array, grid = _blurred(array, grid, blur)
-    return Source(Volume(array[None], grid), frame.to_patient)
-
-
-def _blurred(array: np.ndarray, grid: Grid, blur: float) -> tuple[np.ndarray, Grid]:
-    from scipy.ndimage import gaussian_filter
-
-    deviations = np.minimum(blur / grid.spacing, max(grid.shape)) * grid.axes
-    widths = np.ceil(3 * deviations).astype(int)
-    grid = grid.padded(widths)
-    check_size(prod(grid.shape))
-    # Edge values are 0 unless the prior's field of view cuts it off, and then it continues.
-    return gaussian_filter(np.pad(array, np.c_[widths, widths], "edge"), deviations, mode="nearest", truncate=3), grid
+def _masked(image: sitk.Image, anatomy: Source, rough: Transform, spacing: float) -> sitk.Image:
+    """The scan with its lowest value wherever the anatomy is more than about two of `spacing` away."""
+    frame, small = Frame(image), anatomy.volume.at(spacing)
+    widths = 4 * small.grid.axes
+    near = blur(np.pad(small.array, [(0, 0), *np.c_[widths, widths]]), 2.0 * small.grid.axes)
+    warp = Warp(rough.moving.to_patient @ rough.warp.matrix @ np.linalg.solve(rough.fixed.to_patient, frame.to_patient))
+    source = Source(Volume(near, small.grid.padded(widths)), anatomy.to_patient)
+    kept = maps.total([carry(source, warp, frame.grid, maps.whole(frame.grid.shape))], frame.grid.shape) > 0.1
+    voxels = np.where(kept, frame.view(image), np.fmin.reduce(some_voxels(image), axis=0).reshape(-1, 1, 1, 1))
+    return frame.image(voxels if len(voxels) > 1 else voxels[0])

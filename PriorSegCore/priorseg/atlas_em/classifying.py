@@ -7,18 +7,22 @@ import SimpleITK as sitk
 
 from priorseg.atlas_em import aligning, fitting, labelling
 from priorseg.atlas_em.atlas import ProbabilisticAtlas, numbered
+from priorseg.atlas_em.masking import anatomy_of, some_voxels
 from priorseg.atlas_em.parameters import AtlasParameters
-from priorseg.atlas_em.priors import anatomy_of, lay_priors, some_voxels
+from priorseg.atlas_em.priors import Priors, lay_priors
 from priorseg.atlas_em.results import AtlasClassified, ClassSummary
+from priorseg.atlas_em.sources import read_priors
 from priorseg.compilation import ensure_compiled
 from priorseg.errors import InputError
 from priorseg.intensity import bias, mixture
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
+from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segment
 from priorseg.selection import select
 
 MAX_MAP_VALUES = 2**28  # the scan's voxels times segments, if probability maps are asked for: 1 GB
+_LEAST_COVER = 0.1  # of the scan's anatomy; over less, a bias field follows the tissues themselves
 _DEFAULTS = AtlasParameters()
 
 
@@ -52,19 +56,24 @@ def atlas_em(
     """
     ensure_compiled(progress)
     segments, outputs = _outputs(atlas, parameters)
-    check_job(image, len(atlas.priors), parameters)
+    fitting.check_fixed(parameters, len(atlas.priors), image.GetNumberOfComponentsPerPixel())
+    if parameters.probabilities and len(segments) * image.GetNumberOfPixels() > MAX_MAP_VALUES:
+        raise InputError(
+            f"{len(segments)} probability maps are past the limit of {MAX_MAP_VALUES:,} values; "
+            "crop the scan, or use the confidence map"
+        )
     selection = select(image, mask, region)
     mixture.check_channels(selection.array)
-    sources, notes = aligning.read_priors(atlas, parameters.prior_blur, progress.part(0, 0.03))
-    warp, failure = aligning.align(
-        image, atlas.template, [item for item in sources if item], parameters, progress.part(0.03, 0.7)
-    )
+    sources, notes = read_priors(atlas, parameters.prior_blur, progress.part(0, 0.03))
     anatomy = None if atlas.template is None else anatomy_of(atlas.template)
+    warp, failure = aligning.align(
+        image, atlas.template, anatomy, [item for item in sources if item], parameters, progress.part(0.03, 0.7)
+    )
     priors = lay_priors(image, selection, sources, anatomy, warp, parameters.label_remainder, progress.part(0.7, 0.75))
     selection = priors.selection
     if (selection.values.min(axis=1) == selection.values.max(axis=1)).all():
         raise InputError("the scan has the same value wherever the priors lie, so there is nothing to classify")
-    model = fitting.fit_model(priors, parameters, _wants_bias(image, parameters), progress.part(0.75, 0.88))
+    model = fitting.fit_model(priors, parameters, _wants_bias(image, priors, parameters), progress.part(0.75, 0.88))
     found = labelling.label(priors, model, outputs, parameters, progress.part(0.88, 0.98))
 
     voxel_ml, sizes = np.prod(selection.spacing) / 1000, np.bincount(found.outputs.ravel(), minlength=len(segments) + 1)
@@ -92,16 +101,6 @@ def atlas_em(
     return result
 
 
-def check_job(image: sitk.Image, priors: int, parameters: AtlasParameters) -> None:
-    """Refuse what cannot be done with so many priors, before any time is spent."""
-    fitting.check_fixed(parameters, priors, image.GetNumberOfComponentsPerPixel())
-    if parameters.probabilities and priors * image.GetNumberOfPixels() > MAX_MAP_VALUES:
-        raise InputError(
-            f"{priors} probability maps are past the limit of {MAX_MAP_VALUES:,} values; "
-            "crop the scan, or use the confidence map"
-        )
-
-
 def _outputs(atlas: ProbabilisticAtlas, parameters: AtlasParameters) -> tuple[tuple[Segment, ...], list[int]]:
     """The result's segments, and which of them, from 1, takes each prior, the rest, the outside and the outliers."""
     names = ["Remainder"] * parameters.label_remainder + ["Outliers"] * (parameters.outliers > 0)
@@ -110,13 +109,13 @@ def _outputs(atlas: ProbabilisticAtlas, parameters: AtlasParameters) -> tuple[tu
     return (*atlas.segments, *numbered(names, first)), [*range(1, count + 1), rest, 0, outliers]
 
 
-def _wants_bias(image: sitk.Image, parameters: AtlasParameters) -> bool:
+def _wants_bias(image: sitk.Image, priors: Priors, parameters: AtlasParameters) -> bool:
     if parameters.bias_field != "auto":
         return parameters.bias_field == "on"
-    sample = some_voxels(image)
-    sample = sample[np.isfinite(sample).all(axis=1)].astype(float)
-    if parameters.fixed_means() or sample.shape[1] > bias.MAX_CHANNELS or not sample.size:
-        return False
-    # A gain presumes that 0 means no signal. Noise and interpolation reach only a little below that.
+    sample = np.nan_to_num(some_voxels(image).astype(float), posinf=0, neginf=0)
     low, high = np.quantile(sample, (0.01, 0.99), axis=0)
-    return bool((low >= -0.25 * high).all())
+    # A gain presumes that 0 means no signal. Noise and interpolation reach only a little below that.
+    if parameters.fixed_means() or len(low) > bias.MAX_CHANNELS or (low < -0.25 * high).any():
+        return False
+    anatomy = (sample > BACKGROUND * high).any(axis=1).mean() * image.GetNumberOfPixels()
+    return bool(sum(item.array.sum() for item in priors.maps[:-2]) > _LEAST_COVER * anatomy)

@@ -50,14 +50,15 @@ class AtlasParameters(Parameters):
     bias_field: str = parameter(
         "auto",
         "Bias field",
-        "Allow for a smooth change of brightness. 'auto' does unless means are fixed or values are negative, as in CT.",
+        "Allow for a smooth change of brightness. 'auto' does unless means are fixed, values are negative as in CT, "
+        "or the priors cover too little of the scan.",
         choices=("auto", "on", "off"),
     )
     bias_degree: int = parameter(
         3, "Bias field degree", "The degree of the field's polynomial. Higher follows finer changes.", limits=(1, 6)
     )
     smoothness: float = parameter(
-        0.0,
+        0.3,
         "Smoothness",
         "The cost of giving two nearest neighbours different labels, in a random field. 0 turns it off.",
         limits=(0.0, 100.0),

@@ -12,16 +12,15 @@ from math import prod
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.atlas_em import aligning, maps
-from priorseg.atlas_em.aligning import FAINT, Source
+from priorseg.atlas_em import maps
 from priorseg.atlas_em.maps import Map
+from priorseg.atlas_em.masking import blank_voxels
+from priorseg.atlas_em.sources import FAINT, Source, carry, check_size, find_boxes
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg.sampling import Frame, Volume, Warp
+from priorseg.sampling import Warp
 from priorseg.sampling.grid import Box, bounding_box
 from priorseg.selection import Selection
-
-_LEAST_BLANK = 0.05  # of an image; the lowest value is a fill, not a measurement, if it is so common
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +42,20 @@ def lay_priors(
 ) -> Priors:
     """Carry the priors onto the selected voxels. `anatomy` marks the template's; without it, all voxels are within."""
     grid = selection.frame.grid.cropped(selection.box)
-    *boxes, anatomy_box = aligning.find_boxes([*sources, anatomy], warp, grid)
+    *boxes, anatomy_box = find_boxes([*sources, anatomy], warp, grid)
     everything = maps.whole(grid.shape)
     wanted = [box for box in (*boxes, label_rest and (anatomy_box if anatomy else everything)) if box]
-    aligning.check_size(sum(prod(maps.shape_of(box)) for box in wanted))
+    check_size(sum(prod(maps.shape_of(box)) for box in wanted))
     _check_found(bool(wanted))
     part = maps.union(wanted)
     grid, laid = grid.cropped(part), []
     for index, (source, box) in enumerate(zip(sources, boxes, strict=True)):
         progress.update(index / len(sources), "Laying the priors")
         empty = Map.trimmed(np.zeros((0, 0, 0), np.float32))
-        laid.append(aligning.carry(source, warp, grid, maps.shifted(box, part, -1)) if source and box else empty)
+        laid.append(carry(source, warp, grid, maps.shifted(box, part, -1)) if source and box else empty)
     claimed, within = maps.total(laid, grid.shape), np.ones(grid.shape, np.float32)
     if anatomy is not None:
-        within = maps.total([aligning.carry(anatomy, warp, grid, maps.whole(grid.shape))], grid.shape)
+        within = maps.total([carry(anatomy, warp, grid, maps.whole(grid.shape))], grid.shape)
 
     mask = selection.mask[part] & ((claimed + within if label_rest else claimed) > 0)
     tight = bounding_box(mask)
@@ -73,42 +72,6 @@ def lay_priors(
         laid = [_without(item, blank) for item in laid]
     outside = 1 - maps.total(laid, mask.shape)
     return Priors(selection, [*laid, Map.trimmed(outside * (mask & (outside >= FAINT)))])
-
-
-def anatomy_of(template: sitk.Image) -> Source:
-    """1 in the template's field of view, except where it has been masked."""
-    frame = Frame(template)
-    voxels = frame.view(template)
-    blank = blank_voxels(template, voxels)
-    inside = np.isfinite(voxels).all(axis=0) & (True if blank is None else ~blank)
-    box = maps.widened(bounding_box(inside) or maps.NOWHERE, 1, inside.shape)
-    return Source(Volume(inside[box].astype(np.float32)[None], frame.grid.cropped(box)), frame.to_patient)
-
-
-def blank_voxels(image: sitk.Image, array: np.ndarray) -> np.ndarray | None:
-    """Where a (channels, z, y, x) part of `image` has been masked: it has the fill value, and so has a path to its edge."""
-    from scipy.ndimage import label
-
-    sample = some_voxels(image)
-    fill = np.fmin.reduce(sample, axis=0)
-    if (sample == fill).all(axis=1).mean() < _LEAST_BLANK:
-        return None
-    filled = (array == fill.astype(array.dtype).reshape(-1, 1, 1, 1)).all(axis=0)
-    if not filled.any():
-        return None
-    pieces, count = label(filled)
-    reaches_edge = np.zeros(count + 1, bool)
-    for axis in np.flatnonzero(np.array(filled.shape) > 1):
-        reaches_edge[pieces.take([0, -1], axis)] = True
-    reaches_edge[0] = False
-    return reaches_edge[pieces]
-
-
-def some_voxels(image: sitk.Image) -> np.ndarray:
-    """Voxels from all over an image, shape (count, channels)."""
-    voxels = Frame(image).view(image)
-    step = max(round((voxels[0].size / 50_000) ** (1 / 3)), 1)
-    return voxels[:, ::step, ::step, ::step].reshape(len(voxels), -1).T.copy()
 
 
 def _scaled(item: Map, factor: np.ndarray) -> Map:

@@ -1,0 +1,58 @@
+"""The folder that holds a probabilistic atlas. docs/atlas-em.md describes the format."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from priorseg.atlas_em.atlas import ProbabilisticAtlas
+from priorseg.errors import InputError
+from priorseg.io import atomic_path, read_image, write_image
+from priorseg.library.knowledge import segment_from_json
+
+FORMAT, VERSION = "priorseg-atlas", 1
+_MANIFEST, _TEMPLATE, _PRIOR = "atlas.json", "template.nrrd", "priors/{:03d}.nrrd"
+
+
+def check_new_atlas(folder: Path, source: Path | None = None) -> None:
+    """Refuse a folder that is in use, or that lies in the input folder `source`."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists; choose a new folder for the atlas")
+    if source is not None and folder.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"{folder}: the output lies in the input folder {source}; choose another place")
+
+
+def write_atlas(atlas: ProbabilisticAtlas, folder: str | Path) -> None:
+    """Write an atlas into a new folder, whole or not at all."""
+    check_new_atlas(Path(folder))
+    if atlas.template is None:
+        raise InputError(f"{folder}: an atlas without a template fits only one scan, and cannot be stored")
+    manifest = {"format": FORMAT, "version": VERSION, "scale": atlas.scale, "segments": [*map(asdict, atlas.segments)]}
+    with atomic_path(Path(folder).resolve()) as temporary:
+        write_image(atlas.template, temporary / _TEMPLATE)
+        for number, prior in enumerate(atlas.priors, 1):
+            write_image(prior, temporary / _PRIOR.format(number))
+        (temporary / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        if Path(folder).exists():
+            Path(folder).resolve().rmdir()
+
+
+def read_atlas(folder: str | Path) -> ProbabilisticAtlas:
+    """The atlas that `write_atlas` stored."""
+    folder = Path(folder)
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_text("utf-8"))
+        known = manifest["format"] == FORMAT and manifest["version"] <= VERSION
+        segments = [segment_from_json(fields) for fields in manifest["segments"]] if known else []
+        scale = None if manifest.get("scale") is None else float(manifest["scale"])
+    except OSError as error:
+        raise InputError(f"{folder}: is not an atlas; its {_MANIFEST} cannot be read ({error.strerror})") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / _MANIFEST}: is damaged") from error
+    if not known:
+        raise InputError(f"{folder}: is not an atlas that this version of PriorSeg can open")
+    if not segments or not all(type(segment.value) is int and abs(segment.value) < 2**63 for segment in segments):
+        raise InputError(f"{folder / _MANIFEST}: is damaged")
+    priors = [read_image(folder / _PRIOR.format(number + 1)) for number in range(len(segments))]
+    return ProbabilisticAtlas(read_image(folder / _TEMPLATE), priors, segments, scale)

@@ -1,0 +1,160 @@
+"""Probabilistic atlases from a library: one for any scan, or the votes that its cases cast on one scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg import threads
+from priorseg.atlas_em import maps
+from priorseg.atlas_em.aligning import one_channel
+from priorseg.atlas_em.atlas import ProbabilisticAtlas, overlap_notes
+from priorseg.atlas_em.classifying import atlas_em
+from priorseg.atlas_em.maps import Map
+from priorseg.atlas_em.parameters import AtlasParameters
+from priorseg.atlas_em.results import AtlasClassified
+from priorseg.compilation import ensure_compiled
+from priorseg.errors import InputError
+from priorseg.fusion.methods import METHODS
+from priorseg.fusion.parameters import FusionParameters
+from priorseg.fusion.stack import ABSTAIN
+from priorseg.library import vetting
+from priorseg.library.cases import Library
+from priorseg.library.laying import Laid, lay_atlases
+from priorseg.library.planning import Plan, make_plan
+from priorseg.library.template import make_template
+from priorseg.progress import SILENT, Progress
+from priorseg.region import Region
+from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, check_comparable
+from priorseg.sampling import Grid, Warp, blur
+
+MOST_CASES = 100
+_SOFTENING = 0.25  # a variance in voxels squared; without it, a few cases would make their borders certain
+_DEFAULTS, _FUSION = AtlasParameters(), FusionParameters()
+
+
+def make_atlas(library: Library, progress: Progress = SILENT) -> ProbabilisticAtlas:
+    """The mean of a library's cases, with the share of them that has each structure at each voxel.
+
+    The template has the shape of the most typical case. Up to `MOST_CASES` are used, and fewer if they are large.
+    """
+    ensure_compiled(progress)
+    template = _whole(_template(library, progress.part(0, 0.4)))
+    plan = make_plan(template, None, library, FusionParameters(atlases=MOST_CASES), progress.part(0.4, 0.55))
+    laid = lay_atlases(plan, library, METHODS["joint"], progress.part(0.55, 0.9))
+    if vetting.failure(plan, laid.score, laid.agreement):
+        raise InputError(
+            f"{library.folder or 'the library'}: its cases do not align with one another; "
+            "check that all show the same anatomy"
+        )
+    stack = laid.stack
+    voters = sum((labels[stack.interior] != ABSTAIN for labels in stack.labels), np.float32(0))
+    share = 1 / np.maximum(voters, 1, dtype=np.float32)
+    votes = [(labels[stack.interior], share) for labels in stack.labels]
+    return _atlas(template, votes, plan, laid, library, progress.part(0.9, 1))
+
+
+def atlas_em_from_library(
+    image: sitk.Image,
+    library: Library,
+    parameters: AtlasParameters = _DEFAULTS,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    atlases: int = _FUSION.atlases,
+    progress: Progress = SILENT,
+) -> AtlasClassified:
+    """`atlas_em` whose priors are the weighted votes of the library's `atlases` most similar cases.
+
+    The weights are those of joint label fusion, and each voxel keeps its two leading classes.
+    """
+    ensure_compiled(progress)
+    channels = image.GetNumberOfComponentsPerPixel()
+    aligned = one_channel(image, parameters.channel) if channels > 1 and library.channels() == 1 else image
+    plan = make_plan(
+        aligned, region, library, FusionParameters(atlases=atlases, metric=parameters.metric), progress.part(0, 0.25)
+    )
+    laid = lay_atlases(plan, library, METHODS["joint"], progress.part(0.25, 0.6))
+    fused = METHODS["joint"].fuse(laid.stack, progress.part(0.6, 0.75))
+    votes = [(fused.labels, fused.confidence), *([fused.runners_up] if fused.runners_up else [])]
+    kept = np.maximum(sum(share for _, share in votes), np.float32(1e-6))
+    atlas = _atlas(None, [(labels, share / kept) for labels, share in votes], plan, laid, library, progress.silent())
+    failure = vetting.failure(plan, laid.score, laid.agreement)
+    try:
+        result = atlas_em(image, atlas, parameters, mask, region, progress.part(0.75, 1))
+    except InputError as error:
+        raise InputError(failure or str(error)) from None
+    return replace(result, failure=failure or result.failure)
+
+
+def _template(library: Library, progress: Progress) -> Anatomy:
+    if library.store is not None:
+        return library.store.template
+    read = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.2), "Reading the cases")
+    anatomies = {name: sketch.anatomy for name, sketch in zip(library.names, read, strict=True) if sketch}
+    if not anatomies:
+        raise InputError(f"{library.folder or 'the library'}: none of its cases has anything outlined")
+    first = min(anatomies)
+    for name, anatomy in anatomies.items():
+        check_comparable(anatomy.overview, f"case {name}", anatomies[first].overview, f"case {first}")
+    if len(anatomies) < len(read):
+        library = Library({name: partial(library.case, name) for name in anatomies})
+    return make_template(library, list(anatomies.values()), progress.part(0.2, 1))
+
+
+def _whole(template: Anatomy) -> sitk.Image:
+    """The detail, set in as much of the overview as registration can take."""
+    detail, ends = template.detail, template.overview.grid.corners()[[0, -1]]
+    beyond = (ends - detail.grid.corners()[[0, -1]]) * [[-1], [1]] / detail.grid.spacing
+    widths = np.maximum(beyond, 0).astype(int) * detail.grid.axes
+    while widths.any() and np.prod(detail.grid.shape + widths.sum(axis=0)) > MAX_VOXELS:
+        widths = widths * 3 // 4
+    shape = tuple((detail.grid.shape + widths.sum(axis=0)).tolist())
+    grid = Grid(shape, detail.grid.spacing, detail.grid.origin - widths[0] * detail.grid.spacing)
+    array = Warp().resample(template.overview, grid)[0]
+    array[:, *(slice(first, length - last) for first, last, length in zip(*widths, shape, strict=True))] = detail.array
+    return _image(np.moveaxis(array, 0, -1) if len(array) > 1 else array[0], grid, template.to_patient)
+
+
+def _atlas(
+    template: sitk.Image | None,
+    votes: Sequence[tuple[np.ndarray, np.ndarray]],
+    plan: Plan,
+    laid: Laid,
+    library: Library,
+    progress: Progress,
+) -> ProbabilisticAtlas:
+    """The atlas of votes over the workspace, each a map of classes with its weight at each voxel."""
+    from scipy.ndimage import find_objects
+
+    grid, priors = plan.workspace.volume.grid, []
+    segments, table = laid.structures.lay_out(laid.classes)
+    boxes = [find_objects(labels, len(laid.classes) - 1) for labels, _ in votes]
+    for index in range(len(segments)):
+        progress.update(index / len(segments), "Adding up the votes")
+        parts = [
+            Map(box, weights[box] * (labels[box] == number))
+            for (labels, weights), found in zip(votes, boxes, strict=True)
+            for number, box in enumerate(found, 1)
+            if box and index in laid.classes[number]
+        ]
+        box = maps.widened(maps.union(part.box for part in parts) or maps.NOWHERE, 2, grid.shape)
+        array = np.zeros(maps.shape_of(box), np.float32)
+        for part in parts:
+            part.add_to(array, box)
+        array = blur(array[None], _SOFTENING * grid.axes)[0].clip(0, 1)
+        priors.append(_image(array, grid.cropped(box), plan.workspace.frame.to_patient))
+    left_out = {name: "nothing in it is outlined" for name in library.names if name not in plan.segments} | laid.misfits
+    notes = (*(f"left out case {name}: {reason}" for name, reason in left_out.items()), *overlap_notes(len(table) > 1))
+    return ProbabilisticAtlas(template, priors, segments, 1.0, notes)
+
+
+def _image(array: np.ndarray, grid: Grid, to_patient: np.ndarray) -> sitk.Image:
+    image = sitk.GetImageFromArray(array, isVector=array.ndim == 4)
+    image.SetSpacing(grid.spacing[::-1].tolist())
+    image.SetDirection(to_patient[:3, 2::-1].ravel().tolist())
+    image.SetOrigin((to_patient @ grid.to_frame)[:3, 3].tolist())
+    return image
