@@ -25,7 +25,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def ball(radius, centre=(10, 10, 10)):
-    return (np.linalg.norm(np.indices((21, 21, 21)).T - centre[::-1], axis=-1).T <= radius).astype(np.uint8)
+    return (radius >= np.linalg.norm(np.indices((21, 21, 21)).T - centre[::-1], axis=-1).T).astype(np.uint8)
 
 
 def pair(radius, first=1, second=2, dtype=np.uint8):

@@ -53,7 +53,7 @@ def number_ballots(
     `slots` is a hash table of rows, with 0 where free. Its length is a power of two.
     """
     raters, mask = len(labels), len(slots) - 1
-    for voxel in range(first, last):
+    for voxel in range(np.uint64(first), np.uint64(last)):  # unsigned indices need no test for counting from the end
         if index[voxel] != DISPUTED:
             continue
         key = np.uint64(0)
@@ -95,6 +95,13 @@ def count_votes(
             votes[ballots[row, rater]] = 0
 
 
+@kernel("void(u2[::1], u2[::1])")
+def renumber(labels: np.ndarray, numbers: np.ndarray) -> None:
+    """Replace each label by its entry of `numbers`. numpy would first copy the labels to 64 bits."""
+    for voxel in range(len(labels)):
+        labels[voxel] = numbers[labels[voxel]]
+
+
 @kernel("void(u2[::1], u2[::1], i8[::1], i8[::1], u2[::1], u2[::1])")
 def count_differences(
     labels: np.ndarray,
@@ -105,10 +112,16 @@ def count_differences(
     abstainers: np.ndarray,
 ) -> None:
     """Where one rater gives another class than `result`, or has no say: added up by its class, and by voxel."""
-    for voxel in range(len(labels)):
-        if labels[voxel] == ABSTAIN:
-            passed[result[voxel]] += 1
-            abstainers[voxel] += 1
-        elif labels[voxel] != result[voxel]:
-            missed[result[voxel]] += 1
-            dissenters[voxel] += 1
+    differing = np.empty(_CHUNK, np.uint64)
+    for start in range(0, len(labels), _CHUNK):
+        count = np.uint64(0)
+        for voxel in range(np.uint64(start), np.uint64(min(start + _CHUNK, len(labels)))):
+            differing[count] = voxel  # listed without a branch, which could not be predicted
+            count += np.uint64(labels[voxel] != result[voxel])
+        for voxel in differing[:count]:
+            if labels[voxel] == ABSTAIN:
+                passed[result[voxel]] += 1
+                abstainers[voxel] += 1
+            else:
+                missed[result[voxel]] += 1
+                dissenters[voxel] += 1

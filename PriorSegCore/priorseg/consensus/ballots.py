@@ -42,4 +42,4 @@ class Ballots:
 
     def paint(self, *tables: np.ndarray) -> list[np.ndarray]:
         """For each table with an entry a ballot, the map of each voxel's entry."""
-        return [table.take(self.index) for table in tables]
+        return [table[self.index] for table in tables]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import SimpleITK as sitk
@@ -66,19 +67,18 @@ def combine(
     if moved := [name for name in names if not same_grid(segmentations[name].layers[0], grid)]:
         notes.append(f"resampled onto the result's grid: {_listed(moved)}")
 
-    def image(voxels: np.ndarray) -> sitk.Image:
-        full = np.zeros(whole.shape, voxels.dtype)
-        full[window.box_in(whole)] = voxels
-        return whole.image(full, grid)
-
-    probability, disagreement = np.zeros((2, *window.shape), np.float32)
+    image = partial(window.image, grid=grid, whole=whole)
     if not count:
-        empty = Segmentation((image(np.zeros(window.shape, np.uint8)),), ())
-        return Consensus(empty, image(probability), image(disagreement), (), ("no rater has outlined anything",))
+        empty, nothing = (
+            Segmentation((image(np.zeros(window.shape, np.uint8)),), ()),
+            np.zeros(window.shape, np.float32),
+        )
+        return Consensus(empty, image(nothing), image(nothing), (), ("no rater has outlined anything",))
 
     segments, values = structures.lay_out(list(pairs))
     spacing = np.array(grid.GetSpacing()[::-1])
     rates: dict[int, list[Rates]] = {}
+    maps: list[np.ndarray] = []
     images, drawn = [], np.zeros((len(names), count), np.int64)
     for number in range(len(values)):
         # The order of the classes decides ties.
@@ -86,20 +86,21 @@ def combine(
         numbers = np.zeros(count, np.uint16)
         numbers[members] = np.arange(1, len(members) + 1)
         share = progress.part(0.1 + 0.9 * number / len(values), 0.1 + 0.9 * (number + 1) / len(values))
-        labels = class_maps(outlines, numbers, window)
-        layer = combine_layer(labels, len(members) + 1, spacing, math.prod(whole.shape), parameters, share)
+        layer = combine_layer(
+            class_maps(outlines, numbers, window), len(members) + 1, spacing, math.prod(whole.shape), parameters, share
+        )
         own = [segments[k] for k in members]
-        images.append(image(np.array([0, *(item.value for item in own)], values.dtype).take(layer.labels)))
-        np.maximum(probability, layer.probability, out=probability)
-        np.maximum(disagreement, layer.disagreement, out=disagreement)
+        images.append(image(np.array([0, *(item.value for item in own)], values.dtype)[layer.labels]))
+        own_maps = [layer.probability, layer.disagreement]
+        maps = list(map(np.maximum, maps, own_maps)) if maps else own_maps
         drawn[:, members] = layer.drawn[:, 1:]
         rates |= dict(zip(members, _rates(layer, names, own, spacing.prod() / 1000), strict=True))
         notes += _notes_on_result(layer, own, parameters)
     notes = [*_notes_on_raters(drawn, names, segments, parameters), *dict.fromkeys(notes)]
     ordered = tuple(item for k in range(count) for item in rates[k])
     progress.update(1.0, "Comparing the raters")
-    result = Segmentation(tuple(images), segments)
-    return Consensus(result, image(probability), image(disagreement), ordered, tuple(notes))
+    probability, disagreement = map(image, maps)
+    return Consensus(Segmentation(tuple(images), segments), probability, disagreement, ordered, tuple(notes))
 
 
 def _check_images(segmentations: Mapping[str, Segmentation], reference: sitk.Image | None) -> None:
@@ -150,18 +151,18 @@ def _notes_on_raters(
             "no two raters have a structure in common; if they only name or number it differently, "
             "match segments by 'value' or 'all'"
         )
-    if parameters.method == "staple" and drawn.any(axis=1).sum() == 2:
-        yield "two raters are too few for STAPLE to tell which is right, so its rates say little"
     effect = "has no say there" if parameters.skip_missing else "counts as a vote against"
     for name, own in zip(names, drawn, strict=True):
         if lacking := [segments[k].title for k in np.flatnonzero((own == 0) & (raters > 0)).tolist()]:
             yield f"{name} {f'lacks {_listed(lacking)}' if own.any() else 'is empty'}, and {effect}"
+    if parameters.method == "staple" and drawn.any(axis=1).sum() == 2:
+        yield "two raters are too few for STAPLE to tell which is right, so its rates say little"
 
 
 def _notes_on_result(layer: Layer, segments: Sequence[Segment], parameters: ConsensusParameters) -> Iterator[str]:
     if layer.restored:
         thin = _listed([segments[label - 1].title for label in layer.restored])
-        yield f"the outlines of {thin} are thin and miss each other, so the most central of their voxels were kept"
+        yield f"the outlines of {thin} are thin and miss each other, so the most central one was kept"
     if lost := [item.title for item, size in zip(segments, layer.sizes[1:], strict=True) if not size]:
         yield f"empty in the consensus: {_listed(lost)}"
     if not layer.settled:

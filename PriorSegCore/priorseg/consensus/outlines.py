@@ -9,7 +9,7 @@ from itertools import combinations, product
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.consensus.ballot_kernels import ABSTAIN
+from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
 from priorseg.consensus.class_maps import Box, box_round, check_size
 from priorseg.errors import InputError
 from priorseg.grids import map_indices, same_grid
@@ -49,16 +49,19 @@ class Window:
 
     def box_in(self, other: Window) -> Box:
         """Where it lies in an array of the voxels of `other`."""
-        return tuple(map(slice, self.low - other.low, self.high - other.low))
+        return tuple(map(slice, (self.low - other.low).tolist(), (self.high - other.low).tolist()))
 
     def geometry(self, grid: sitk.Image) -> tuple[tuple[float, ...], ...]:
         """The origin, spacing and direction of an image of its voxels."""
         return grid.TransformIndexToPhysicalPoint(self.low[::-1].tolist()), grid.GetSpacing(), grid.GetDirection()
 
-    def image(self, voxels: np.ndarray, grid: sitk.Image) -> sitk.Image:
-        """An array of its voxels as an image in their place."""
-        image = sitk.GetImageFromArray(voxels)
-        origin, spacing, direction = self.geometry(grid)
+    def image(self, voxels: np.ndarray, grid: sitk.Image, whole: Window | None = None) -> sitk.Image:
+        """An array of its voxels as an image in their place, with zeros round it to fill `whole`."""
+        whole = whole or self
+        part = sitk.GetImageFromArray(voxels)
+        image = sitk.Image(whole.shape[::-1], part.GetPixelID())
+        image[self.box_in(whole)[::-1]] = part
+        origin, spacing, direction = whole.geometry(grid)
         image.SetOrigin(origin)
         image.SetSpacing(spacing)
         image.SetDirection(direction)
@@ -77,8 +80,11 @@ class Outline:
         """Within a part of its window, the entry of `numbers` for each voxel's structure; 0 for the background."""
         values = self.values[window.box_in(self.window)]
         codes, found = (values, np.arange(256)) if values.dtype == np.uint8 else encode(values)
+        if len(found) > ABSTAIN:
+            raise InputError(f"a segmentation holds {len(found):,} different values, so it is not a label map")
         table = {0: 0} | {value: numbers[structure] for value, structure in self.structures.items()}
-        classes = np.array([table.get(value, ABSTAIN) for value in found.tolist()], np.uint16).take(codes)
+        classes = codes.astype(np.uint16, order="C", copy=False)
+        renumber(classes.ravel(), np.array([table.get(value, ABSTAIN) for value in found.tolist()], np.uint16))
         if classes.max() == ABSTAIN:
             raise InputError(f"the label {values[classes == ABSTAIN].min()} belongs to no segment of its segmentation")
         return classes

@@ -31,7 +31,7 @@ class ConsensusParameters(Parameters):
     keep_thin: bool = parameter(
         True,
         "Keep thin structures",
-        "Where raters' outlines of a thin structure miss each other, keep the most central of their voxels.",
+        "Where raters' outlines of a thin structure miss each other, keep the most central one.",
     )
     background: str = parameter(
         "box",

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from priorseg.consensus.ballot_kernels import ABSTAIN
+from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
 from priorseg.consensus.ballots import Ballots
 from priorseg.consensus.class_maps import SPARE_BACKGROUND, box_round, checked, labelled, rates
 from priorseg.consensus.parameters import ConsensusParameters
@@ -93,7 +93,9 @@ def _renumbered(votes: np.ndarray, voxels: np.ndarray, classes: int) -> tuple[np
     present = np.flatnonzero(used[:classes] | (voxels[:classes] > 0)).astype(np.uint16)
     numbers = np.full(ABSTAIN + 1, ABSTAIN, np.uint16)
     numbers[present] = np.arange(len(present))
-    return np.ascontiguousarray(numbers[votes]), present
+    votes = votes.copy()
+    renumber(votes.ravel(), numbers)
+    return votes, present
 
 
 def _estimate(

@@ -9,7 +9,8 @@ from priorseg.consensus.shapes import given_by_any, mean_distances
 from priorseg.progress import Progress
 
 _INTERIOR = 0.25  # a structure is thin if less than this share of its voxels is enclosed by others of it
-_REACH = 2  # voxels; how far a kept voxel may lie from the raters' outlines, on average
+_REACH = 2  # voxels; how far the kept outline may lie from all the outlines, on average
+_TIE = 1e-3  # voxels
 
 
 def restore_thin(
@@ -17,8 +18,8 @@ def restore_thin(
 ) -> list[int]:
     """Put back into `result` those of the classes marked `lost` that are thin, and that half of the raters have.
 
-    Such a class gets those of its raters' voxels that lie nearest to all their outlines, as many as their median
-    volume. Returns the classes that were put back.
+    Such a class gets the outline that lies nearest to all the others, or the union of those that lie equally near.
+    Returns the classes that were put back.
     """
     restored: list[int] = []
     for label in (np.flatnonzero((extents.common & lost)[1:]) + 1).tolist():
@@ -27,13 +28,13 @@ def restore_thin(
         nearby = labels[:, *box]
         if sum(_enclosed(own == label) for own in nearby) >= _INTERIOR * sizes.sum():
             continue
-        voxels = np.flatnonzero(given_by_any(nearby, label) & ~np.isin(result[box], restored))
-        if not voxels.size:
-            continue
-        means = mean_distances(nearby, label, spacing, voxels, progress)
-        level = np.sort(means)[min(int(np.median(sizes[sizes > 0])), len(means)) - 1]
-        if level <= _REACH * spacing[np.array(nearby.shape[1:]) > 1].max(initial=0):
-            result[box][np.unravel_index(voxels[means <= level], nearby.shape[1:])] = label
+        given = given_by_any(nearby, label)
+        means = mean_distances(nearby, label, spacing, np.flatnonzero(given), progress)
+        remoteness = {rater: means[nearby[rater][given] == label].mean() for rater in np.flatnonzero(sizes)}
+        least = min(remoteness.values())
+        if least <= _REACH * spacing[np.array(given.shape) > 1].max(initial=0):
+            central = [rater for rater, own in remoteness.items() if own <= least + _TIE * spacing.min()]
+            result[box][given_by_any(nearby[central], label) & ~np.isin(result[box], restored)] = label
             restored.append(label)
     return restored
 
