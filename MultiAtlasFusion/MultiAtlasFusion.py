@@ -17,10 +17,14 @@ class MultiAtlasFusion(ScriptedLoadableModule):
         parent.dependencies = ["PriorSegCore", "Segmentations", "Markups"]
         parent.contributors = ["PriorSeg contributors"]
         parent.helpText = _(
-            "<p>Segments a scan from a library of cases that are already outlined. Each case is aligned to the scan, "
-            "and their outlines are combined. Between 5 and 30 cases are typical, and no GPU is needed.</p>"
-            "<p>Pick the scan and the library, and press Apply. A library is a folder that holds <i>images</i> and "
+            "<p>Pick a task and its inputs, and press Apply. No GPU is needed.</p>"
+            "<p><b>Segment from a library</b> aligns cases that are already outlined to the scan, and fuses their "
+            "outlines. Between 5 and 30 cases are typical. A library is a folder that holds <i>images</i> and "
             "<i>labels</i> folders with matching file names, or pairs of volumes and segmentations in the scene.</p>"
+            "<p><b>Classify with a probabilistic atlas</b> labels each voxel from its intensity and from maps of where "
+            "each class is likely to be, and measures the volumes.</p>"
+            "<p><b>Combine segmentations</b> finds the consensus of several outlines of one scan, shows where they "
+            "disagree, and rates each rater.</p>"
             "<p><b>For research only. PriorSeg is not a certified medical device.</b> Check every result.</p>"
         )
         parent.acknowledgementText = _("Part of the PriorSeg extension, under the Apache License 2.0.")

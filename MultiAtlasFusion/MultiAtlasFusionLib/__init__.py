@@ -1,1 +1,1 @@
-"""The Multi-Atlas Fusion module. `logic` and `settings` are free of Qt, and `task` runs in the worker."""
+"""The Multi-Atlas Fusion module. `task` runs in the worker, and only the widget, its controls and its test need Qt."""

@@ -1,50 +1,89 @@
-"""The module's own test: segment a generated phantom through the panel, as a user would."""
+"""The module's own test: each task on generated phantoms, through the panel as a user would."""
 
 from __future__ import annotations
 
 import time
+from typing import Any
 
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
+from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, Task
+from MultiAtlasFusionLib.settings import ATLAS_KINDS, CASE
 from priorseg_slicer.jobs import POLL_SECONDS
 from priorseg_slicer.phantoms import add_phantoms
-
-_LEAST_DICE = 0.85
 
 
 class FusionSelfTest(ScriptedLoadableModuleTest):
     def setUp(self) -> None:
         slicer.mrmlScene.Clear()
-
-    def runTest(self, **_options: object) -> None:
-        self.setUp()
-        self.test_phantomIsSegmentedFromCasesInTheScene()
-
-    def test_phantomIsSegmentedFromCasesInTheScene(self) -> None:
-        self.delayDisplay("Generating six outlined phantoms")
-        (scan, truth), *_library = add_phantoms(slicer.mrmlScene, 6)
-
-        self.delayDisplay("Segmenting the first from the other five")
         if slicer.util.mainWindow() is not None:
             slicer.util.selectModule("MultiAtlasFusion")
-        widget = slicer.util.getModuleWidget("MultiAtlasFusion")
-        widget.scanSelector.setCurrentNode(None)
-        widget.scanSelector.setCurrentNode(scan)
-        widget.sceneButton.click()
-        widget.refreshNow()
-        widget.jobPanel.button.click()
-        while widget.jobPanel.running:
+        self.widget = slicer.util.getModuleWidget("MultiAtlasFusion")
+
+    def runTest(self, **_options: object) -> None:
+        for test in (
+            self.test_phantomIsSegmentedFromCasesInTheScene,
+            self.test_phantomIsClassifiedWithAnotherAsItsAtlas,
+            self.test_consensusOutvotesACarelessRater,
+        ):
+            self.setUp()
+            test()
+        self.delayDisplay("Test passed")
+
+    def test_phantomIsSegmentedFromCasesInTheScene(self) -> None:
+        self.delayDisplay("Segmenting a phantom from five others")
+        self._begin(SEGMENT, 6)
+        self.widget.library.sceneButton.click()
+        self._applyAndCompare(leastDice=0.85)
+
+    def test_phantomIsClassifiedWithAnotherAsItsAtlas(self) -> None:
+        self.delayDisplay("Classifying a phantom with another as its atlas")
+        self._begin(CLASSIFY, 2)
+        self.widget.atlas.kindBox.currentIndex = ATLAS_KINDS.index(CASE)
+        self._applyAndCompare(leastDice=0.75)
+        self.assertEqual(self.widget.settings.table.GetNumberOfRows(), 3)
+
+    def test_consensusOutvotesACarelessRater(self) -> None:
+        self.delayDisplay("Combining three outlines of a phantom, one of them careless")
+        self._begin(COMBINE, 1)
+        for name in ("careful", "careless"):
+            rater = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
+            rater.CopyContent(self.truth)
+        key = rater.GetSegmentation().GetSegmentIdBySegmentName("Ventricle")
+        voxels = slicer.util.arrayFromSegmentBinaryLabelmap(rater, key, self.scan)
+        voxels[::2] = 0
+        slicer.util.updateSegmentBinaryLabelmapFromArray(voxels, rater, key, self.scan)
+        self._applyAndCompare(leastDice=0.99)
+        table = self.widget.settings.table
+        rows = [[table.GetCellText(row, column) for column in range(3)] for row in range(table.GetNumberOfRows())]
+        [sensitivity] = [float(row[2]) for row in rows if row[:2] == ["Ventricle", "careless"]]
+        self.assertAlmostEqual(sensitivity, 0.5, delta=0.1)
+
+    def _begin(self, task: Task, phantoms: int) -> None:
+        """Add outlined phantoms, and choose the first as the scan."""
+        self.scan, self.truth = add_phantoms(slicer.mrmlScene, phantoms)[0]
+        self.widget.refreshNow()
+        self.widget.scanSelector.setCurrentNode(self.scan)
+        self.widget.taskButtons[task.key].click()
+        self.widget.refreshNow()
+
+    def _applyAndCompare(self, leastDice: float) -> None:
+        panel = self.widget.jobPanel
+        self.widget.refreshNow()
+        panel.button.click()
+        while panel.running:
             slicer.app.processEvents()
             time.sleep(POLL_SECONDS)
 
-        result = widget.settings.segmentation
-        self.assertIsNotNone(result, widget.jobPanel.notice.text)
-        for segmentId in truth.GetSegmentation().GetSegmentIDs():
-            name = truth.GetSegmentation().GetSegment(segmentId).GetName()
-            foundId = result.GetSegmentation().GetSegmentIdBySegmentName(name)
-            self.assertTrue(foundId, f"The result lacks {name}")
-            expected = slicer.util.arrayFromSegmentBinaryLabelmap(truth, segmentId, scan) > 0
-            found = slicer.util.arrayFromSegmentBinaryLabelmap(result, foundId, scan) > 0
-            self.assertGreater(2 * (expected & found).sum() / (expected.sum() + found.sum()), _LEAST_DICE, name)
-        self.delayDisplay("Test passed")
+        result = self.widget.settings.segmentation
+        self.assertIsNotNone(result, panel.notice.text or panel.status.text)
+        for key in self.truth.GetSegmentation().GetSegmentIDs():
+            name = self.truth.GetSegmentation().GetSegment(key).GetName()
+            expected, found = self._voxels(self.truth, name), self._voxels(result, name)
+            self.assertGreater(2 * (expected & found).sum() / (expected.sum() + found.sum()), leastDice, name)
+
+    def _voxels(self, node: Any, name: str) -> Any:
+        key = node.GetSegmentation().GetSegmentIdBySegmentName(name)
+        self.assertTrue(key, f"{node.GetName()} lacks {name}")
+        return slicer.util.arrayFromSegmentBinaryLabelmap(node, key, self.scan) > 0

@@ -1,44 +1,153 @@
-"""The part of a job that runs in the worker."""
+"""The part of each job that runs in the worker."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from MultiAtlasFusionLib.outcome import Outcome
+import numpy as np
+import SimpleITK as sitk
+
+from MultiAtlasFusionLib.exchange import (
+    Cases,
+    ClassFigures,
+    Classified,
+    Combined,
+    Fused,
+    LibraryPrior,
+    PriorMaps,
+    Rater,
+    Rates,
+    SceneCase,
+    Target,
+)
+from priorseg.atlas_em import AtlasParameters, ProbabilisticAtlas, atlas_em
+from priorseg.consensus import ConsensusParameters, combine
 from priorseg.fusion.parameters import FusionParameters
-from priorseg.library import library_from_cases, open_library, segment
+from priorseg.grids import index_to_physical
+from priorseg.library import Library, build_library, library_from_cases, open_library, segment
+from priorseg.library.atlas_folder import read_atlas
+from priorseg.library.probabilistic import atlas_em_from_library, make_atlas
 from priorseg.progress import Progress
-from priorseg_slicer.payload import Box, Labels, Scan
-from priorseg_slicer.remote.cases import to_case
-from priorseg_slicer.remote.images import on_scan, scan_image, to_region
+from priorseg.segmentation import Segmentation
+from priorseg_slicer.geometry import RAS_TO_LPS
+from priorseg_slicer.payload import Scan
+from priorseg_slicer.remote.cases import to_case, to_mask, to_segmentation
+from priorseg_slicer.remote.images import channels_image, companion_image, components, scan_image, to_region
 from priorseg_slicer.remote.labels import to_labels
 
+_COMPUTING = 0.92  # the core's share of the progress bar
+_AVERAGING = 0.8  # of that, the share of making an atlas from a library
 
-def segmentScan(
-    scan: Scan,
-    library: Path | list[tuple[Scan, Labels]],
-    box: Box | None,
-    parameters: FusionParameters,
-    progress: Progress,
-) -> Outcome:
-    notes: list[str] = []
-    if isinstance(library, Path):
-        opened = open_library(library)
-    else:
-        cases = []
-        for atlas in library:
-            progress.update(0.0, "Preparing the cases")
-            case, remarks = to_case(*atlas)
-            cases.append(case)
-            notes += remarks
-        opened = library_from_cases(cases)
-    region = None if box is None else to_region(box)
-    result = segment(scan_image(scan), opened, parameters=parameters, region=region, progress=progress.part(0.0, 0.92))
-    return Outcome(
-        to_labels(result.segmentation, scan, progress.part(0.92, 1.0)),
-        on_scan(result.confidence, scan),
-        result.used,
-        result.left_out,
-        result.failure,
-        (*notes, *result.notes),
+
+def segmentScan(target: Target, cases: Cases, parameters: FusionParameters, progress: Progress) -> Fused:
+    library, notes = _library(cases, progress)
+    region = None if target.box is None else to_region(target.box)
+    image = channels_image(target.scan, target.channels)
+    found = segment(image, library, parameters=parameters, region=region, progress=progress.part(0.0, _COMPUTING))
+    return Fused(
+        to_labels(found.segmentation, target.scan, progress.part(_COMPUTING, 1.0)),
+        sitk.GetArrayFromImage(found.confidence),
+        found.used,
+        found.left_out,
+        found.failure,
+        (*notes, *found.notes),
     )
+
+
+def buildLibrary(
+    cases: Cases, folder: Path, learning: bool, progress: Progress
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the built library's cases, and notes on them."""
+    library, notes = _library(cases, progress)
+    return build_library(library, folder, learning, progress).names, tuple(notes)
+
+
+def classifyScan(
+    target: Target, source: PriorMaps | SceneCase | LibraryPrior, parameters: AtlasParameters, progress: Progress
+) -> Classified:
+    progress.update(0.0, "Preparing the inputs")
+    image = channels_image(target.scan, target.channels)
+    mask = None if target.mask is None else to_mask(target.scan, target.mask)
+    region = None if target.box is None else to_region(target.box)
+    computing = progress.part(0.0, _COMPUTING)
+    notes: list[str] = []
+    if isinstance(source, PriorMaps):
+        found = atlas_em(image, _atlas(source, target.scan), parameters, mask, region, computing)
+    elif isinstance(source, SceneCase):
+        case, notes = to_case(source.scan, source.labels)
+        found = atlas_em(image, ProbabilisticAtlas.from_case(case), parameters, mask, region, computing)
+    elif isinstance(source.cases, Path) and (source.cases / "atlas.json").is_file():
+        found = atlas_em(image, read_atlas(source.cases), parameters, mask, region, computing)
+    else:
+        library, notes = _library(source.cases, progress)
+        if source.votes:
+            found = atlas_em_from_library(image, library, parameters, mask, region, progress=computing)
+        else:
+            atlas = make_atlas(library, computing.part(0.0, _AVERAGING))
+            found = atlas_em(image, atlas, parameters, mask, region, computing.part(_AVERAGING, 1.0))
+    # Tissues fill a whole scan, so their surfaces are slow to make and hide one another.
+    surfaces = not isinstance(source, PriorMaps)
+    return Classified(
+        to_labels(found.segmentation, target.scan, progress.part(_COMPUTING, 1.0), surfaces),
+        sitk.GetArrayFromImage(found.confidence),
+        components(found.probabilities),
+        () if found.bias_field is None else components([found.bias_field]),
+        tuple(
+            ClassFigures(item.title, own.volume_ml, own.expected_ml, own.mean, own.deviation)
+            for item, own in zip(found.segmentation.segments, found.classes, strict=True)
+        ),
+        found.failure,
+        (*notes, *found.notes),
+    )
+
+
+def combineRaters(
+    frame: Scan, raters: Sequence[Rater], parameters: ConsensusParameters, progress: Progress
+) -> Combined:
+    """The result lies on the grid of `frame`, enlarged if need be to hold every rater."""
+    segmentations, notes = {}, []
+    for rater in raters:
+        progress.update(0.0, "Preparing the inputs")
+        if rater.labels is None:
+            segmentations[rater.name] = Segmentation((scan_image(frame),), ())
+        else:
+            named = replace(frame, name=rater.name)
+            segmentations[rater.name], remarks = to_segmentation(named, rater.labels, grid_only=True)
+            notes += remarks
+    found = combine(segmentations, parameters, progress.part(0.0, _COMPUTING))
+    placed = RAS_TO_LPS @ index_to_physical(found.probability)
+    covering = replace(frame, ijk_to_ras=np.linalg.solve(frame.placement, placed))
+    return Combined(
+        to_labels(found.segmentation, covering, progress.part(_COMPUTING, 1.0)),
+        sitk.GetArrayFromImage(found.probability),
+        sitk.GetArrayFromImage(found.disagreement),
+        tuple(
+            Rates(r.rater, r.structure.title, r.sensitivity, r.specificity, r.dice, r.millilitres) for r in found.rates
+        ),
+        (*notes, *found.notes),
+    )
+
+
+def _library(cases: Cases, progress: Progress) -> tuple[Library, list[str]]:
+    if isinstance(cases, Path):
+        return open_library(cases), []
+    converted, notes = [], []
+    for item in cases:
+        progress.update(0.0, "Preparing the cases")
+        case, remarks = to_case(item.scan, item.labels)
+        converted.append(case)
+        notes += remarks
+    library = library_from_cases(converted)
+    library.presegmented = {item.scan.name for item in cases if item.presegmented}
+    return library, notes
+
+
+def _atlas(source: PriorMaps, scan: Scan) -> ProbabilisticAtlas:
+    names = []
+    for prior in source.priors:
+        count = prior.voxels.shape[3] if prior.voxels.ndim == 4 else 1
+        names += [f"{prior.name} {number + 1}" if count > 1 else prior.name for number in range(count)]
+    priors = [companion_image(prior, source.template or scan, 0.0) for prior in source.priors]
+    return ProbabilisticAtlas.named(source.template and scan_image(source.template), priors, names)

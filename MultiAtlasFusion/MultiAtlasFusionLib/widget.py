@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-import ctk
+from collections.abc import Sequence
+from typing import Any
+
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-from MultiAtlasFusionLib.logic import FusionResult
-from MultiAtlasFusionLib.settings import FOLDER, SCENE, FusionSettings
-from priorseg.fusion.parameters import FusionParameters
+from MultiAtlasFusionLib import reports
+from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS
+from MultiAtlasFusionLib.classifying import AtlasResult
+from MultiAtlasFusionLib.combining import ConsensusResult
+from MultiAtlasFusionLib.libraries import BuildResult
+from MultiAtlasFusionLib.libraryControls import LibraryBuilder, LibraryChooser
+from MultiAtlasFusionLib.segmenting import FusionResult
+from MultiAtlasFusionLib.settings import FOLDER, PRIORS, FusionSettings
+from MultiAtlasFusionLib.taskControls import NODE_CHANGED, AtlasChooser, RaterChooser
+from priorseg.parameters import Parameters
+from priorseg_slicer.arguments import chosen_segments
 from priorseg_slicer.jobs import Job
 from priorseg_slicer.nodes import finding
 from priorseg_slicer.panels import selectors, views
+from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
 from priorseg_slicer.panels.job_panel import JobPanel
+from priorseg_slicer.panels.map_switch import MapSwitch
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
-from priorseg_slicer.panels.pair_table import PairTable
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.result_panel import ResultPanel
+from priorseg_slicer.panels.rows import Rows
+from priorseg_slicer.panels.table_view import TableView
 
 _LAST_FOLDER = "PriorSeg/LibraryFolder"  # in the application's settings, so that a new scene starts with it
 
@@ -31,75 +44,102 @@ class FusionWidget(ModuleWidget):
         return FusionSettings(self.logic.getParameterNode())
 
     def createControls(self) -> None:
-        self.scanSelector = selectors.scan_selector(_("The volume to segment."))
-        self.scanSelector.connect("currentNodeChanged(vtkMRMLNode*)", self.store("scan"))
-
-        self.folderButton = qt.QRadioButton(_("Folder"))
-        self.folderButton.toolTip = _("Take the outlined cases from a folder.")
-        self.sceneButton = qt.QRadioButton(_("Cases in the scene"))
-        self.sceneButton.toolTip = _("Take the outlined cases from volumes and segmentations that are loaded.")
-        self.sceneButton.connect("toggled(bool)", lambda on: self.store("source")(SCENE if on else FOLDER))
-        sources = qt.QHBoxLayout()
-        sources.addWidget(self.folderButton)
-        sources.addWidget(self.sceneButton, 1)
-
-        self.folderEdit = ctk.ctkPathLineEdit()
-        self.folderEdit.filters = ctk.ctkPathLineEdit.Dirs
-        self.folderEdit.showHistoryButton = False
-        self.folderEdit.sizeAdjustPolicy = ctk.ctkPathLineEdit.AdjustToMinimumContentsLength
-        self.folderEdit.toolTip = _(
-            "A folder that holds 'images' and 'labels' with matching file names, "
-            "a Decathlon or nnU-Net dataset, or a built library. It is only read."
+        tasks = self._createTaskButtons()
+        self.rows = Rows(qt.QWidget())
+        self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to segment.")))
+        self.scanSelector.connect(NODE_CHANGED, self.store("scan"))
+        self.channels = NodesChooser(
+            _("None"), _("Optional: other scans of the same patient, aligned with this one."), self.store("channels")
         )
-        self.folderEdit.connect("currentPathChanged(QString)", self.store("folder"))
-        self.pairTable = PairTable(self.edit(lambda pair: self.settings.pair(*pair)))
-        library = qt.QVBoxLayout()
-        library.addLayout(sources)
-        library.addWidget(self.folderEdit)
-        library.addWidget(self.pairTable.widget)
+        self.rows.add(_("More channels:"), self.channels.widget)
+        self.atlas = AtlasChooser(self, self.rows)
+        self.library = LibraryChooser(self, self.rows)
+        self.raters = RaterChooser(self, self.rows)
+        self.mask = SegmentChooser(_("None"), _("Optional: work only inside this segment."), self.store("mask"))
+        self.rows.add(_("Mask:"), self.mask.widget)
+        tooltip = _("Optional: a box round the part to segment, for a scan that shows much more than the cases do.")
+        self.regionSelector = self.rows.add(_("Region:"), selectors.region_selector(tooltip))
+        self.regionSelector.connect(NODE_CHANGED, self.store("region"))
+        self.forms = {
+            task.key: ParameterForm(task.kind, self.edit(self._storeParameters), task.main, self.rows) for task in TASKS
+        }
+        self.builder = LibraryBuilder(self, lambda: self.jobPanel.run(self._startBuilding, self._showLibrary))
 
-        self.regionSelector = selectors.region_selector(
-            _("Optional: a box round the structure, for a scan that shows much more than the library's cases do.")
-        )
-        self.regionSelector.connect("currentNodeChanged(vtkMRMLNode*)", self.store("region"))
-
-        inputs = qt.QWidget()
-        form = qt.QFormLayout(inputs)
-        form.addRow(_("Scan:"), self.scanSelector)
-        form.addRow(_("Library:"), library)
-        form.addRow(_("Region:"), self.regionSelector)
-        self.advanced = ParameterForm(FusionParameters, self.store("parameters"))
+        inputs = [tasks, self.rows.widget, self.builder.widget, *(form.widget for form in self.forms.values())]
         self.jobPanel = JobPanel(
             self._startJob,
             self._showResult,
-            tooltip=_("Segment the scan. The result is a new segmentation; nothing is overwritten."),
-            inputs=[inputs, self.advanced.widget],
+            tooltip=_("Run the task. The result is a new segmentation; nothing is overwritten."),
+            inputs=inputs,
         )
         self.resultPanel = ResultPanel()
-        for section in (inputs, self.advanced.widget, self.jobPanel.widget, self.resultPanel.widget):
+        self.overlay = MapSwitch()
+        self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
+        self.resultPanel.switches.addWidget(self.overlay.widget, 1)
+        self.resultPanel.switches.addWidget(self.show3DButton)
+        self.table = TableView()
+        for section in (*inputs, self.jobPanel.widget, self.resultPanel.widget, self.table.widget):
             self.layout.addWidget(section)
+
+    def _createTaskButtons(self) -> Any:
+        widget = qt.QWidget()
+        layout = qt.QVBoxLayout(widget)
+        layout.setContentsMargins(layout.contentsMargins().left(), 0, 0, 0)
+        layout.setSpacing(0)
+        self.taskButtons = {task.key: qt.QRadioButton(task.title) for task in TASKS}
+        for task, button in zip(TASKS, self.taskButtons.values(), strict=True):
+            button.toolTip = task.help
+            button.connect("toggled(bool)", self.edit(self._chooseTask))
+            layout.addWidget(button)
+        return widget
 
     def refresh(self) -> None:
         settings = self.settings
-        scans = finding.scans(slicer.mrmlScene)
+        task = settings.task
+        scans, segmentations = finding.scans(slicer.mrmlScene), finding.segmentations(slicer.mrmlScene)
         if settings.scan is None:
             settings.scan = selectors.likely_scan(scans)
         if not settings.node.HasParameter("folder"):
             settings.folder = slicer.util.settingsValue(_LAST_FOLDER, "")
-        fromFolder = settings.source == FOLDER
+        self.followSegments(segmentations)
+
+        self.taskButtons[task.key].checked = True
         self.scanSelector.setCurrentNode(settings.scan)
-        (self.folderButton if fromFolder else self.sceneButton).checked = True
-        if self.folderEdit.currentPath != settings.folder:
-            self.folderEdit.currentPath = settings.folder
-        self.folderEdit.visible = fromFolder
-        self.pairTable.widget.visible = not fromFolder
-        if not fromFolder:
-            self.pairTable.show(settings.pairings(), scans)
+        taken = [settings.scan, *((settings.template, *settings.priors) if settings.atlasKind == PRIORS else ())]
+        others = [node for node in scans if node not in taken or node in settings.volumes[1:]]
+        self.channels.show(others, settings.volumes[1:])
+        self.atlas.show(settings, segmentations)
+        self.library.show(settings, scans)
+        self.raters.show(settings)
+        if task is CLASSIFY:
+            self.mask.show(segmentations, settings.mask)
         self.regionSelector.setCurrentNode(settings.region)
-        self.advanced.show(settings.parameters)
-        self.jobPanel.set_missing(settings.missing())
-        self.resultPanel.show(settings.segmentation, settings.confidence)
-        if self._noticeIsOfResult and settings.segmentation is None:
+        for control, visible in (
+            (self.scanSelector, task is not COMBINE),
+            (self.channels.widget, settings.takesChannels and bool(others)),
+            (self.mask.widget, task is CLASSIFY and bool(segmentations)),
+            (self.regionSelector, task is not COMBINE),
+        ):
+            self.rows.set_visible(control, visible)
+        self.builder.widget.visible = task is SEGMENT
+        self.builder.show(settings)
+        for key, form in self.forms.items():
+            form.widget.visible = key == task.key
+            form.hide(settings.unusedParameters() if key == task.key else form.controls)
+        self.forms[task.key].show(settings.parameters)
+        self.jobPanel.set_missing(settings.missing() or self.forms[task.key].problem)
+        self._refreshResult(settings)
+
+    def _refreshResult(self, settings: FusionSettings) -> None:
+        result = settings.segmentation
+        maps = [(_shortName(node, result), node) for node in settings.maps] if result else []
+        several = bool(maps) or settings.table is not None
+        self.resultPanel.show(result, None if several else settings.confidence)
+        self.overlay.show(result, maps, settings.confidence if several else None)
+        self.show3DButton.visible = several  # a fusion always comes with its surfaces
+        self.show3DButton.setSegmentationNode(result)
+        self.table.show(result and settings.table)
+        if self._noticeIsOfResult and result is None:
             self._noticeIsOfResult = False
             self.jobPanel.notice.clear()
 
@@ -107,24 +147,78 @@ class FusionWidget(ModuleWidget):
         self.jobPanel.cleanup()
         super().cleanup()
 
-    def _startJob(self) -> Job[FusionResult]:
+    def _chooseTask(self, checked: bool) -> None:
+        if checked:
+            self.settings.taskKey = next(key for key, button in self.taskButtons.items() if button.checked)
+
+    def _storeParameters(self, parameters: Parameters) -> None:
+        self.settings.parameters = parameters
+        self.refreshSoon()  # text that is not allowed leaves the node as it was
+
+    def _startJob(self) -> Job[Any]:
         self._noticeIsOfResult = False
         settings = self.settings
-        return self.logic.start(settings.scan, settings.library(), settings.region, settings.parameters)
+        if settings.task is COMBINE:
+            return self.logic.startCombining(settings.raters.raters(), settings.parameters)
+        if settings.task is CLASSIFY:
+            atlas = settings.atlas()
+            return self.logic.startClassifying(
+                settings.volumes, atlas, settings.parameters, settings.mask, settings.region
+            )
+        return self.logic.startSegmenting(settings.volumes, settings.library(), settings.region, settings.parameters)
 
-    def _showResult(self, result: FusionResult) -> None:
+    def _startBuilding(self) -> Job[BuildResult]:
+        self._noticeIsOfResult = False
         settings = self.settings
-        settings.segmentation, settings.confidence = result.segmentationNode, result.confidenceNode
-        if settings.source == FOLDER:
+        return self.logic.startBuilding(settings.library(), settings.buildFolder, settings.learning)
+
+    def _showLibrary(self, result: BuildResult) -> None:
+        settings = self.settings
+        settings.source, settings.folder, settings.buildFolder = FOLDER, str(result.folder), ""
+        qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
+        self.builder.widget.collapsed = True
+        self.jobPanel.notice.show(*reports.built(result))
+
+    def _showResult(self, result: FusionResult | AtlasResult | ConsensusResult) -> None:
+        settings = self.settings
+        if isinstance(result, ConsensusResult):
+            _drawAsOutlines(settings.raters.raters())
+            settings.confidence, settings.table = None, result.tableNode
+            settings.maps = [result.disagreementNode, result.probabilityNode]
+            report = reports.combined(result)
+        elif isinstance(result, AtlasResult):
+            _drawAsOutlines([] if settings.mask is None else [settings.mask])
+            settings.confidence, settings.table = result.confidenceNode, result.tableNode
+            settings.maps = [*result.probabilityNodes, *result.biasFieldNodes]
+            report = reports.classified(result)
+        else:
+            settings.confidence, settings.table, settings.maps = result.confidenceNode, None, []
+            report = reports.segmented(result)
+        settings.segmentation = result.segmentationNode
+        if settings.usesLibrary and settings.source == FOLDER:
             qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
         views.show_segmentation(result.segmentationNode)
-
-        details = [_("Left out {case}: {reason}").format(case=case, reason=why) for case, why in result.leftOut.items()]
-        details += result.notes
-        if result.failure is not None:
-            level, text = Level.ERROR, _("Do not use this result: {reason}").format(reason=result.failure)
-        else:
-            level = Level.WARNING if result.leftOut else Level.INFO
-            text = _("Done. Cases used: {count}.").format(count=len(result.used))
-        self.jobPanel.notice.show(level, text, details)
+        self.jobPanel.notice.show(*report)
         self._noticeIsOfResult = True
+        self.refreshNow()
+        # On a small screen the figures are out of view. A warning matters more than they do.
+        calm = report[0] is Level.INFO and settings.table is not None
+        self.scrollToSoon(self.table.widget if calm else self.jobPanel.notice.widget)
+
+
+def _shortName(node: Any, segmentation: Any) -> str:
+    """A map's name without the start that it shares with the segmentation's, and without a number for uniqueness."""
+    stem, separator, number = segmentation.GetName().rpartition("_")
+    names = (segmentation.GetName(), stem) if separator and number.isdigit() else (segmentation.GetName(),)
+    text = next((node.GetName()[len(name) :] for name in names if node.GetName().startswith(f"{name} ")), None)
+    return node.GetName() if text is None else text.strip()
+
+
+def _drawAsOutlines(inputs: Sequence[Any]) -> None:
+    """Filled, they would tint the result in the slice views and hide it in 3D."""
+    for node, segmentIds in map(chosen_segments, inputs):
+        if (display := node.GetDisplayNode()) is not None:
+            with slicer.util.NodeModify(display):
+                for key in segmentIds or node.GetSegmentation().GetSegmentIDs():
+                    display.SetSegmentVisibility2DFill(key, False)
+                    display.SetSegmentVisibility3D(key, False)

@@ -42,6 +42,29 @@ class TextSetting(_Setting):
         settings.node.SetParameter(self._name, text)
 
 
+class FlagSetting(_Setting):
+    def __init__(self, default: bool) -> None:
+        self._default = default
+
+    def __get__(self, settings: Any, owner: type) -> bool:
+        return {"true": True, "false": False}.get(settings.node.GetParameter(self._name), self._default)
+
+    def __set__(self, settings: Any, on: bool) -> None:
+        settings.node.SetParameter(self._name, "true" if on else "false")
+
+
+class SegmentSetting(_Setting):
+    """(segmentation node, segment ID), or None once that segment is gone."""
+
+    def __get__(self, settings: Any, owner: type) -> tuple[Any, str] | None:
+        node, key = settings.node.GetNodeReference(self._name), settings.node.GetParameter(self._name)
+        return (node, key) if node is not None and node.GetSegmentation().GetSegment(key) else None
+
+    def __set__(self, settings: Any, segment: tuple[Any, str] | None) -> None:
+        settings.node.SetNodeReferenceID(self._name, segment and segment[0].GetID())
+        settings.node.SetParameter(self._name, segment[1] if segment else "")
+
+
 class NodeListSetting(_Setting):
     def __get__(self, settings: Any, owner: type) -> list[Any]:
         count = settings.node.GetNumberOfNodeReferences(self._name)

@@ -42,7 +42,7 @@ def open_module(name="MultiAtlasFusion"):
 def choose(widget, scan, library):
     volume = slicer.util.loadVolume(str(scan))
     widget.scanSelector.setCurrentNode(volume)
-    widget.folderEdit.currentPath = str(library)
+    widget.library.folderEdit.currentPath = str(library)
     idle()
     return volume
 

@@ -51,7 +51,7 @@ def check_apply_says_what_is_missing(scan, library):
     idle()
     assert widget.scanSelector.currentNode() is volume
     assert (panel.button.enabled, panel.status.text) == (False, "Choose the folder that holds the library.")
-    widget.folderEdit.currentPath = library
+    widget.library.folderEdit.currentPath = library
     idle()
     assert (panel.button.enabled, panel.status.visible) == (True, False)
 
@@ -88,18 +88,24 @@ def check_apply_shows_named_segments_in_3d(scan, library):
 def check_the_panel_fits_a_small_screen_and_every_control_has_a_tooltip(scan, library):
     widget, _ = prepared(scan, library)
     add_phantoms(slicer.mrmlScene, 8)
-    widget.sceneButton.click()
+    widget.library.sceneButton.click()
     idle()
-    widget.pairTable.widget.cellWidget(0, 1).currentIndex = 0
-    widget.advanced.controls["atlases"].value = 2
+    widget.library.pairTable.widget.cellWidget(0, 1).currentIndex = 0
+    widget.forms["segment"].controls["atlases"].value = 2
     apply(widget)
     window = slicer.util.mainWindow()
     assert (window.width, window.height) == (1366, 768)
     assert widget.parent.sizeHint.width() < 400
     assert not widget.jobPanel.button.visibleRegion().isEmpty()
-    controls = [widget.scanSelector, widget.folderButton, widget.sceneButton, widget.folderEdit, widget.regionSelector]
-    controls += [widget.pairTable.widget, widget.jobPanel.button, widget.resultPanel.doubt]
-    assert all(control.toolTip for control in [*controls, *widget.advanced.controls.values()])
+    controls = [
+        widget.scanSelector,
+        widget.library.folderButton,
+        widget.library.sceneButton,
+        widget.library.folderEdit,
+        widget.regionSelector,
+    ]
+    controls += [widget.library.pairTable.widget, widget.jobPanel.button, widget.resultPanel.doubt]
+    assert all(control.toolTip for control in [*controls, *widget.forms["segment"].controls.values()])
 
 
 def check_apply_becomes_cancel(scan, library):
@@ -148,7 +154,7 @@ def check_left_out_cases_and_failed_results_are_shown(scan, library):
     (target, _), (spoilt, _), *_rest = add_phantoms(slicer.mrmlScene, 5)
     idle()
     widget.scanSelector.setCurrentNode(target)
-    widget.sceneButton.click()
+    widget.library.sceneButton.click()
     idle()
     for volume, level, text in (
         (spoilt, Level.WARNING, f"Left out {spoilt.GetName()}"),
@@ -186,21 +192,21 @@ def check_a_new_region_is_ready_to_be_drawn(scan, library):
 def check_settings_survive_saving_and_reopening_the_scene(scan, library):
     widget, _ = prepared(scan, library)
     add_phantoms(slicer.mrmlScene, 3)
-    widget.sceneButton.click()
+    widget.library.sceneButton.click()
     idle()
-    widget.pairTable.widget.cellWidget(1, 1).currentIndex = 0
-    widget.advanced.controls["atlases"].value = 7
+    widget.library.pairTable.widget.cellWidget(1, 1).currentIndex = 0
+    widget.forms["segment"].controls["atlases"].value = 7
     with tempfile.TemporaryDirectory() as folder:
         assert slicer.util.saveScene(f"{folder}/scene.mrb")
         open_module()
-        assert widget.folderButton.checked
-        assert widget.advanced.controls["atlases"].value != 7
+        assert widget.library.folderButton.checked
+        assert widget.forms["segment"].controls["atlases"].value != 7
         slicer.util.loadScene(f"{folder}/scene.mrb")
     idle()
     assert widget.scanSelector.currentNode().GetName() == "scan"
-    assert (widget.sceneButton.checked, widget.folderEdit.currentPath) == (True, library)
-    assert widget.advanced.controls["atlases"].value == 7
-    chosen = [widget.pairTable.widget.cellWidget(row, 1).currentText for row in range(3)]
+    assert (widget.library.sceneButton.checked, widget.library.folderEdit.currentPath) == (True, library)
+    assert widget.forms["segment"].controls["atlases"].value == 7
+    chosen = [widget.library.pairTable.widget.cellWidget(row, 1).currentText for row in range(3)]
     assert chosen == ["phantom-01", "(not used)", "phantom-03"]
 
 
@@ -257,7 +263,7 @@ def check_reload_and_test_reloads_the_lib_and_runs_the_test(scan, library):
     assert sys.modules["MultiAtlasFusionLib.logic"] is not old_logic
     assert slicer.modules.MultiAtlasFusionWidget is not old
     slicer.selfTests["MultiAtlasFusion"](msec=1)
-    assert len(results()) == 2
+    assert {node.GetAttribute("PriorSeg.Method") for node in results()} == {"Consensus"}  # of the last test
 
 
 def segment_and_save(scan, library, output):

@@ -49,6 +49,11 @@ def test_scenario(ready, files, scenario):
     ready.call(f"app.scenarios:{scenario}", files / "scan.nrrd", files / "library")
 
 
+@pytest.mark.parametrize("scenario", checks("task_scenarios"))
+def test_fusion_tasks(ready, files, scenario):
+    ready.call(f"app.task_scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
 @pytest.mark.parametrize("scenario", checks("mrf_scenarios"))
 def test_mrf_segment(ready, files, scenario):
     ready.call(f"app.mrf_scenarios:{scenario}", files / "scan.nrrd")

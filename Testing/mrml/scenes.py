@@ -124,3 +124,25 @@ def mask_of(segment):
 
 def dice(first, second):
     return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def table_of(node):
+    """A table node's rows, each by column title."""
+    columns = [node.GetTable().GetColumn(index) for index in range(node.GetNumberOfColumns())]
+    return [{column.GetName(): column.GetValue(row) for column in columns} for row in range(node.GetNumberOfRows())]
+
+
+def load_pairs(scene, library):
+    images = sorted((library / "images").iterdir())
+    return [(load(scene, path), load(scene, library / "labels" / f"{path.stem}.seg.nrrd")) for path in images]
+
+
+def worst_dice(result):
+    """That of the worst structure in a result for the first phantom."""
+    import SimpleITK as sitk  # not at the top, since a test checks that the logic does without
+
+    from priorseg.demo import SEGMENTS, make_cases
+
+    truth = sitk.GetArrayFromImage(make_cases(1)[0].segmentation.layers[0])
+    found = segments_of(result.segmentationNode)
+    return min(dice(mask_of(found[item.name]), truth == item.value) for item in SEGMENTS)

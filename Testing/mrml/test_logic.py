@@ -12,17 +12,17 @@ from mrml.scenes import (
     add_roi,
     add_volume,
     add_warp,
-    dice,
     load,
-    mask_of,
+    load_pairs,
     node_ids,
     pose,
     save,
     segments_of,
     voxels_of,
+    worst_dice,
 )
 from MultiAtlasFusionLib.logic import FusionLogic
-from priorseg.demo import SEGMENTS, make_cases
+from priorseg.demo import SEGMENTS
 from priorseg.errors import Cancelled, InputError
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.progress import Progress
@@ -40,19 +40,8 @@ def scan(scene, files):
     return load(scene, files / "scan.nrrd")
 
 
-def load_pairs(scene, library):
-    images = sorted((library / "images").iterdir())
-    return [(load(scene, path), load(scene, library / "labels" / f"{path.stem}.seg.nrrd")) for path in images]
-
-
 def labels_of(result):
     return voxels_of(result.segmentationNode.GetSegmentation().GetLayerDataObject(0))
-
-
-def worst_dice(result):
-    truth = sitk.GetArrayFromImage(make_cases(1)[0].segmentation.layers[0])
-    found = segments_of(result.segmentationNode)
-    return min(dice(mask_of(found[item.name]), truth == item.value) for item in SEGMENTS)
 
 
 def test_the_result_has_named_coloured_segments_with_surfaces_and_a_confidence_map(scan, files):
@@ -106,6 +95,22 @@ def test_parameters_reach_the_core_and_are_recorded(scan, files):
     result = segment(scan, files / "library", parameters=FusionParameters(atlases=2))
     assert len(result.used) == 2
     assert '"atlases": 2' in result.segmentationNode.GetAttribute("PriorSeg.Parameters")
+
+
+def test_channels_in_separate_volumes_meet_a_library_of_several_channels(scene, scan, files):
+    def with_inverse(node):
+        voxels = voxels_of(node.GetImageData())
+        return np.stack([voxels, voxels.max() - voxels], axis=-1)
+
+    def add_like(node, voxels):
+        added = add_volume(scene, voxels)
+        added.CopyOrientation(node)
+        return added
+
+    pairs = [
+        (add_like(node, with_inverse(node)), outline) for node, outline in load_pairs(scene, files / "library")[:2]
+    ]
+    assert worst_dice(segment([scan, add_like(scan, with_inverse(scan)[..., 1].copy())], pairs)) > 0.8
 
 
 def test_running_again_leaves_the_edited_result_alone(scan, files):

@@ -5,12 +5,13 @@ The slow part, building VTK objects, happens in steps and away from the scene. `
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 import slicer
+import vtk
 from vtkmodules.util.numpy_support import get_vtk_array_type, vtk_to_numpy
 
 from priorseg import __version__
@@ -52,6 +53,13 @@ def build_image(voxels: np.ndarray, image: Any) -> Steps[Any]:
         target[start : start + _VOXELS_PER_STEP] = source[start : start + _VOXELS_PER_STEP]
         yield Pause.BUSY
     return image
+
+
+def build_images(arrays: Iterable[np.ndarray]) -> Steps[list[Any]]:
+    images = []
+    for voxels in arrays:
+        images.append((yield from build_image(voxels, vtk.vtkImageData())))
+    return images
 
 
 def build_segmentation(labels: Labels) -> Steps[Any]:
@@ -124,13 +132,18 @@ class Landing:
         node.SetAndObserveDisplayNodeID(self._add("vtkMRMLSegmentationDisplayNode").GetID())
         return node
 
-    def add_map(self, name: str, image: Any, limits: tuple[float, float] = (0.0, 1.0)) -> Any:
-        """Add a volume on the scan's grid, whose values lie within `limits`."""
+    def add_map(
+        self, name: str, image: Any, limits: tuple[float, float] = (0.0, 1.0), ijk_to_ras: np.ndarray | None = None
+    ) -> Any:
+        """Add a volume whose values lie within `limits`. Its grid is the scan's, or that of `ijk_to_ras`."""
         display = self._add("vtkMRMLScalarVolumeDisplayNode")
         display.AutoWindowLevelOff()  # the range is known, and a histogram of a large volume would block the window
         display.SetWindowLevelMinMax(*limits)
         display.SetDefaultColorMap()
-        return self._add_volume("vtkMRMLScalarVolumeNode", name, image, display)
+        node = self._add_volume("vtkMRMLScalarVolumeNode", name, image, display)
+        if ijk_to_ras is not None:
+            node.SetIJKToRASMatrix(to_vtk_matrix(ijk_to_ras))
+        return node
 
     def add_filtered(self, name: str, image: Any) -> Any:
         """Add a changed copy of the scan, shown with the scan's own contrast."""

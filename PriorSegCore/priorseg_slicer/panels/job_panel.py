@@ -22,9 +22,14 @@ class JobPanel(JobRunner):
         self._tooltip = tooltip
         self._inputs = inputs
         self.button = qt.QPushButton()
-        self.button.connect("clicked()", lambda: self.cancel() if self.running else self.start())
+        self.button.connect("clicked()", lambda: self.cancel() if self.running else self.run(make_job, succeeded))
         self._layout.insertWidget(0, self.button)
         self._refresh()
+
+    def run(self, make_job: Callable[[], Job[Any]], succeeded: Callable[[Any], None]) -> None:
+        """Start a job, which need not be Apply's own. The button cancels it all the same."""
+        self._make_job, self._succeeded = make_job, succeeded
+        self.start()
 
     def set_missing(self, missing: str | None) -> None:
         """Disable Apply with a sentence that says what the user has to do first, or enable it with None."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import qt
@@ -14,6 +14,7 @@ from slicer.util import VTKObservationMixin
 
 from priorseg_slicer import engine
 
+_LAYOUT_MILLISECONDS = 30
 _FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
 
 
@@ -101,6 +102,27 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def refreshSoon(self, _caller: Any = None, _event: str = "") -> None:
         if self.parent.isEntered:
             self._refreshTimer.start(0)
+
+    def scrollToSoon(self, control: Any) -> None:
+        """Bring a control into view, once the panel has been laid out."""
+        area = self.parent
+        while area is not None and not isinstance(area, qt.QScrollArea):
+            area = area.parent()
+        if area is not None:
+            qt.QTimer.singleShot(
+                _LAYOUT_MILLISECONDS, lambda: control.visible and area.ensureWidgetVisible(control, 0, 0)
+            )
+
+    def followSegments(self, segmentations: Iterable[Any]) -> None:
+        """Also refresh when a segment of these nodes, and of no earlier ones, is added, removed or renamed."""
+        self.removeObservers(self._afterSegmentChange)
+        events = slicer.vtkSegmentation
+        for node in segmentations:
+            for event in (events.SegmentAdded, events.SegmentRemoved, events.SegmentModified):
+                self.addObserver(node, event, self._afterSegmentChange)
+
+    def _afterSegmentChange(self, _caller: Any, _event: str) -> None:
+        self.refreshSoon()
 
     def _beforeSceneChange(self, _caller: Any, _event: str) -> None:
         self._ignoringControls = True

@@ -11,7 +11,7 @@ from slicer.i18n import tr as _
 from priorseg_slicer.panels import views
 from priorseg_slicer.panels.notice import wrapping_label
 
-_TABLE_PIXELS = 150
+_MOST_ROWS = 6  # in view at once
 
 
 class ResultPanel:
@@ -27,7 +27,6 @@ class ResultPanel:
         self.segments.statusColumnVisible = False
         self.segments.headerVisible = False
         self.segments.jumpToSelectedSegmentEnabled = True
-        self.segments.setFixedHeight(_TABLE_PIXELS)
         self.segments.setMRMLScene(slicer.mrmlScene)
         self.doubt = qt.QCheckBox(_("Show where it is unsure"))
         self.doubt.toolTip = _("Colour the voxels whose confidence is below 0.9 in the slice views. Yellow is lowest.")
@@ -45,6 +44,11 @@ class ResultPanel:
         self._title.text = "" if segmentation is None else segmentation.GetName()
         if self.segments.segmentationNode() is not segmentation:
             self.segments.setSegmentationNode(segmentation)
+        if segmentation is not None:
+            table = self.segments.tableWidget()
+            rows = min(max(segmentation.GetSegmentation().GetNumberOfSegments(), 1), _MOST_ROWS)
+            height = max(table.sizeHintForRow(0) + 1, table.verticalHeader().minimumSectionSize)
+            self.segments.setFixedHeight(rows * height + 2 * table.frameWidth)
         self._confidence_id = None if confidence is None else confidence.GetID()
         self.doubt.visible = confidence is not None
         self.doubt.checked = confidence is not None and views.is_overlaid(confidence)

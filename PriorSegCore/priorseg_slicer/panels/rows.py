@@ -21,13 +21,18 @@ class Rows:
 
     def add(self, label: str, control: Any) -> Any:
         """Add a row, and return its control."""
-        row = len(self._labels)
+        row = self._grid.rowCount()
         self._labels[control] = qt.QLabel(label)
         # Slicer widens the panel, for good, to suit a long node name or a spin box's largest number.
         control.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
         self._grid.addWidget(self._labels[control], row, 0)
         self._grid.addWidget(control, row, 1)
         return control
+
+    def add_wide(self, control: Any) -> None:
+        """Add a control that has no label and takes the whole width."""
+        control.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self._grid.addWidget(control, self._grid.rowCount(), 0, 1, 2)
 
     def set_visible(self, control: Any, visible: bool) -> None:
         control.visible = self._labels[control].visible = visible

@@ -15,6 +15,13 @@ def scan_selector(tooltip: str) -> Any:
     return _selector(SCAN_CLASSES, tooltip, _("No volume is loaded"))
 
 
+def template_selector(tooltip: str) -> Any:
+    """Unlike the scan, it is never chosen for the user."""
+    selector = _selector(SCAN_CLASSES, tooltip, _("Choose"))
+    selector.noneEnabled = True
+    return selector
+
+
 def region_selector(tooltip: str) -> Any:
     """An optional markups ROI. Creating one in the selector goes straight on to drawing it."""
     selector = _selector(("vtkMRMLMarkupsROINode",), tooltip, _("Whole scan"))

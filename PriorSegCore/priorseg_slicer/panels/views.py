@@ -13,6 +13,7 @@ from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.nodes.writing import is_result, scan_of
 
 _SURE = 0.9  # confidence above which the overlay is clear
+_FAINT = 0.02  # a map's value below which the overlay is clear
 _OVERLAY_OPACITY = 0.7
 _VIEW_MARGIN = 1.15
 
@@ -24,14 +25,15 @@ def show_segmentation(node: Any) -> None:
         if other is not node and is_result(other) and scan_of(other) is scan:
             other.SetDisplayVisibility(False)
     manager = slicer.app.layoutManager()
-    if manager is None or scan is None:
+    if manager is None:
         return
     for view in _slice_views():
         overlay = slicer.mrmlScene.GetNodeByID(view.GetForegroundVolumeID() or "")
         if overlay is not None and is_result(overlay):  # an earlier result's doubt
             view.SetForegroundVolumeID(None)
-    is_new_background = any(view.GetBackgroundVolumeID() != scan.GetID() for view in _slice_views())
-    slicer.util.setSliceViewerLayers(background=scan, fit=is_new_background)
+    if scan is not None:
+        is_new_background = any(view.GetBackgroundVolumeID() != scan.GetID() for view in _slice_views())
+        slicer.util.setSliceViewerLayers(background=scan, fit=is_new_background)
     bounds = _surface_bounds(node)
     if bounds is None:
         return
@@ -49,16 +51,27 @@ def is_overlaid(volume: Any) -> bool:
 def overlay_doubt(confidence: Any, shown: bool) -> None:
     """Colour the voxels of low confidence in the slice views, the lower the brighter, or take that overlay away."""
     if shown:
-        display = confidence.GetDisplayNode()
-        with slicer.util.NodeModify(display):
-            display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeFilePlasma.txt")
-            display.SetInvertDisplayScalarRange(True)
-            display.SetWindowLevelMinMax(0.4, _SURE)
-            display.SetThreshold(0.0, _SURE)
-            display.ApplyThresholdOn()
-        slicer.util.setSliceViewerLayers(foreground=confidence, foregroundOpacity=_OVERLAY_OPACITY)
+        _overlay(confidence, (0.4, _SURE), (0.0, _SURE), inverted=True)
     elif is_overlaid(confidence):
         slicer.util.setSliceViewerLayers(foreground=None)
+
+
+def overlay_map(volume: Any) -> None:
+    """Colour a map in the slice views, over the range of its window, the higher the brighter. Near 0 it is clear."""
+    display = volume.GetDisplayNode()
+    window = (display.GetWindowLevelMin(), display.GetWindowLevelMax())
+    _overlay(volume, window, (_FAINT, float(np.finfo(np.float32).max)), inverted=False)
+
+
+def _overlay(volume: Any, window: tuple[float, float], visible: tuple[float, float], inverted: bool) -> None:
+    display = volume.GetDisplayNode()
+    with slicer.util.NodeModify(display):
+        display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeFilePlasma.txt")
+        display.SetInvertDisplayScalarRange(inverted)
+        display.SetWindowLevelMinMax(*window)
+        display.SetThreshold(*visible)
+        display.ApplyThresholdOn()
+    slicer.util.setSliceViewerLayers(foreground=volume, foregroundOpacity=_OVERLAY_OPACITY)
 
 
 def _slice_views() -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -21,16 +22,19 @@ def to_case(scan: Scan, labels: Labels) -> tuple[Case, list[str]]:
     return Case(scan.name, scan_image(scan), segmentation), notes
 
 
-def to_segmentation(scan: Scan, labels: Labels) -> tuple[Segmentation, list[str]]:
-    """The segments, on a grid that holds them in full, and a note for each segment that the scan cannot show."""
-    ijk_to_ras, size = _common_grid(scan, labels)
+def to_segmentation(scan: Scan, labels: Labels, *, grid_only: bool = False) -> tuple[Segmentation, list[str]]:
+    """The segments, on a grid that holds them in full, and a note for each segment that the scan cannot show.
+
+    With `grid_only` the scan has no image to limit them. Segments on its lattice then come on all of its grid at least.
+    """
+    ijk_to_ras, size = _common_grid(scan, labels, grid_only)
     to_scan = np.linalg.solve(scan.ijk_to_ras, ijk_to_ras)
     layers: list[np.ndarray] = []
     segments: dict[int, Segment] = {}
     notes = []
     for voxels, members, drawn in _layers_on_grid(labels, ijk_to_ras, size):
         present = set(integer_labels(voxels, scan.name)[1])
-        outside = _values_outside(voxels, to_scan, scan.size)
+        outside = set() if grid_only else _values_outside(voxels, to_scan, scan.size)
         for index, item in members.items():
             segments[index] = Segment(item.value, item.name or None, item.color, item.terminology, len(layers))
             if item.value in drawn - present:
@@ -43,7 +47,12 @@ def to_segmentation(scan: Scan, labels: Labels) -> tuple[Segmentation, list[str]
     return merge_layers(layers, [segments[index] for index in sorted(segments)], grid, scan.name), notes
 
 
-def _common_grid(scan: Scan, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+def to_mask(scan: Scan, labels: Labels) -> sitk.Image:
+    """All the segments together, on a grid of their own."""
+    return functools.reduce(sitk.Or, (layer != 0 for layer in to_segmentation(scan, labels)[0].layers))
+
+
+def _common_grid(scan: Scan, labels: Labels, cover_scan: bool) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and size of a grid round all the labels: on their own lattice if they share one, else the scan's."""
     volumes = labels.layers if labels.warp is None else (labels.warp,)
     lattice = scan.ijk_to_ras
@@ -56,6 +65,8 @@ def _common_grid(scan: Scan, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     bounds += [item.surface.points for item in labels.structures if item.surface and len(item.surface.points)]
     if not bounds:
         return scan.ijk_to_ras, scan.size
+    if cover_scan and geometry.share_lattice(lattice, scan.ijk_to_ras):
+        bounds.append(geometry.apply(scan.ijk_to_ras, geometry.points_in_grid(scan.size, 2)))
     start, size = geometry.voxels_within(geometry.apply(np.linalg.inv(lattice), np.vstack(bounds)))
     return lattice @ geometry.scale_and_shift(1.0, start), size
 

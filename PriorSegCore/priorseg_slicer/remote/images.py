@@ -69,6 +69,12 @@ def on_scan(image: sitk.Image, scan: Scan) -> Volume:
     return Volume(sitk.GetArrayFromImage(image), scan.ijk_to_ras)
 
 
+def components(images: Sequence[sitk.Image]) -> tuple[np.ndarray, ...]:
+    """The voxels of each channel of each image."""
+    arrays = [sitk.GetArrayFromImage(image).reshape(*image.GetSize()[::-1], -1) for image in images]
+    return tuple(np.ascontiguousarray(part) for array in arrays for part in np.moveaxis(array, 3, 0))
+
+
 def to_region(box: Box) -> Region:
     flip = RAS_TO_LPS[:3, :3]
     return Region(tuple(flip @ box.center), tuple(box.size), tuple((flip @ box.axes).ravel()))

@@ -1,0 +1,132 @@
+"""The job that classifies a scan with a probabilistic atlas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from MultiAtlasFusionLib import libraries
+from MultiAtlasFusionLib.exchange import ClassFigures, Classified, LibraryPrior, PriorMaps, SceneCase
+from MultiAtlasFusionLib.subject import Subject, marked, record
+from priorseg.atlas_em.parameters import AtlasParameters
+from priorseg.errors import InputError
+from priorseg.progress import Progress
+from priorseg_slicer import engine
+from priorseg_slicer.arguments import Volumes, volume_nodes
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes import reading, tables, writing
+
+_BIAS_WINDOW = (0.7, 1.3)
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Where the priors come from. The fields are the keyword arguments of `FusionLogic.classify`."""
+
+    template: Any | None = None
+    priors: Volumes | None = None
+    outline: Any | None = None
+    library: libraries.Library | None = None
+    votes: bool = False
+
+    def checked(self) -> Atlas:
+        """Raises `InputError` unless this is one kind of atlas, with nodes of the right classes."""
+        if sum(source is not None for source in (self.priors, self.outline, self.library)) != 1:
+            raise InputError(_("Give one of priors, outline and library."))
+        if self.library is not None:
+            if self.template is not None:
+                raise InputError(_("A library has its own template, so give no other."))
+            return replace(self, library=libraries.check(self.library))
+        if self.votes:
+            raise InputError(_("Only the cases of a library can vote."))
+        if self.template is not None:
+            reading.require_volume(self.template)
+        if self.priors is not None:
+            return replace(self, priors=volume_nodes(self.priors))
+        if self.template is None:
+            raise InputError(_("Give the scan that the outline belongs to, as the template."))
+        reading.require_node(self.outline, "vtkMRMLSegmentationNode", _("a segmentation"))
+        return self
+
+    @property
+    def title(self) -> str:
+        if self.library is not None:
+            return libraries.title(libraries.check(self.library))
+        return ", ".join(node.GetName() for node in (self.template, self.outline, *(self.priors or ())) if node)
+
+    def read(self, scanNode: Any) -> Steps[PriorMaps | SceneCase | LibraryPrior]:
+        if self.library is not None:
+            return LibraryPrior((yield from libraries.read(libraries.check(self.library))), self.votes)
+        if self.priors is None:
+            scan = yield from reading.read_scan(self.template)
+            return SceneCase(scan, (yield from reading.read_labels(self.outline, self.template)))
+        template = None if self.template is None else (yield from reading.read_scan(self.template))
+        priors = []
+        for node in self.priors:
+            priors.append((yield from reading.read_companion(node, self.template or scanNode)))
+        return PriorMaps(template, tuple(priors))
+
+
+@dataclass(frozen=True)
+class AtlasResult:
+    """The new nodes, and each segment's figures, which `tableNode` holds too.
+
+    `probabilityNodes` are the posterior maps in the order of the segments, if the parameters ask for them.
+    `biasFieldNodes` has a volume for each channel if a field was fitted. `failure` says why the result must not be
+    trusted, or is None.
+    """
+
+    segmentationNode: Any
+    confidenceNode: Any
+    probabilityNodes: tuple[Any, ...]
+    biasFieldNodes: tuple[Any, ...]
+    tableNode: Any
+    classes: tuple[ClassFigures, ...]
+    failure: str | None
+    notes: tuple[str, ...]
+
+
+def classify(subject: Subject, atlas: Atlas, parameters: AtlasParameters, progress: Progress) -> Steps[AtlasResult]:
+    worker = yield from engine.prepare(progress)
+    progress.update(0.0, _("Reading the scene"))
+    target = yield from subject.read()
+    source = yield from atlas.read(subject.node)
+    found: Classified = yield from worker.call(
+        "MultiAtlasFusionLib.task:classifyScan", progress, target=target, source=source, parameters=parameters
+    )
+    progress.update(1.0, _("Adding the result to the scene"))
+    segmentation = yield from writing.build_segmentation(found.labels)
+    confidence, *probabilities = yield from writing.build_images([found.confidence, *found.probabilities])
+    biasFields = yield from writing.build_images(found.biasFields)
+
+    name = _("{scan} classes").format(scan=marked(target.scan.name, found.failure))
+    attributes = record("AtlasEM", parameters, found.failure, Atlas=atlas.title)
+    with writing.Landing(subject.node, target.scan, attributes) as landing:
+        return AtlasResult(
+            landing.add_segmentation(name, segmentation),
+            landing.add_map(_("{name} confidence").format(name=name), confidence),
+            tuple(
+                landing.add_map(_("{name} {segment} probability").format(name=name, segment=item.name), image)
+                for item, image in zip(found.classes, probabilities, strict=False)
+            ),
+            tuple(landing.add_map(_("{name} bias field").format(name=name), item, _BIAS_WINDOW) for item in biasFields),
+            _addVolumes(landing, _("{name} volumes").format(name=name), found.classes),
+            found.classes,
+            found.failure,
+            found.notes,
+        )
+
+
+def _addVolumes(landing: writing.Landing, name: str, classes: Sequence[ClassFigures]) -> Any:
+    channels = max(len(item.mean) for item in classes)
+    titles = [_("Class"), _("Volume (mL)"), _("Expected (mL)")]
+    for channel in range(1, channels + 1):
+        titles += [f"{title} {channel}" if channels > 1 else title for title in (_("Mean"), _("Deviation"))]
+    rows: list[list[str | float]] = []
+    for item in classes:
+        moments = [value for pair in zip(item.mean, item.deviation, strict=True) for value in pair]
+        rows.append([item.name, item.millilitres, item.expectedMillilitres, *(moments or [math.nan] * 2 * channels)])
+    return tables.add_table(landing, name, titles, rows)

@@ -1,0 +1,115 @@
+"""What the logic hands to the worker, and gets back. Arrays lie on the grid of the scan, or of the labels with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from priorseg_slicer.payload import Box, Companion, Labels, Scan
+
+
+@dataclass(frozen=True)
+class Target:
+    """The scan to label, with its further channels and the limits of the work, all in the scan's frame."""
+
+    scan: Scan
+    channels: tuple[Companion, ...]
+    mask: Labels | None
+    box: Box | None
+
+
+@dataclass(frozen=True)
+class SceneCase:
+    """An outlined scan. `presegmented` says that the outline began as PriorSeg's own result."""
+
+    scan: Scan
+    labels: Labels
+    presegmented: bool = False
+
+
+Cases = Path | list[SceneCase]
+
+
+@dataclass(frozen=True)
+class PriorMaps:
+    """The priors are in the frame of the template, or without one in that of the scan."""
+
+    template: Scan | None
+    priors: tuple[Companion, ...]
+
+
+@dataclass(frozen=True)
+class LibraryPrior:
+    """A library's average, or with `votes` the weighted votes of its cases."""
+
+    cases: Cases
+    votes: bool
+
+
+@dataclass(frozen=True)
+class Rater:
+    """`labels` is None for a segmentation without segments."""
+
+    name: str
+    labels: Labels | None
+
+
+@dataclass(frozen=True)
+class Fused:
+    """As `priorseg.results.Segmented`."""
+
+    labels: Labels
+    confidence: np.ndarray
+    used: tuple[str, ...]
+    leftOut: dict[str, str]
+    failure: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    """One segment's size, from its voxels and from its posterior probability, and its intensities in each channel."""
+
+    name: str
+    millilitres: float
+    expectedMillilitres: float
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Classified:
+    """As `priorseg.atlas_em.AtlasClassified`."""
+
+    labels: Labels
+    confidence: np.ndarray
+    probabilities: tuple[np.ndarray, ...]
+    biasFields: tuple[np.ndarray, ...]
+    classes: tuple[ClassFigures, ...]
+    failure: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Rates:
+    """How one rater did on one structure, as in `priorseg.consensus.Rates`. None: there was nothing to count."""
+
+    rater: str
+    structure: str
+    sensitivity: float | None
+    specificity: float | None
+    dice: float | None
+    millilitres: float
+
+
+@dataclass(frozen=True)
+class Combined:
+    """As `priorseg.consensus.Consensus`."""
+
+    labels: Labels
+    probability: np.ndarray
+    disagreement: np.ndarray
+    rates: tuple[Rates, ...]
+    notes: tuple[str, ...]

@@ -1,0 +1,60 @@
+"""The job that segments a scan from a library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from MultiAtlasFusionLib import libraries
+from MultiAtlasFusionLib.exchange import Fused
+from MultiAtlasFusionLib.subject import Subject, marked, record
+from priorseg.fusion.parameters import FusionParameters
+from priorseg.progress import Progress
+from priorseg_slicer import engine
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes import writing
+
+
+@dataclass(frozen=True)
+class FusionResult:
+    """The new nodes, and how they came about.
+
+    `used` names the cases that voted, and `leftOut` gives the reason for each that could not. `failure` says why the
+    result must not be trusted, or is None.
+    """
+
+    segmentationNode: Any
+    confidenceNode: Any
+    used: tuple[str, ...]
+    leftOut: dict[str, str]
+    failure: str | None
+    notes: tuple[str, ...]
+
+
+def segment(
+    subject: Subject, library: libraries.Checked, parameters: FusionParameters, progress: Progress
+) -> Steps[FusionResult]:
+    worker = yield from engine.prepare(progress)
+    progress.update(0.0, _("Reading the scene"))
+    target = yield from subject.read()
+    cases = yield from libraries.read(library)
+    found: Fused = yield from worker.call(
+        "MultiAtlasFusionLib.task:segmentScan", progress, target=target, cases=cases, parameters=parameters
+    )
+    progress.update(1.0, _("Adding the result to the scene"))
+    segmentation = yield from writing.build_segmentation(found.labels)
+    [confidence] = yield from writing.build_images([found.confidence])
+
+    scan = target.scan
+    attributes = record("MultiAtlasFusion", parameters, found.failure, Library=libraries.title(library))
+    with writing.Landing(subject.node, scan, attributes) as landing:
+        name = _("{scan} segmentation").format(scan=marked(scan.name, found.failure))
+        return FusionResult(
+            landing.add_segmentation(name, segmentation),
+            landing.add_map(_("{scan} confidence").format(scan=scan.name), confidence),
+            found.used,
+            found.leftOut,
+            found.failure,
+            found.notes,
+        )

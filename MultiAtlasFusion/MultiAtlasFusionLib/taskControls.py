@@ -1,0 +1,106 @@
+"""The rows that choose an atlas, and those that choose raters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from MultiAtlasFusionLib.choices import COMBINE
+from MultiAtlasFusionLib.libraryControls import sideBySide
+from MultiAtlasFusionLib.raterSettings import NODES, SEGMENTS, Key
+from MultiAtlasFusionLib.settings import ATLAS_KINDS, CASE, PRIORS, FusionSettings
+from priorseg_slicer.nodes import finding
+from priorseg_slicer.panels import selectors
+from priorseg_slicer.panels.check_list import CheckList
+from priorseg_slicer.panels.choosers import NodesChooser
+from priorseg_slicer.panels.module_widget import ModuleWidget
+from priorseg_slicer.panels.rows import Rows
+
+NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
+
+
+class AtlasChooser:
+    def __init__(self, owner: ModuleWidget, rows: Rows) -> None:
+        self._rows = rows
+        self._owner = owner
+        self.kindBox = rows.add(_("Atlas:"), qt.QComboBox())
+        self.kindBox.toolTip = _("What says where each class is likely to be.")
+        kinds = (
+            (_("Template and priors"), _("An image, and a probability map of each class in its space.")),
+            (_("One outlined case"), _("A scan and its segmentation.")),
+            (_("Average of a library"), _("Outlined cases, averaged into one template with priors.")),
+            (_("Votes of a library"), _("Outlined cases, each aligned to the scan and weighted by how well it fits.")),
+        )
+        for index, (title, tooltip) in enumerate(kinds):
+            self.kindBox.addItem(title)
+            self.kindBox.setItemData(index, tooltip, qt.Qt.ToolTipRole)
+        self.kindBox.connect("currentIndexChanged(int)", lambda index: owner.store("atlasKey")(ATLAS_KINDS[index]))
+        self.outlineSelector = rows.add(
+            _("Outline:"), selectors.segmentation_selector(_("The segmentation of the case that serves as the atlas."))
+        )
+        self.outlineSelector.connect(NODE_CHANGED, owner.edit(self._chooseOutline))
+        self.templateSelector = rows.add(
+            _("Template:"), selectors.template_selector(_("The atlas's own image, which is aligned to the scan."))
+        )
+        self.templateSelector.connect(NODE_CHANGED, owner.store("template"))
+        self.priors = NodesChooser(
+            _("Choose"),
+            _("A probability map of each class, on any scale. The segments take their names, in the order ticked."),
+            owner.store("priors"),
+        )
+        rows.add(_("Priors:"), self.priors.widget)
+
+    def show(self, settings: FusionSettings, segmentations: Sequence[Any]) -> None:
+        kind = settings.atlasKind
+        if kind == CASE and settings.outline is None and segmentations:
+            cases = [pair for pair in settings.pairings() if pair[0] is not None]
+            cases.sort(key=lambda pair: pair[0] is not settings.template)
+            if cases:
+                settings.template, settings.outline = cases[0]
+        if kind is not None:
+            self.kindBox.currentIndex = ATLAS_KINDS.index(kind)
+        self.outlineSelector.setCurrentNode(settings.outline)
+        self.templateSelector.setCurrentNode(settings.template)
+        taken = (settings.scan, settings.template)
+        offered = [node for node in finding.volumes(slicer.mrmlScene) if node not in taken or node in settings.priors]
+        self.priors.show(offered, settings.priors)
+        self._rows.set_visible(self.kindBox, kind is not None)
+        self._rows.set_visible(self.outlineSelector, kind == CASE)
+        self._rows.set_visible(self.templateSelector, kind in (PRIORS, CASE))
+        self._rows.set_visible(self.priors.widget, kind == PRIORS)
+
+    def _chooseOutline(self, node: Any | None) -> None:
+        self._owner.settings.chooseOutline(node)
+
+
+class RaterChooser:
+    def __init__(self, owner: ModuleWidget, rows: Rows) -> None:
+        self._rows = rows
+        self._owner = owner
+        self.nodesButton = qt.QRadioButton(_("Segmentations"))
+        self.nodesButton.toolTip = _("Each rater has a segmentation, which may hold several structures.")
+        self.segmentsButton = qt.QRadioButton(_("Segments"))
+        self.segmentsButton.toolTip = _("Each rater has one segment, and all outline the same structure.")
+        self.segmentsButton.connect("toggled(bool)", owner.edit(self._chooseKind))
+        self._kinds = rows.add(_("Raters:"), sideBySide(self.nodesButton, self.segmentsButton))
+        self.list: CheckList[Key] = CheckList(
+            _("Tick the outlines to combine. They are only read."), owner.edit(self._tick)
+        )
+        rows.add_wide(self.list.widget)
+
+    def show(self, settings: FusionSettings) -> None:
+        self._rows.set_visible(self._kinds, settings.task is COMBINE)
+        self.list.widget.visible = settings.task is COMBINE
+        if settings.task is COMBINE:
+            (self.nodesButton if settings.raters.kind == NODES else self.segmentsButton).checked = True
+            self.list.show(settings.raters.candidates(), set(settings.raters.ticked()))
+
+    def _chooseKind(self, segments: bool) -> None:
+        self._owner.settings.raters.raterKind = SEGMENTS if segments else NODES
+
+    def _tick(self, keys: list[Key]) -> None:
+        self._owner.settings.raters.tick(set(keys))

@@ -1,0 +1,52 @@
+import pytest
+
+from mrml.phantom_files import write_phantoms
+from mrml.scenes import load, load_pairs, segments_of
+from MultiAtlasFusionLib.logic import FusionLogic
+from priorseg.errors import Cancelled, InputError
+from priorseg.library import open_library
+from priorseg.progress import Progress
+from priorseg_slicer import engine
+
+logic = FusionLogic()
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return write_phantoms(tmp_path_factory.mktemp("phantoms é"))
+
+
+def test_a_library_built_from_the_scene_segments_and_knows_which_outlines_were_results(scene, files, tmp_path):
+    pairs = load_pairs(scene, files / "library")[:2]
+    pairs[1][1].SetAttribute("PriorSeg.Version", "1")
+    built = logic.buildLibrary(pairs, tmp_path / "new" / "built é", learning=False)
+    assert list((tmp_path / "new").iterdir()) == [built.folder]
+    library = open_library(built.folder)
+    assert library.store is not None
+    assert (built.cases, library.presegmented) == (("phantom-02", "phantom-03"), {"phantom-03"})
+    result = logic.segment(load(scene, files / "scan.nrrd"), built.folder)
+    assert result.failure is None
+    assert set(segments_of(result.segmentationNode)) == set(segments_of(pairs[0][1]))
+
+
+def test_a_folder_in_use_or_within_the_cases_is_refused(files):
+    before = sorted(files.rglob("*"))
+    for folder, message in [
+        (files, "is in use"),
+        (files / "scan.nrrd", "is in use"),
+        (files / "library" / "built", "lies in the library's own folder"),
+        (files / "scan.nrrd" / "built", "cannot be written"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            logic.buildLibrary(files / "library", folder)
+    assert sorted(files.rglob("*")) == before
+
+
+def test_a_worker_stopped_while_it_copies_cases_leaves_no_copies(files, tmp_path):
+    def stop_once_files_exist(_fraction, _message):
+        if any(path.is_file() for path in tmp_path.rglob("*")):
+            engine.shared_worker().stop()
+
+    with pytest.raises(Cancelled):
+        logic.buildLibrary(files / "library", tmp_path / "built", progress=Progress(stop_once_files_exist))
+    assert list(tmp_path.iterdir()) == []
