@@ -13,6 +13,7 @@ from priorseg.atlas_em.parameters import AtlasParameters
 from priorseg.atlas_em.sources import Source, carry
 from priorseg.errors import InputError
 from priorseg.progress import Progress
+from priorseg.registration.contrast import dependence
 from priorseg.registration.pair import register
 from priorseg.registration.parameters import RegistrationParameters
 from priorseg.registration.transform import Transform
@@ -22,6 +23,7 @@ from priorseg.segmentation import Segment, Segmentation
 
 _STRIPPED = 0.75  # of its box; a template whose anatomy fills less has been masked
 _MORE_ANATOMY = 1.4  # times the template's volume; a scan with more has not been masked alike
+_CHANCE = (0.18, 0.43)  # the `dependence` that unrelated anatomy reaches after an affine registration
 _COARSE = 80  # voxels across the template's anatomy, for finding it in such a scan
 
 
@@ -41,14 +43,12 @@ def align(
         return Warp(Frame(image).to_patient), None
     if image.GetNumberOfComponentsPerPixel() != template.GetNumberOfComponentsPerPixel():
         image, template = one_channel(image, parameters.channel), one_channel(template, 1)
-    where, settings = (
-        _outline(template, sources),
-        RegistrationParameters(parameters.alignment, metric=parameters.metric),
-    )
+    settings = RegistrationParameters(parameters.alignment, metric=parameters.metric)
+    where, masked = _outline(template, sources), anatomy.volume.array.mean() < _STRIPPED
     try:
-        if parameters.alignment == "diffeomorphic" and _shows_more(image, template, anatomy):
+        if parameters.alignment == "diffeomorphic" and masked and _shows_more(image, template):
             spacing = anatomy.volume.grid.width / _COARSE
-            coarse = [_shrunk(item, spacing) for item in (image, template)]
+            coarse = _shrunk(image, spacing), _shrunk(template, spacing)
             rough = register(*coarse, replace(settings, model="affine"), None, progress.part(0, 0.2))
             image, settings = _masked(image, anatomy, rough, spacing), replace(settings, metric=rough.metric)
             progress = progress.part(0.2, 1)
@@ -56,7 +56,9 @@ def align(
     except InputError as error:
         message = str(error).replace("the fixed image", "the scan").replace("the moving image", "the template")
         raise InputError(message) from None
-    failure = found.failure and f"the template does not fit this scan: {found.failure}"
+    flattered = (masked or found.metric == "mutual-information") and parameters.alignment != "rigid"
+    failure = found.failure or (_unrelated(image, template, found) if flattered else None)
+    failure = failure and f"the template does not fit this scan: {failure}"
     return replace(found.warp, matrix=found.moving.to_patient @ found.warp.matrix), failure
 
 
@@ -79,12 +81,18 @@ def _outline(template: sitk.Image, sources: list[Source]) -> Segmentation:
     return Segmentation((frame.image(np.ones(maps.shape_of(box), np.uint8), box),), (Segment(1),))
 
 
-def _shows_more(image: sitk.Image, template: sitk.Image, anatomy: Source) -> bool:
+def _unrelated(image: sitk.Image, template: sitk.Image, found: Transform) -> str | None:
+    """A mask's outline, or mutual information, can score unrelated images well. Their inner edges still disagree."""
+    edges = dependence(Scan(image).overview(), Scan(template).overview(), found.warp.matrix)
+    if abs(edges[0]) < _CHANCE[0] and edges[1] < _CHANCE[1]:
+        return "their inner edges agree no better than by chance; they may not show the same anatomy"
+    return None
+
+
+def _shows_more(image: sitk.Image, template: sitk.Image) -> bool:
     def bright(volume: Volume) -> float:
         return np.count_nonzero(volume.array.max(axis=0) > BACKGROUND) * volume.grid.spacing[volume.grid.axes].prod()
 
-    if anatomy.volume.array.mean() > _STRIPPED:
-        return False
     return bright(Scan(image).overview()) > _MORE_ANATOMY * bright(Scan(template, "the template").overview())
 
 

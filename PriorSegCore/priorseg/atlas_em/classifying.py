@@ -69,7 +69,11 @@ def atlas_em(
     warp, failure = aligning.align(
         image, atlas.template, anatomy, [item for item in sources if item], parameters, progress.part(0.03, 0.7)
     )
-    priors = lay_priors(image, selection, sources, anatomy, warp, parameters.label_remainder, progress.part(0.7, 0.75))
+    try:
+        share = progress.part(0.7, 0.75)
+        priors = lay_priors(image, selection, sources, anatomy, warp, parameters.label_remainder, share)
+    except InputError as error:
+        raise InputError(failure or str(error)) from None
     selection = priors.selection
     if (selection.values.min(axis=1) == selection.values.max(axis=1)).all():
         raise InputError("the scan has the same value wherever the priors lie, so there is nothing to classify")

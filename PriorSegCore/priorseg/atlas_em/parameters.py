@@ -28,7 +28,7 @@ class AtlasParameters(Parameters):
         limits=(1, 64),
     )
     prior_weight: float = parameter(
-        1.0,
+        1.3,
         "Prior weight",
         "The power to which the priors are raised. Lower trusts the intensities more, and higher the atlas.",
         limits=(0.05, 10.0),
@@ -58,7 +58,7 @@ class AtlasParameters(Parameters):
         3, "Bias field degree", "The degree of the field's polynomial. Higher follows finer changes.", limits=(1, 6)
     )
     smoothness: float = parameter(
-        0.3,
+        0.5,
         "Smoothness",
         "The cost of giving two nearest neighbours different labels, in a random field. 0 turns it off.",
         limits=(0.0, 100.0),

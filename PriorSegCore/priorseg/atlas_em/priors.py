@@ -70,6 +70,8 @@ def lay_priors(
     laid.append(Map.trimmed(rest * (mask & (rest >= FAINT))))
     if (blank := blank_voxels(image, array)) is not None:
         laid = [_without(item, blank) for item in laid]
+        factor = np.where(blank, 1 / np.maximum(maps.total(laid, mask.shape), FAINT), np.float32(1))
+        laid = [_scaled(item, factor) for item in laid]
     outside = 1 - maps.total(laid, mask.shape)
     return Priors(selection, [*laid, Map.trimmed(outside * (mask & (outside >= FAINT)))])
 

@@ -72,7 +72,7 @@ def find_boxes(sources: list[Source | None], warp: Warp, grid: Grid) -> list[Box
         near = (np.abs(offsets) <= own.extent / 2 + margin * np.linalg.norm(warp.matrix[:3, :3], 2)).all(axis=1)
         return grid.box(points[near], margin / 2) if near.any() else None
 
-    return [source and find(source) for source in sources]
+    return [find(source) if source else None for source in sources]
 
 
 def carry(source: Source, warp: Warp, grid: Grid, box: Box) -> Map:
