@@ -56,3 +56,9 @@ def test_a_stripped_brain_and_a_whole_head_are_matched(data, scan_has_skull):
     ours, theirs = (thalami["brain"], thalami["head"]) if scan_has_skull else (thalami["head"], thalami["brain"])
     found, truth = np.isin(array(labels_of(result)), ours), np.isin(array(labels_of(scan)), theirs)
     assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.75
+
+
+def test_a_stripped_template_keeps_its_size_in_a_whole_head(data):
+    (head,), template = first_cases(data / "whole-head-2mm", 1), read_image(data / "icbm152/t1.nii.gz")
+    brain = register(head.image, template).warp_image(template > 0) > 0.5
+    assert dice(brain, labels_of(head) > 0, [1]) > 0.9

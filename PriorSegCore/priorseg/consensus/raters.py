@@ -11,9 +11,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.consensus.class_maps import check_size
-from priorseg.consensus.structures import MatchedSegments, most_usual
 from priorseg.grids import image_like
 from priorseg.segmentation import Segment, Segmentation
+from priorseg.structures import MatchedSegments, most_usual
 
 
 def raters_from_segments(segmentations: Mapping[str, Segmentation]) -> dict[str, Segmentation]:

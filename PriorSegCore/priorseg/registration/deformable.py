@@ -43,7 +43,10 @@ def deform(
     voxel, and steps are local Gauss-Newton steps with momentum, which need far fewer iterations than the gradient.
     """
     warp, score = start, 0.0
-    finest, masked = fixed.grid.finest, _masked_differently(fixed, moving, start)
+    finest, unmatched = fixed.grid.finest, _unmatched(fixed, moving, start)
+    masked = sum(unmatched) > _MASK_MISMATCH
+    if unmatched[0] > _MASK_MISMATCH:  # at coarse levels, a tightly masked moving image collapses
+        iterations = iterations[-2:]
     costs = np.cumsum([0, *(spent / 8**level for level, spent in reversed(list(enumerate(reversed(iterations)))))])
     for index, spent in enumerate(iterations):
         spacing = finest * 2 ** (len(iterations) - 1 - index)
@@ -59,13 +62,14 @@ def deform(
     return Warp(warp.matrix, unfold(warp.displacement)), score
 
 
-def _masked_differently(fixed: Volume, moving: Volume, warp: Warp) -> bool:
-    """Whether much of one image is background in the other, as when only one has had its skull stripped."""
+def _unmatched(fixed: Volume, moving: Volume, warp: Warp) -> tuple[float, float]:
+    """The shares of all content that only the fixed and only the moving image has, as when one lacks the skull."""
     spacing = fixed.grid.width / 24
     small = fixed.at(spacing)
     warped, inside = warp.resample(moving.at(spacing), small.grid)
     own, other = (array.max(axis=0)[inside > 0] > BACKGROUND for array in (small.array, warped))
-    return bool((own ^ other).sum() > _MASK_MISMATCH * (own | other).sum())
+    either = max((own | other).sum(), 1)
+    return (own & ~other).sum() / either, (other & ~own).sum() / either
 
 
 def _one_level(

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import csv
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from priorseg.cli import tables
 from priorseg.cli.console import one_line
 from priorseg.errors import InputError
 
@@ -59,7 +58,8 @@ def run(args: argparse.Namespace) -> int:
             f"{args.result}, {args.reference}: neither has a labelled voxel, so there is nothing to compare"
         )
     if args.output:
-        _write_csv(scores, args.output)
+        rows = ([score.name, score.value, *(getattr(score, field) for field in _FIGURES)] for score in scores)
+        tables.write_csv([["name", "value", *_FIGURES], *rows], args.output)
     print(_table(scores))
     return 0
 
@@ -73,30 +73,11 @@ def _table(scores: Sequence[Score]) -> str:
     if len(scores) > 1:
         means = {field: fmean(getattr(score, field) for score in scores) for field in _FIGURES}
         rows.append(["Mean", "", *("" if field.endswith("_ml") else _figure(field, means[field]) for field in means)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+    lines = tables.aligned(rows)
     if missing := sum(not (score.result_ml and score.reference_ml) for score in scores):
         lines.append(f"{missing} of {len(scores)} structures lie in only one file: Dice 0, and no surface distance.")
     return "\n".join(lines)
 
 
 def _figure(field: str, value: float) -> str:
-    return f"{value:.{_FIGURES[field][1]}f}" if math.isfinite(value) else "-"
-
-
-def _write_csv(scores: Sequence[Score], path: Path) -> None:
-    from priorseg.io import atomic_path
-
-    # Excel reads accents only after a byte-order mark.
-    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["name", "value", *_FIGURES])
-        for score in scores:
-            figures = [getattr(score, field) for field in _FIGURES]
-            cells = [f"{figure:.6g}" if math.isfinite(figure) else "" for figure in figures]
-            writer.writerow([_as_text(score.name), score.value, *cells])
-
-
-def _as_text(name: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    return tables.figure(value, _FIGURES[field][1])
