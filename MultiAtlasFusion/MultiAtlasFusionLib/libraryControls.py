@@ -15,6 +15,8 @@ from priorseg_slicer.panels.notice import wrapping_label
 from priorseg_slicer.panels.pair_table import PairTable
 from priorseg_slicer.panels.rows import Rows
 
+_ROWS, _ROWS_IN_ATLAS = 5, 3  # of cases in view; any more would push Apply off a small screen
+
 
 class LibraryChooser:
     """A folder or the scene's cases, as further `rows` of the module's form."""
@@ -23,7 +25,7 @@ class LibraryChooser:
         self._rows = rows
         self.folderButton = qt.QRadioButton(_("Folder"))
         self.folderButton.toolTip = _("Take the outlined cases from a folder.")
-        self.sceneButton = qt.QRadioButton(_("Cases in the scene"))
+        self.sceneButton = qt.QRadioButton(_("In the scene"))
         self.sceneButton.toolTip = _("Take the outlined cases from volumes and segmentations that are loaded.")
         self.sceneButton.connect("toggled(bool)", lambda on: owner.store("source")(SCENE if on else FOLDER))
         self._sources = rows.add(_("Library:"), sideBySide(self.folderButton, self.sceneButton))
@@ -43,7 +45,7 @@ class LibraryChooser:
         self._rows.set_visible(self.folderEdit, settings.usesLibrary and fromFolder)
         self.pairTable.widget.visible = settings.usesLibrary and not fromFolder
         if settings.usesLibrary and not fromFolder:
-            self.pairTable.show(settings.pairings(), scans)
+            self.pairTable.show(settings.pairings(), scans, _ROWS if settings.atlasKind is None else _ROWS_IN_ATLAS)
 
 
 class LibraryBuilder:

@@ -32,7 +32,7 @@ class AtlasChooser:
         kinds = (
             (_("Template and priors"), _("An image, and a probability map of each class in its space.")),
             (_("One outlined case"), _("A scan and its segmentation.")),
-            (_("Average of a library"), _("Outlined cases, averaged into one template with priors.")),
+            (_("Average of a library"), _("Outlined cases, averaged into a template with priors, or a stored atlas.")),
             (_("Votes of a library"), _("Outlined cases, each aligned to the scan and weighted by how well it fits.")),
         )
         for index, (title, tooltip) in enumerate(kinds):

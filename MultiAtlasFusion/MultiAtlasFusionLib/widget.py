@@ -46,6 +46,8 @@ class FusionWidget(ModuleWidget):
     def createControls(self) -> None:
         tasks = self._createTaskButtons()
         self.rows = Rows(qt.QWidget())
+        side = self.rows.widget.layout().contentsMargins().left()
+        self.rows.widget.layout().setContentsMargins(side, 0, side, 0)
         self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to segment.")))
         self.scanSelector.connect(NODE_CHANGED, self.store("scan"))
         self.channels = NodesChooser(
@@ -155,8 +157,12 @@ class FusionWidget(ModuleWidget):
         self.settings.parameters = parameters
         self.refreshSoon()  # text that is not allowed leaves the node as it was
 
-    def _startJob(self) -> Job[Any]:
+    def _beforeJob(self) -> None:
         self._noticeIsOfResult = False
+        self.scrollToSoon(self.jobPanel.widget)
+
+    def _startJob(self) -> Job[Any]:
+        self._beforeJob()
         settings = self.settings
         if settings.task is COMBINE:
             return self.logic.startCombining(settings.raters.raters(), settings.parameters)
@@ -168,7 +174,7 @@ class FusionWidget(ModuleWidget):
         return self.logic.startSegmenting(settings.volumes, settings.library(), settings.region, settings.parameters)
 
     def _startBuilding(self) -> Job[BuildResult]:
-        self._noticeIsOfResult = False
+        self._beforeJob()
         settings = self.settings
         return self.logic.startBuilding(settings.library(), settings.buildFolder, settings.learning)
 

@@ -7,7 +7,7 @@ import numpy as np
 import qt
 import slicer
 
-from app.driving import apply, choose, finish, idle, open_module, results
+from app.driving import apply, choose, finish, idle, open_module, results, wait_until
 from priorseg.fusion.parameters import FusionParameters
 from priorseg_slicer.phantoms import add_phantoms
 
@@ -55,7 +55,7 @@ def assert_fits_and_explains_itself(widget):
     window = slicer.util.mainWindow()
     assert (window.width, window.height) == (1366, 768)
     assert widget.parent.sizeHint.width() < 400
-    assert widget.table.widget.visibleRegion().boundingRect().height() == widget.table.widget.height
+    wait_until(lambda: widget.table.widget.visibleRegion().boundingRect().height() == widget.table.widget.height, 10)
     controls = [
         *widget.taskButtons.values(),
         widget.atlas.kindBox,
@@ -81,6 +81,21 @@ def check_each_task_shows_only_its_own_controls(scan, library):
         assert (widget.jobPanel.button.enabled, widget.jobPanel.status.text[:4]) == (False, "Load")
 
 
+def check_apply_stays_in_view_with_many_cases_in_the_scene(scan, library):
+    widget = open_module()
+    for number in range(8):
+        add_outlines(f"outline {number}", add_volume(f"case {number}", np.zeros((2, 2, 2))))
+    widget.library.sceneButton.click()
+    for key, button in widget.taskButtons.items():
+        button.click()
+        idle()
+        for kind in range(widget.atlas.kindBox.count if key == "classify" else 1):
+            widget.atlas.kindBox.currentIndex = kind
+            idle()
+            wait_until(lambda: widget.jobPanel.button.visibleRegion().boundingRect().height() > 10, 10)  # laid out
+            assert not widget.taskButtons["segment"].visibleRegion().isEmpty()
+
+
 def check_a_library_is_built_and_then_used_with_another_method(scan, library):
     widget = open_module()
     choose(widget, scan, library)
@@ -95,6 +110,7 @@ def check_a_library_is_built_and_then_used_with_another_method(scan, library):
         idle()
         builder.button.click()
         assert (widget.jobPanel.button.text, builder.button.enabled) == ("Cancel", False)
+        wait_until(lambda: not widget.jobPanel.bar.visibleRegion().isEmpty(), 5)
         finish(widget)
         assert widget.jobPanel.notice.text.startswith("Built a library of 4 cases")
         assert (widget.library.folderEdit.currentPath, results()) == (folder, [])
@@ -135,7 +151,7 @@ def check_priors_and_channels_give_classes_posteriors_and_volumes(scan, library)
     assert [table.GetCellText(0, column) for column in range(2)] == ["left", "1.2"]
     assert table.GetColumnIndex("Mean 2") > 0
     assert_fits_and_explains_itself(widget)
-    widget.overlay.widget.currentText = "left probability"
+    widget.overlay.widget.currentText = "Overlay: left probability"
     np.testing.assert_array_equal(slicer.util.arrayFromVolume(foreground()) > 0.5, left)
     widget.overlay.widget.currentIndex = 0
     assert foreground() is None
@@ -158,7 +174,7 @@ def check_raters_are_ticked_combined_and_rated(scan, library):
     assert [float(table.GetCellText(row, 2)) > 0.7 for row in range(3)] == [True, True, False]
     assert_fits_and_explains_itself(widget)
     assert not raters[0].GetDisplayNode().GetSegmentVisibility2DFill("nodule")
-    widget.overlay.widget.currentText = "disagreement"
+    widget.overlay.widget.currentText = "Overlay: disagreement"
     assert np.count_nonzero(slicer.util.arrayFromVolume(foreground()) > 0.3) == 6 * 6 * 4
 
     expected = {"rater 1": True, "rater 2": True, "rater 3": True, "rater 4": False, "CT consensus": False}

@@ -23,9 +23,10 @@ from mrml.scenes import (
 from MultiAtlasFusionLib.choices import CLASSIFY
 from MultiAtlasFusionLib.logic import FusionLogic
 from MultiAtlasFusionLib.settings import CASE, VOTES, FusionSettings
-from priorseg.atlas_em.parameters import AtlasParameters
+from priorseg.atlas_em import AtlasParameters, ProbabilisticAtlas
 from priorseg.demo import SEGMENTS, make_cases
 from priorseg.errors import InputError
+from priorseg.library.atlas_folder import write_atlas
 
 classify = FusionLogic().classify
 IN_PLACE = AtlasParameters(alignment="none", bias_field="off")
@@ -69,10 +70,12 @@ def test_a_template_and_priors_give_labels_posteriors_and_volumes(scene, scan, f
         assert node.GetParentTransformNode() is scan.GetParentTransformNode()
 
 
-@pytest.mark.parametrize("kind", ["case", "average", "votes"])
-def test_outlined_cases_serve_as_the_atlas(scene, scan, files, kind):
+@pytest.mark.parametrize("kind", ["case", "average", "votes", "stored"])
+def test_outlined_cases_serve_as_the_atlas(scene, scan, files, tmp_path, kind):
     pairs = load_pairs(scene, files / "library")
+    write_atlas(ProbabilisticAtlas.from_case(make_cases(2)[1]), tmp_path / "atlas")
     atlas = {
+        "stored": {"library": tmp_path / "atlas"},
         "case": {"template": pairs[0][0], "outline": pairs[0][1]},
         "average": {"library": pairs[:2]},
         "votes": {"library": files / "library", "votes": True},

@@ -26,7 +26,7 @@ class MapSwitch:
 
     def show(self, segmentation: Any | None, maps: Sequence[tuple[str, Any]], confidence: Any | None = None) -> None:
         """`maps` are (text, volume node). A `confidence` map comes first, and is coloured where it is low."""
-        maps = [(text, node) for text, node in ((_("Where it is unsure"), confidence), *maps) if node is not None]
+        maps = [(text, node) for text, node in ((_("where it is unsure"), confidence), *maps) if node is not None]
         self._segmentation_id = "" if segmentation is None else segmentation.GetID()
         self._confidence_id = "" if confidence is None else confidence.GetID()
         items = [(text, node.GetID()) for text, node in maps]
@@ -34,7 +34,7 @@ class MapSwitch:
         if items != self._items:
             self._items = items
             self.widget.clear()
-            self.widget.addItems([_("No overlay"), *(text for text, _node in maps)])
+            self.widget.addItems([_("Overlay: {map}").format(map=text) for text, _id in ((_("none"), ""), *items)])
         self.widget.currentIndex = next((n for n, (_text, node) in enumerate(maps, 1) if views.is_overlaid(node)), 0)
         self.widget.blockSignals(was_blocked)
         self.widget.visible = bool(maps)

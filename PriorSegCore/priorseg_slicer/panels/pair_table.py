@@ -10,7 +10,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-_MOST_ROWS = 5  # in view at once
+_PADDING = 6  # pixels round a row's text
 
 
 class PairTable:
@@ -26,12 +26,14 @@ class PairTable:
         self.widget.setHorizontalHeaderLabels([_("Segmentation"), _("Its scan")])
         self.widget.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
         self.widget.verticalHeader().hide()
+        self.widget.verticalHeader().defaultSectionSize = qt.QFontMetrics(self.widget.font).height() + _PADDING
         self.widget.wordWrap = False
         self.widget.textElideMode = qt.Qt.ElideMiddle  # names of cases differ at their ends
         self.widget.selectionMode = qt.QAbstractItemView.NoSelection
         self.widget.editTriggers = qt.QAbstractItemView.NoEditTriggers
 
-    def show(self, pairs: Sequence[tuple[Any, Any]], volumes: Sequence[Any]) -> None:
+    def show(self, pairs: Sequence[tuple[Any, Any]], volumes: Sequence[Any], most_rows: int) -> None:
+        """`most_rows` are in view at once."""
         nodes = [*(segmentation for _volume, segmentation in pairs), *volumes]
         content = [(node.GetID(), node.GetName()) for node in nodes]
         if content != self._shown:
@@ -42,6 +44,9 @@ class PairTable:
             was_blocked = choice.blockSignals(True)
             choice.currentIndex = volumes.index(volume) + 1 if volume in volumes else 0
             choice.blockSignals(was_blocked)
+        rows = min(max(len(pairs), 1), most_rows)
+        header = self.widget.horizontalHeader().sizeHint.height() + 2 * self.widget.frameWidth
+        self.widget.setFixedHeight(header + rows * self.widget.verticalHeader().defaultSectionSize)
 
     def _fill(self, segmentations: Sequence[Any], volumes: Sequence[Any]) -> None:
         volume_ids = [None, *(volume.GetID() for volume in volumes)]  # the nodes would be kept alive after deletion
@@ -56,9 +61,6 @@ class PairTable:
             choice.addItems([_("(not used)"), *(volume.GetName() for volume in volumes)])
             choice.connect("currentIndexChanged(int)", self._slot(volume_ids, segmentation.GetID()))
             self.widget.setCellWidget(row, 1, choice)
-        rows = min(max(len(segmentations), 1), _MOST_ROWS)
-        header = self.widget.horizontalHeader().sizeHint.height() + 2 * self.widget.frameWidth
-        self.widget.setFixedHeight(header + rows * self.widget.verticalHeader().defaultSectionSize)
 
     def _slot(self, volume_ids: Sequence[str | None], segmentation_id: str) -> Callable[[int], None]:
         find = slicer.mrmlScene.GetNodeByID
