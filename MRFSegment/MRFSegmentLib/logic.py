@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import vtk
 
 from MRFSegmentLib.exchange import Figures, Outcome
@@ -17,15 +16,14 @@ from priorseg.errors import InputError
 from priorseg.filters.parameters import CleanParameters, DenoiseParameters, MorphologyParameters
 from priorseg.intensity.parameters import KMeansParameters, MixtureParameters, ThresholdParameters
 from priorseg.mrf.parameters import FieldParameters
-from priorseg.parameters import Parameters
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer import engine
+from priorseg_slicer.arguments import Volumes, parameters_or_defaults, volume_nodes
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import plots, writing
 from priorseg_slicer.settings import to_json
 
-Volumes = Any  # a volume node, or a list of them that are channels of one scan
 _BIAS_WINDOW = (0.7, 1.3)
 
 
@@ -67,7 +65,7 @@ class SegmentLogic:
         progress: Progress = SILENT,
     ) -> SegmentResult:
         """Part the voxels at given or computed intensities."""
-        request = Request(_given(parameters, ThresholdParameters), _listed(volumes), mask, roiNode)
+        request = Request(parameters_or_defaults(parameters, ThresholdParameters), volume_nodes(volumes), mask, roiNode)
         return self.start(request).wait(progress)
 
     def kMeans(
@@ -79,7 +77,9 @@ class SegmentLogic:
         progress: Progress = SILENT,
     ) -> SegmentResult:
         """Group the voxels by their features."""
-        return self.start(Request(_given(parameters, KMeansParameters), _listed(volumes), mask, roiNode)).wait(progress)
+        return self.start(
+            Request(parameters_or_defaults(parameters, KMeansParameters), volume_nodes(volumes), mask, roiNode)
+        ).wait(progress)
 
     def mixture(
         self,
@@ -90,7 +90,7 @@ class SegmentLogic:
         progress: Progress = SILENT,
     ) -> SegmentResult:
         """Fit a Gaussian mixture, and give each voxel its most probable class."""
-        request = Request(_given(parameters, MixtureParameters), _listed(volumes), mask, roiNode)
+        request = Request(parameters_or_defaults(parameters, MixtureParameters), volume_nodes(volumes), mask, roiNode)
         return self.start(request).wait(progress)
 
     def randomField(
@@ -113,13 +113,13 @@ class SegmentLogic:
         if sum(source is not None for source in (strokes, probabilities, refine)) > 1:
             raise InputError(_("Give only one of strokes, probabilities and refine."))
         request = Request(
-            _given(parameters, FieldParameters),
-            _listed(volumes),
+            parameters_or_defaults(parameters, FieldParameters),
+            volume_nodes(volumes),
             mask,
             roiNode,
             segmentation=refine if strokes is None else strokes,
             strokes=strokes is not None,
-            probabilities=() if probabilities is None else _listed(probabilities),
+            probabilities=() if probabilities is None else volume_nodes(probabilities),
         )
         return self.start(request).wait(progress)
 
@@ -135,7 +135,9 @@ class SegmentLogic:
     ) -> SegmentResult:
         """Add a cleaned copy of a segmentation, on its own grid. `only` names the segments to change, or gives IDs."""
         names = [only] if isinstance(only, str) else only
-        request = Request(_given(parameters, CleanParameters), (), mask, roiNode, segmentationNode, only=names)
+        request = Request(
+            parameters_or_defaults(parameters, CleanParameters), (), mask, roiNode, segmentationNode, only=names
+        )
         return self.start(request).wait(progress)
 
     def greyMorphology(
@@ -147,7 +149,9 @@ class SegmentLogic:
         progress: Progress = SILENT,
     ) -> SegmentResult:
         """Add a dilated, eroded, opened or closed copy of a scan."""
-        request = Request(_given(parameters, MorphologyParameters), _listed(volumes), mask, roiNode)
+        request = Request(
+            parameters_or_defaults(parameters, MorphologyParameters), volume_nodes(volumes), mask, roiNode
+        )
         return self.start(request).wait(progress)
 
     def denoise(
@@ -159,26 +163,13 @@ class SegmentLogic:
         progress: Progress = SILENT,
     ) -> SegmentResult:
         """Add a copy of a scan that non-local means has denoised."""
-        request = Request(_given(parameters, DenoiseParameters), _listed(volumes), mask, roiNode)
+        request = Request(parameters_or_defaults(parameters, DenoiseParameters), volume_nodes(volumes), mask, roiNode)
         return self.start(request).wait(progress)
 
     def start(self, request: Request) -> Job[SegmentResult]:
         """Any of these as a job, for a caller that advances it from the event loop."""
         request.check()
         return Job(functools.partial(_run, request), needs=[request.subject])
-
-
-def _given(parameters: Parameters | None, kind: type[Parameters]) -> Parameters:
-    if parameters is not None and not isinstance(parameters, kind):
-        raise InputError(_("Expected {kind}, not {value}.").format(kind=kind.__name__, value=type(parameters).__name__))
-    return parameters or kind()
-
-
-def _listed(volumes: Volumes) -> Sequence[Any]:
-    nodes = tuple(volumes) if isinstance(volumes, list | tuple) else (volumes,)
-    if not nodes:
-        raise InputError(_("The list of volumes is empty."))
-    return nodes
 
 
 def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
@@ -192,9 +183,14 @@ def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
     progress.update(1.0, _("Adding the result to the scene"))
     structures = () if outcome.labels is None else outcome.labels.structures
     segmentation = None if outcome.labels is None else (yield from writing.build_segmentation(outcome.labels))
-    [filtered, confidence] = yield from _buildImages([outcome.filtered, outcome.confidence])
-    probabilities = yield from _buildImages(outcome.probabilities)
-    biasFields = yield from _buildImages(outcome.biasFields)
+    filtered = (
+        None if outcome.filtered is None else (yield from writing.build_image(outcome.filtered, vtk.vtkImageData()))
+    )
+    confidence = (
+        None if outcome.confidence is None else (yield from writing.build_image(outcome.confidence, vtk.vtkImageData()))
+    )
+    probabilities = yield from writing.build_images(outcome.probabilities)
+    biasFields = yield from writing.build_images(outcome.biasFields)
 
     name = f"{inputs.scan.name} {method.suffix(request.parameters)}"
     record = {"Method": method.key, "Parameters": to_json(request.parameters)}
@@ -217,10 +213,3 @@ def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
             outcome.figures,
             outcome.notes,
         )
-
-
-def _buildImages(arrays: Sequence[np.ndarray | None]) -> Steps[list[Any]]:
-    images = []
-    for voxels in arrays:
-        images.append(None if voxels is None else (yield from writing.build_image(voxels, vtk.vtkImageData())))
-    return images

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from MRFSegmentLib.exchange import Inputs
-from priorseg.errors import InputError
 from priorseg.parameters import Parameters
+from priorseg_slicer.arguments import chosen_segments, segment_id
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading
@@ -59,7 +59,7 @@ class Request:
             if self.strokes and self.segmentation is maskNode and maskIds is not None:
                 keys = [key for key in keys if key not in maskIds]  # a mask is an area, and never a stroke
             if self.only is not None:
-                only = tuple(keys.index(_segmentId(self.segmentation, segment)) for segment in self.only)
+                only = tuple(keys.index(segment_id(self.segmentation, segment)) for segment in self.only)
             # Otherwise none: classes fill a whole scan, so their surfaces are slow to make and hide one another.
             surfaces = self.segmentation.GetSegmentation().ContainsRepresentation(reading.SURFACE)
             segments = yield from reading.read_labels(self.segmentation, subject, keys)
@@ -70,16 +70,4 @@ class Request:
         return Inputs(scan, channels, mask, box, segments, self.strokes, only, maps, surfaces)
 
     def _maskSegments(self) -> tuple[Any | None, list[str] | None]:
-        if self.mask is None:
-            return None, None
-        node, segment = self.mask if isinstance(self.mask, tuple | list) and len(self.mask) == 2 else (self.mask, None)
-        reading.require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
-        return node, None if segment is None else [_segmentId(node, segment)]
-
-
-def _segmentId(node: Any, idOrName: object) -> str:
-    segmentation, text = node.GetSegmentation(), str(idOrName)
-    key = text if segmentation.GetSegment(text) else segmentation.GetSegmentIdBySegmentName(text)
-    if not key:
-        raise InputError(_("{name} has no segment {segment}.").format(name=node.GetName(), segment=text))
-    return key
+        return (None, None) if self.mask is None else chosen_segments(self.mask)

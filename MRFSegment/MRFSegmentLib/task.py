@@ -21,9 +21,9 @@ from priorseg.mrf.results import Probabilities, Refinement, Source, Strokes
 from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg.segmentation import Segmentation
-from priorseg_slicer.payload import Histogram, Labels, Volume
-from priorseg_slicer.remote.cases import to_segmentation
-from priorseg_slicer.remote.images import channels_image, companion_image, to_region, volume_image
+from priorseg_slicer.payload import Histogram, Volume
+from priorseg_slicer.remote.cases import to_mask, to_segmentation
+from priorseg_slicer.remote.images import channels_image, companion_image, components, to_region, volume_image
 from priorseg_slicer.remote.labels import to_labels
 
 _COMPUTING = 0.9  # the core's share of the progress bar
@@ -70,7 +70,7 @@ class _Job:
         self._image = channels_image(inputs.scan, inputs.channels)
         self._notes: list[str] = []
         self._options: dict[str, Any] = {
-            "mask": None if inputs.mask is None else self._union(inputs.mask),
+            "mask": None if inputs.mask is None else to_mask(inputs.scan, inputs.mask),
             "region": None if inputs.box is None else to_region(inputs.box),
             "progress": progress.part(0.0, _COMPUTING),
         }
@@ -88,7 +88,7 @@ class _Job:
         )
         return replace(
             self._outcome(found.segmentation, found.notes, found.probabilities),
-            biasFields=() if found.bias_field is None else _components([found.bias_field]),
+            biasFields=() if found.bias_field is None else components([found.bias_field]),
             histogram=_histogram(found.histogram, found.thresholds),
             figures=figures,
         )
@@ -131,10 +131,6 @@ class _Job:
         self._notes += notes
         return segmentation
 
-    def _union(self, labels: Labels) -> sitk.Image:
-        layers = to_segmentation(self._inputs.scan, labels)[0].layers
-        return functools.reduce(sitk.Or, (layer != 0 for layer in layers))
-
     def _histogramOf(self, classes: Segmentation) -> Histogram:
         """The first channel's intensities under each of the labels 1..K."""
         labels = sitk.GetArrayViewFromImage(classes.layers[0])
@@ -144,17 +140,12 @@ class _Job:
 
     def _outcome(self, found: Segmentation, notes: Sequence[str] = (), maps: Sequence[sitk.Image] = ()) -> Outcome:
         labels = to_labels(found, self._inputs.scan, self._progress.part(_COMPUTING, 1.0), self._inputs.surfaces)
-        probabilities = _components(maps)
+        probabilities = components(maps)
         confidence = None
         if probabilities:
             # What the segments leave over is the background's probability, or lies outside the mask.
             confidence = functools.reduce(np.maximum, probabilities, 1 - functools.reduce(np.add, probabilities))
         return Outcome(labels, probabilities=probabilities, confidence=confidence, notes=(*self._notes, *notes))
-
-
-def _components(images: Sequence[sitk.Image]) -> tuple[np.ndarray, ...]:
-    arrays = [sitk.GetArrayFromImage(image).reshape(*image.GetSize()[::-1], -1) for image in images]
-    return tuple(np.ascontiguousarray(part) for array in arrays for part in np.moveaxis(array, 3, 0))
 
 
 def _histogram(histogram: Any, thresholds: tuple[float, ...] = ()) -> Histogram:

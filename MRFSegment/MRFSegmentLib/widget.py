@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import qt
 import slicer
 from slicer.i18n import tr as _
@@ -106,7 +104,7 @@ class SegmentWidget(ModuleWidget):
             settings.scan = selectors.likely_scan(scans)
         if settings.source is None and settings.needsSource and segmentations:
             settings.source = segmentations[-1]
-        self._followSegments(segmentations)
+        self.followSegments(segmentations)
 
         self.methodBox.currentIndex = METHODS.index(method)
         self.methodBox.toolTip = method.help
@@ -149,16 +147,6 @@ class SegmentWidget(ModuleWidget):
     def cleanup(self) -> None:
         self.jobPanel.cleanup()
         super().cleanup()
-
-    def _followSegments(self, segmentations: list[Any]) -> None:
-        self.removeObservers(self._onSegmentsChanged)
-        events = slicer.vtkSegmentation
-        for node in segmentations:
-            for event in (events.SegmentAdded, events.SegmentRemoved, events.SegmentModified):
-                self.addObserver(node, event, self._onSegmentsChanged)
-
-    def _onSegmentsChanged(self, _caller: Any, _event: str) -> None:
-        self.refreshSoon()
 
     def _chooseMethod(self, index: int) -> None:
         settings = self.settings
