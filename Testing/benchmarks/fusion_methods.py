@@ -33,8 +33,9 @@ def main() -> None:
     if args.cases is not None and args.cases < 1:
         parser.error("--cases must be at least 1")
     set_threads(1)
-    job, rows = JOBS[args.job], []
+    job = JOBS[args.job]
     cases = list(job.cases(args.data).items())[: args.cases]
+    print(f"{job.title}. Times are means per case.\n\n{markdown([], _SHOWN)}")
     for method in args.methods:
         _measure(cases[0][1], method)  # loads the compiled code
         results = {}
@@ -42,8 +43,7 @@ def main() -> None:
             result = results[case] = _measure(inputs, method)
             print(f"{method} {case}: Dice {mean_dice(result):.3f}, {result.cpu_s:.1f} CPU s", file=sys.stderr)
         cells = dict(zip(COLUMNS, row(job.title, f"`{method}`", results, {}, job.labels), strict=True))
-        rows.append([cells[column] for column in _SHOWN])
-    print(f"{job.title}. Times are means per case.\n\n{markdown(rows, _SHOWN)}")
+        print(markdown([[cells[column] for column in _SHOWN]], _SHOWN).splitlines()[-1], flush=True)
 
 
 def _measure(inputs: Inputs, method: str) -> Measurement:

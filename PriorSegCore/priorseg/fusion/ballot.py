@@ -96,7 +96,8 @@ class Ballot:
     def result(self, tally: Tally) -> Fused:
         """The agreed labels, with the tally's at the disputed voxels."""
         shape, maps = self.grid.shape, []
-        blanks = self.agreed.copy(), np.ones(shape, np.float32), np.zeros(shape, np.uint16), np.zeros(shape, np.float32)
+        blanks: list[np.ndarray] = [self.agreed.copy(), np.ones(shape, np.float32)]
+        blanks += [np.zeros_like(blank) for blank in blanks]
         counted = tally.winners[0], tally.shares[0], tally.winners[1], tally.shares[1]
         for whole, values in zip(blanks, counted, strict=True):
             whole.flat[self.voxels] = values

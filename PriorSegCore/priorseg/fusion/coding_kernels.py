@@ -13,7 +13,7 @@ _TINY = np.float32(1e-6)
 
 
 @helper
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
+def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
     total = np.float32(0)
     for i in range(a.size):
         total += a[i] * b[i]
@@ -21,7 +21,7 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @helper
-def _add(total: np.ndarray, factor: float, row: np.ndarray) -> None:
+def _add(total: np.ndarray, factor: np.float32, row: np.ndarray) -> None:
     if factor != 0:
         for i in range(total.size):
             total[i] += factor * row[i]
