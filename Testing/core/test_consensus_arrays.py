@@ -250,3 +250,11 @@ def test_bad_arrays_are_refused_and_a_job_can_be_cancelled(method):
 def test_staple_refuses_more_rates_than_it_can_hold():
     with pytest.raises(InputError, match="up to 4,095 structures from 2 raters"):
         staple(rows(range(5000), range(5000)))
+
+
+def test_outlines_that_fill_their_box_get_their_true_rates():
+    labels = np.zeros((3, 10, 10, 12), np.uint16)
+    labels[:2, 2:8, 2:8, 2:10] = labels[2, 2:8, 2:8, 2:6] = 1
+    result = staple(labels)
+    np.testing.assert_allclose(result.sensitivity[:, 1], [1, 1, 0.5], atol=0.02)
+    assert result.specificity[:, 1].min() > 0.98

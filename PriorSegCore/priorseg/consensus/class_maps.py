@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from priorseg.threads import map_in_order
 
 Box = tuple[slice, ...]
 
-SPARE_BACKGROUND = 1  # voxel, counted with the box round the outlines, so that there is some even if they fill it
+_ENOUGH_BACKGROUND = 0.1  # of the box
 MAX_RATERS = 1000
 MAX_VOTES = 2**31 - 2**17  # raters times voxels; ballots are numbered in 32 bits
 
@@ -37,6 +38,17 @@ def checked(labels: np.ndarray) -> tuple[np.ndarray, int]:
     check_size(len(labels), labels.shape[1:])
     # Adding one wraps ABSTAIN round to 0.
     return np.require(labels, requirements=["C", "W"]), max(1, *(int((own + 1).max()) for own in labels))
+
+
+def spare_background(shape: Sequence[int], outlined: np.ndarray) -> int:
+    """Voxels to count as background beside the outlines' box, given how many each rater has outlined in it.
+
+    Where the typical rater all but fills the box, a rim round it counts, or there would be no background to rate.
+    """
+    box = math.prod(shape)
+    rim = math.prod(length + 2 * (length > 1) for length in shape) - box
+    free = 1 - float(np.median(outlined)) / max(box, 1)
+    return max(round(rim * (1 - free / _ENOUGH_BACKGROUND)), 1)
 
 
 def box_round(mask: np.ndarray) -> Box | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorseg.consensus.ballot_kernels import ABSTAIN
-from priorseg.consensus.class_maps import SPARE_BACKGROUND, Differences, Extents, rates, ratio
+from priorseg.consensus.class_maps import Differences, Extents, rates, ratio, spare_background
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance import staple
 from priorseg.consensus.results import Combined, Estimated
@@ -65,7 +65,7 @@ def combine_layer(
     progress.update(0.9, "Comparing the raters")
     differences = Differences.of(labels, result.labels, classes, progress)
     box = np.maximum(extents.high[1:].max(axis=0) - extents.low[1:].min(axis=0), 0).tolist()
-    voxels = whole or math.prod(box) + SPARE_BACKGROUND
+    voxels = whole or math.prod(box) + spare_background(box, extents.sizes[:, 1:].sum(axis=1))
     true = sizes - differences.passed
     hits, heard = true - differences.missed, voxels - differences.passed.sum(axis=1, keepdims=True)
     figures = np.stack([*rates(hits, extents.sizes, true, heard), ratio(2 * hits, extents.sizes + true)], axis=-1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
 from priorseg.consensus.ballots import Ballots
-from priorseg.consensus.class_maps import SPARE_BACKGROUND, box_round, checked, labelled, rates
+from priorseg.consensus.class_maps import box_round, checked, labelled, rates, spare_background
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance_kernels import tally_votes, weigh_ballots
 from priorseg.consensus.results import Estimated
@@ -82,7 +82,10 @@ def _counted_voxels(ballots: Ballots, image_voxels: int | None) -> np.ndarray:
     if image_voxels is None:
         index = index[box_round(labelled(ballots.votes).any(axis=1).take(index)) or ()]
     voxels = np.bincount(index.ravel(), minlength=len(ballots.votes)).astype(float)
-    voxels[0] += SPARE_BACKGROUND if image_voxels is None else max(image_voxels - index.size, 0)
+    if image_voxels is None:
+        voxels[0] += spare_background(index.shape, voxels @ labelled(ballots.votes))
+    else:
+        voxels[0] += max(image_voxels - index.size, 0)
     return voxels
 
 

@@ -68,7 +68,7 @@ def _unmatched(fixed: Volume, moving: Volume, warp: Warp) -> tuple[float, float]
     small = fixed.at(spacing)
     warped, inside = warp.resample(moving.at(spacing), small.grid)
     own, other = (array.max(axis=0)[inside > 0] > BACKGROUND for array in (small.array, warped))
-    either = max((own | other).sum(), 1)
+    either = max(int((own | other).sum()), 1)
     return (own & ~other).sum() / either, (other & ~own).sum() / either
 
 

@@ -58,8 +58,8 @@ def run(args: argparse.Namespace) -> int:
             f"{args.result}, {args.reference}: neither has a labelled voxel, so there is nothing to compare"
         )
     if args.output:
-        rows = ([score.name, score.value, *(getattr(score, field) for field in _FIGURES)] for score in scores)
-        tables.write_csv([["name", "value", *_FIGURES], *rows], args.output)
+        columns = ["name", "value", *_FIGURES]
+        tables.write_csv([columns, *([getattr(score, field) for field in columns] for score in scores)], args.output)
     print(_table(scores))
     return 0
 
