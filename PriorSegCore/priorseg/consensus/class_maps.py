@@ -51,16 +51,6 @@ def spare_background(shape: Sequence[int], outlined: np.ndarray) -> int:
     return max(round(rim * (1 - free / _ENOUGH_BACKGROUND)), 1)
 
 
-def box_round(mask: np.ndarray) -> Box | None:
-    """The smallest box that holds every voxel of a (z, y, x) array that is not 0."""
-    slices = np.flatnonzero(mask.any(axis=(1, 2)))
-    if not slices.size:
-        return None
-    shadow = mask[slices[0] : slices[-1] + 1].any(axis=0)
-    found = slices, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
-    return tuple(slice(int(along[0]), int(along[-1]) + 1) for along in found)
-
-
 @dataclass(frozen=True)
 class Extents:
     """`sizes` (raters, classes) in voxels, and the box of each class over all raters, from `low` to `high`."""

@@ -10,9 +10,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
-from priorseg.consensus.class_maps import Box, box_round, check_size
+from priorseg.consensus.class_maps import Box, check_size
 from priorseg.errors import InputError
 from priorseg.grids import map_indices, same_grid
+from priorseg.sampling.grid import bounding_box
 from priorseg.sampling.labels import encode
 from priorseg.segmentation import Segment, Segmentation
 
@@ -95,10 +96,10 @@ def outlines_of(segmentation: Segmentation, structures: Mapping[Segment, int], g
     outlines = []
     for number, layer in enumerate(segmentation.layers):
         values, window = sitk.GetArrayViewFromImage(layer), Window.of(layer)
-        box = box_round(values)
+        box = bounding_box(values)
         if box and not same_grid(layer, grid):
             values, window = _resampled(values[box], window.part(box), layer, grid)
-            box = box_round(values)
+            box = bounding_box(values)
         if box:
             own = {segment.value: index for segment, index in structures.items() if segment.layer == number}
             outlines.append(Outline(values[box], window.part(box), own))

@@ -8,13 +8,14 @@ import numpy as np
 
 from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
 from priorseg.consensus.ballots import Ballots
-from priorseg.consensus.class_maps import box_round, checked, labelled, rates, spare_background
+from priorseg.consensus.class_maps import checked, labelled, rates, spare_background
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance_kernels import tally_votes, weigh_ballots
 from priorseg.consensus.results import Estimated
 from priorseg.consensus.voting import elect
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
+from priorseg.sampling.grid import bounding_box
 
 MAX_RATES = 2**25  # raters times classes squared
 _SETTLED = 1e-5  # the largest change in any rate
@@ -71,7 +72,8 @@ def staple(
     true = tallies.sum(axis=1)
     found = rates(tallies.diagonal(axis1=1, axis2=2), tallies.sum(axis=2), true, true.sum(axis=1, keepdims=True))
     sensitivity, specificity = np.full((len(labels), classes), np.nan), np.ones((len(labels), classes))
-    sensitivity[np.ix_(order, present)], specificity[np.ix_(order, present)] = found
+    cells = np.ix_(np.asarray(order), present)
+    sensitivity[cells], specificity[cells] = found
     winners, confidence, probability = ballots.paint(present[winners], confidence, probability)
     return Estimated(winners, confidence, probability, sensitivity, specificity, settled)
 
@@ -80,7 +82,7 @@ def _counted_voxels(ballots: Ballots, image_voxels: int | None) -> np.ndarray:
     """How many voxels each ballot stands for. Those that are counted beyond the maps are background to all."""
     index = ballots.index
     if image_voxels is None:
-        index = index[box_round(labelled(ballots.votes).any(axis=1).take(index)) or ()]
+        index = index[bounding_box(labelled(ballots.votes).any(axis=1).take(index)) or ()]
     voxels = np.bincount(index.ravel(), minlength=len(ballots.votes)).astype(float)
     if image_voxels is None:
         voxels[0] += spare_background(index.shape, voxels @ labelled(ballots.votes))

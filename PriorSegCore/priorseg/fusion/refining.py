@@ -36,7 +36,9 @@ def refine(fused: Fused, image: np.ndarray, spacing: np.ndarray, progress: Progr
         for own, cost in zip(pair, costs, strict=True):
             cost[within] = -np.log(np.where(labels[where] == own, confidence[where], rival_shares[where]))
         part = image[(slice(None), *box)]
-        chosen = pair[label_voxels(costs, spacing, _SOLVER, part, holds.any(axis=0), progress.silent()).labels[within]]
+        chosen = pair[
+            label_voxels(costs, spacing, _SOLVER, part, holds[0] | holds[1], progress.silent()).labels[within]
+        ]
         confidence[where] = np.where(chosen == labels[where], confidence[where], rival_shares[where])
         labels[where] = chosen
     return Fused(labels, confidence)

@@ -122,12 +122,12 @@ def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def bounding_box(mask: np.ndarray) -> Box | None:
     """The smallest box that holds every non-zero voxel, or None if there is none."""
-    rows = mask.any(axis=2)
-    z, y = np.flatnonzero(rows.any(axis=1)), np.flatnonzero(rows.any(axis=0))
-    if z.size == 0:
+    slices = np.flatnonzero(mask.any(axis=(1, 2)))
+    if not slices.size:
         return None
-    x = np.flatnonzero(mask[z[0] : z[-1] + 1, y[0] : y[-1] + 1].any(axis=(0, 1)))
-    return tuple(slice(int(used[0]), int(used[-1]) + 1) for used in (z, y, x))
+    shadow = np.asarray(mask[slices[0] : slices[-1] + 1].any(axis=0))
+    found = slices, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
+    return tuple(slice(int(along[0]), int(along[-1]) + 1) for along in found)
 
 
 def _scale_and_shift(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:

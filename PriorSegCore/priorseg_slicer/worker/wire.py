@@ -34,7 +34,7 @@ class _Pickler(pickle.Pickler):
         # numpy's own pickles name private functions, and the two ends may run different versions of numpy.
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
             flat = np.ascontiguousarray(value).reshape(-1)
-            return np.ndarray, (value.shape, value.dtype.str, pickle.PickleBuffer(flat))
+            return np.ndarray, (value.shape, value.dtype.str, pickle.PickleBuffer(flat.data))
         return NotImplemented
 
 
