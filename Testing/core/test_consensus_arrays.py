@@ -258,3 +258,11 @@ def test_outlines_that_fill_their_box_get_their_true_rates():
     result = staple(labels)
     np.testing.assert_allclose(result.sensitivity[:, 1], [1, 1, 0.5], atol=0.02)
     assert result.specificity[:, 1].min() > 0.98
+
+
+@pytest.mark.parametrize("shift", [6, 10, 14, 20])
+def test_one_stray_outline_cannot_erase_a_shape(shift):
+    points = np.indices((16, 16, 40)).T
+    ball, stray = (np.linalg.norm(points - (8, 8, 8 + along), axis=-1).T <= 6 for along in (0, shift))
+    result = shape_average(np.stack([ball, ball, stray]).astype(np.uint16)).labels
+    assert result.sum() >= ball.sum() / 2

@@ -29,6 +29,7 @@ def write_atlas(atlas: ProbabilisticAtlas, folder: str | Path) -> None:
     if atlas.template is None:
         raise InputError(f"{folder}: an atlas without a template fits only one scan, and cannot be stored")
     manifest = {"format": FORMAT, "version": VERSION, "scale": atlas.scale, "segments": [*map(asdict, atlas.segments)]}
+    manifest["notes"] = atlas.notes
     with atomic_path(Path(folder).resolve()) as temporary:
         write_image(atlas.template, temporary / _TEMPLATE)
         for number, prior in enumerate(atlas.priors, 1):
@@ -46,6 +47,7 @@ def read_atlas(folder: str | Path) -> ProbabilisticAtlas:
         known = manifest["format"] == FORMAT and manifest["version"] <= VERSION
         segments = [segment_from_json(fields) for fields in manifest["segments"]] if known else []
         scale = None if manifest.get("scale") is None else float(manifest["scale"])
+        notes = tuple(map(str, manifest.get("notes", ())))
     except OSError as error:
         raise InputError(f"{folder}: is not an atlas; its {_MANIFEST} cannot be read ({error.strerror})") from error
     except (ValueError, KeyError, TypeError) as error:
@@ -55,4 +57,4 @@ def read_atlas(folder: str | Path) -> ProbabilisticAtlas:
     if not segments or not all(type(segment.value) is int and abs(segment.value) < 2**63 for segment in segments):
         raise InputError(f"{folder / _MANIFEST}: is damaged")
     priors = [read_image(folder / _PRIOR.format(number + 1)) for number in range(len(segments))]
-    return ProbabilisticAtlas(read_image(folder / _TEMPLATE), priors, segments, scale)
+    return ProbabilisticAtlas(read_image(folder / _TEMPLATE), priors, segments, scale, notes)
