@@ -39,8 +39,8 @@ def shape_average(
     -----
     After Rohlfing and Maurer, "Shape-based averaging", 2007. Here a voxel can get only the background or a class that
     some rater gives it. A rater who lacks a class is left out of its mean, and a class that fewer than half of the
-    raters have gets only voxels that nobody disputes. A class that would shrink to under half its size in the vote
-    gets the background voxels that it wins there. The edge of the image is not an outline.
+    raters have gets only voxels that nobody disputes. A class that would shrink to under half of what a majority
+    gives it gets the background voxels that it wins in the vote. The edge of the image is not an outline.
     """
     labels, classes = checked(labels)
     spacing = np.array(spacing, float)
@@ -63,8 +63,8 @@ def shape_average(
         result[box][where] = np.where(means < least[box][where], label, result[box][where])
         least[box][where] = np.minimum(means, least[box][where])
     # One outline that lies far from the rest can push a class's mean above 0 nearly everywhere.
-    kept, won = (np.bincount(own.ravel(), minlength=classes) for own in (result, voted.labels))
-    lost = 2 * kept < won
+    kept = np.bincount(result.ravel(), minlength=classes)
+    lost = (kept == 0) | (2 * kept < np.bincount(voted.labels[voted.confidence > 0.5], minlength=classes))
     np.copyto(result, voted.labels, where=lost[voted.labels] & (result == 0))
     differences = Differences.of(labels, result, classes, progress)
     return Combined(result, (1 - differences.share) * differences.heard, voted.probability)
