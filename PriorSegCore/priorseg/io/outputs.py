@@ -62,3 +62,20 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         shutil.rmtree(temporary, ignore_errors=True)
         with suppress(OSError):
             temporary.unlink()
+
+
+def check_new_folder(folder: Path, source: Path | None = None) -> None:
+    """Refuse an output folder that lies in the input folder `source`, or that is in use."""
+    if source is not None and folder.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"{folder}: the output lies in the input folder {source}; choose another place")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists; choose a new or empty folder")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """`atomic_path` for a folder that is new or empty."""
+    with atomic_path(folder.resolve()) as temporary:
+        yield temporary
+        if folder.exists():
+            folder.resolve().rmdir()  # Windows cannot rename over an empty folder

@@ -8,35 +8,26 @@ from pathlib import Path
 
 from priorseg.atlas_em.atlas import ProbabilisticAtlas
 from priorseg.errors import InputError
-from priorseg.io import atomic_path, read_image, write_image
+from priorseg.io import read_image, write_image
+from priorseg.io.outputs import check_new_folder, new_folder
 from priorseg.library.knowledge import segment_from_json
 
 FORMAT, VERSION = "priorseg-atlas", 1
 _MANIFEST, _TEMPLATE, _PRIOR = "atlas.json", "template.nrrd", "priors/{:03d}.nrrd"
 
 
-def check_new_atlas(folder: Path, source: Path | None = None) -> None:
-    """Refuse a folder that is in use, or that lies in the input folder `source`."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists; choose a new folder for the atlas")
-    if source is not None and folder.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"{folder}: the output lies in the input folder {source}; choose another place")
-
-
 def write_atlas(atlas: ProbabilisticAtlas, folder: str | Path) -> None:
     """Write an atlas into a new folder, whole or not at all."""
-    check_new_atlas(Path(folder))
+    check_new_folder(Path(folder))
     if atlas.template is None:
         raise InputError(f"{folder}: an atlas without a template fits only one scan, and cannot be stored")
     manifest = {"format": FORMAT, "version": VERSION, "scale": atlas.scale, "segments": [*map(asdict, atlas.segments)]}
     manifest["notes"] = atlas.notes
-    with atomic_path(Path(folder).resolve()) as temporary:
+    with new_folder(Path(folder)) as temporary:
         write_image(atlas.template, temporary / _TEMPLATE)
         for number, prior in enumerate(atlas.priors, 1):
             write_image(prior, temporary / _PRIOR.format(number))
         (temporary / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-        if Path(folder).exists():
-            Path(folder).resolve().rmdir()
 
 
 def read_atlas(folder: str | Path) -> ProbabilisticAtlas:

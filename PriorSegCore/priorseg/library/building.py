@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,7 +11,8 @@ import numpy as np
 from priorseg import threads
 from priorseg.compilation import ensure_compiled
 from priorseg.errors import InputError
-from priorseg.io import atomic_path, write_image, write_segmentation
+from priorseg.io import write_image, write_segmentation
+from priorseg.io.outputs import check_new_folder, new_folder
 from priorseg.library.atlas import Atlas, prepare_atlas
 from priorseg.library.cases import Library, open_library
 from priorseg.library.knowledge import Knowledge
@@ -39,7 +39,7 @@ def build_library(library: Library, folder: str | Path, learning: bool = True, p
     The folder appears whole or not at all. One in use is never replaced, as it may hold the only copy of a case.
     """
     folder = Path(folder)
-    _check_new(folder, library)
+    check_new_folder(folder, library.folder)
     ensure_compiled(progress)
     sketches = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.05), "Reading the cases")
     anatomies = []
@@ -56,7 +56,7 @@ def build_library(library: Library, folder: str | Path, learning: bool = True, p
     mirror = find_mirror(template, sample, structures, progress.part(0.15, 0.2))
     classes = tuple(tuple(sorted(group)) for group in structures.classes(sample))
     starts = _starts(anatomies, template, bool(mirror), progress.part(0.2, 0.25))
-    with _new_folder(folder) as temporary:
+    with new_folder(folder) as temporary:
         store = Store.create(temporary, template)
         store.write_knowledge(Knowledge(structures.segments, tuple(mirror.items()), classes))
 
@@ -102,8 +102,8 @@ def remove_cases(library: Library, names: Sequence[str]) -> Library:
 
 def export_cases(library: Library, folder: str | Path, progress: Progress = SILENT) -> None:
     """Write the cases as `images/*.nrrd` and `labels/*.seg.nrrd` in a new folder, which is itself a library."""
-    _check_new(Path(folder), library)
-    with _new_folder(Path(folder)) as temporary:
+    check_new_folder(Path(folder), library.folder)
+    with new_folder(Path(folder)) as temporary:
         for index, name in enumerate(library.names):
             progress.update(index / len(library.names), "Writing the cases")
             case, stem = library.case(name), quote(name, safe=" ()+,").replace(".", "%2E")
@@ -111,21 +111,6 @@ def export_cases(library: Library, folder: str | Path, progress: Progress = SILE
                 raise InputError(f"case {name}: its name differs from another's only in letter case")
             write_image(case.image, temporary / "images" / f"{stem}.nrrd")
             write_segmentation(case.segmentation, temporary / "labels" / f"{stem}.seg.nrrd")
-
-
-def _check_new(folder: Path, library: Library) -> None:
-    if library.folder is not None and folder.resolve().is_relative_to(library.folder.resolve()):
-        raise InputError(f"{folder}: lies in the input folder {library.folder}; choose another place")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists; choose a new or empty folder")
-
-
-@contextmanager
-def _new_folder(folder: Path) -> Iterator[Path]:
-    with atomic_path(folder.resolve()) as temporary:
-        yield temporary
-        if folder.exists():
-            folder.resolve().rmdir()  # Windows cannot rename over an empty folder
 
 
 def _built(library: Library) -> Store:

@@ -24,12 +24,13 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Make the atlas and write it."""
+    from priorseg.io.outputs import check_new_folder
     from priorseg.library import open_library
-    from priorseg.library.atlas_folder import check_new_atlas, write_atlas
+    from priorseg.library.atlas_folder import write_atlas
     from priorseg.library.probabilistic import make_atlas
 
     library = open_library(args.library)
-    check_new_atlas(args.output, args.library)
+    check_new_folder(args.output, args.library)
     console.set_up(args.threads)
     with console.progress_bar() as progress:
         atlas = make_atlas(library, progress)
