@@ -11,9 +11,9 @@ from core.phantoms import array, atlases, contents, dice, labels_of, relabelled,
 from priorseg.fusion.box_kernels import box_means
 from priorseg.fusion.contests import Contests
 from priorseg.fusion.corrector import Lesson, learn_corrector
-from priorseg.fusion.network import Network
 from priorseg.fusion.stack import Fused
 from priorseg.library import add_case, build_library, library_from_cases, segment
+from priorseg.network import Network
 
 
 def built(cases, folder, learning=False):

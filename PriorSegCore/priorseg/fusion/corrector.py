@@ -14,8 +14,8 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.fusion.contests import Contests
-from priorseg.fusion.network import Network, train
 from priorseg.fusion.stack import Fused
+from priorseg.network import Network, train
 from priorseg.progress import SILENT, Progress
 
 FOLDS = 4

@@ -18,13 +18,13 @@ from priorseg.library.cases import Library, open_library
 from priorseg.library.knowledge import Knowledge
 from priorseg.library.learning import learn
 from priorseg.library.mirroring import find_mirror, place_mirrored
-from priorseg.library.placement import Target, place
 from priorseg.library.store import Entry, Store
 from priorseg.library.structures import Structures
 from priorseg.library.template import align, make_template
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.anatomy import Anatomy, check_comparable
 from priorseg.registration.metrics import LocalCorrelation
+from priorseg.registration.placement import Target, place
 from priorseg.segmentation import Case
 
 _SAMPLED = 6  # cases that are tried in mirror image

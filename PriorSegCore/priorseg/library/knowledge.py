@@ -9,8 +9,8 @@ import numpy as np
 
 from priorseg.fusion.contests import feature_count
 from priorseg.fusion.corrector import Corrector
-from priorseg.fusion.network import Network
-from priorseg.library.arrays import Arrays, finite
+from priorseg.network import Network
+from priorseg.sampling.arrays import Arrays, finite
 from priorseg.segmentation import Segment
 
 _WEIGHTS = tuple(Network.__dataclass_fields__)

@@ -9,12 +9,12 @@ import numpy as np
 from priorseg import threads
 from priorseg.fusion.stack import ABSTAIN
 from priorseg.library.atlas import Atlas
-from priorseg.library.placement import Target, place
 from priorseg.library.structures import Structures
 from priorseg.library.template import align
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy
 from priorseg.registration.metrics import LocalCorrelation
+from priorseg.registration.placement import Target, place
 from priorseg.registration.search import search
 
 _SAME_MATCH = 0.93  # of the cases' own match with the template; anatomy with a side of its own stays below it

@@ -14,7 +14,6 @@ from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.library.atlas import Member
 from priorseg.library.cases import Library
-from priorseg.library.placement import Placement, consensus_outline, place
 from priorseg.library.store import Store
 from priorseg.library.template import align
 from priorseg.library.workspace import Subject, Workspace
@@ -24,6 +23,7 @@ from priorseg.registration.anatomy import check_comparable
 from priorseg.registration.contrast import choose_metric, same_contrast
 from priorseg.registration.linear import distortion, nearest_rigid
 from priorseg.registration.metrics import LocalCorrelation, Metric
+from priorseg.registration.placement import Placement, consensus_outline, place
 from priorseg.sampling import Warp
 from priorseg.segmentation import Segment
 

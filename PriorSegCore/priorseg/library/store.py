@@ -19,7 +19,11 @@ from pathlib import Path
 from priorseg import __version__
 from priorseg.errors import InputError
 from priorseg.io import atomic_path
-from priorseg.library.arrays import (
+from priorseg.library.atlas import Member
+from priorseg.library.knowledge import Knowledge, segment_from_json
+from priorseg.registration.anatomy import Anatomy
+from priorseg.sampling import Volume, Warp
+from priorseg.sampling.arrays import (
     Arrays,
     finite,
     open_arrays,
@@ -29,10 +33,6 @@ from priorseg.library.arrays import (
     unpack_volume,
     write_arrays,
 )
-from priorseg.library.atlas import Member
-from priorseg.library.knowledge import Knowledge, segment_from_json
-from priorseg.registration.anatomy import Anatomy
-from priorseg.sampling import Volume, Warp
 from priorseg.segmentation import Case, Segment, Segmentation
 
 FORMAT, VERSION = "priorseg-library", 1

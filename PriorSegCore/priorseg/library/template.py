@@ -8,12 +8,12 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.library.cases import Library
-from priorseg.library.placement import Target, consensus_outline, place
 from priorseg.library.store import Alignment
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy
 from priorseg.registration.deformable import deform
 from priorseg.registration.metrics import LocalCorrelation
+from priorseg.registration.placement import Target, consensus_outline, place
 from priorseg.sampling import Grid, Volume, Warp
 
 _CANDIDATES, _JURY, _AVERAGED = 4, 6, 16  # cases that may lend their shape, that judge them, and that make the mean

@@ -10,9 +10,9 @@ import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.fusion.stack import Fused
-from priorseg.library.placement import Target
 from priorseg.region import Region
 from priorseg.registration.anatomy import MAX_VOXELS
+from priorseg.registration.placement import Target
 from priorseg.sampling import Frame, Grid, Scan, Volume, Warp, transform_points
 from priorseg.sampling.grid import Box
 

@@ -1,0 +1,26 @@
+"""Training cases reduced to one shape each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.registration.anatomy import Anatomy
+from priorseg.sampling import Grid, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One case's shape: a boolean `mask` on `grid`, in the case's frame, with empty voxels all round it.
+
+    `to_patient` takes the frame to LPS. `anatomy` is the case's standardised image in the same frame, if it has one.
+    `states` are further shapes of the same case, each as a displacement (z, y, x) in mm of the points of this one.
+    """
+
+    name: str
+    mask: np.ndarray
+    grid: Grid
+    to_patient: np.ndarray
+    anatomy: Anatomy | None = None
+    states: tuple[Volume, ...] = ()

@@ -1,0 +1,83 @@
+"""What shape jobs return. These types import without numba, so that Slicer's own process can hold them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.segmentation import Segment, Segmentation
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """`points` has shape (n, 3), in LPS millimetres. `cells` are triangles that face outward, or in 2D line pieces."""
+
+    points: np.ndarray
+    cells: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Quality:
+    """Three measures of a model, each with a value for the first 1, 2, ... modes.
+
+    `compactness` is the share of variance explained. `generalisation` is the mean distance in mm from a case that was
+    left out to its best fit. `specificity` is the mean distance in mm from a random shape to the nearest case.
+    """
+
+    compactness: np.ndarray
+    generalisation: np.ndarray
+    specificity: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSummary:
+    """What there is to show of a shape model.
+
+    `modes`, shape (modes, n, 3), holds how far one standard deviation moves each point of `mean`, in LPS millimetres.
+    `scores`, shape (cases, modes), places each case of `names` along them, in standard deviations.
+    """
+
+    segment: Segment
+    mean: Mesh
+    modes: np.ndarray
+    names: tuple[str, ...]
+    scores: np.ndarray
+    quality: Quality
+    has_images: bool
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """The state of a fit, without voxels.
+
+    `scores` are the modes' weights in standard deviations. `doubt` is the expected error at each point, in mm.
+    `failure` says why the fit must not be trusted, if so.
+    """
+
+    mesh: Mesh
+    scores: np.ndarray
+    doubt: np.ndarray
+    failure: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fitted shape on the scan's own grid. `confidence` is the probability of each voxel's label, from 0 to 1."""
+
+    segmentation: Segmentation
+    confidence: sitk.Image
+    pose: Pose
+
+    @property
+    def failure(self) -> str | None:
+        """Why the result must not be trusted, if so."""
+        return self.pose.failure
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What else the user should know."""
+        return self.pose.notes
