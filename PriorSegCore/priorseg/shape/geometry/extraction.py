@@ -1,0 +1,48 @@
+"""The surface of a mask or of a level set."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg.errors import InputError
+from priorseg.sampling import Grid
+from priorseg.shape.geometry.surface import Surface
+
+_ROUND_AN_EDGE = np.array([[-1, -1], [0, -1], [0, 0], [-1, 0]])
+
+
+def extract_surface(values: np.ndarray, grid: Grid) -> Surface:
+    """The closed surface round a boolean mask, or round the positive voxels of a signed map.
+
+    This is Gibson's surface nets, 1998: one point in each cube of voxel centres that the boundary crosses, at the mean
+    of the crossings. A shape that reaches the grid's border is closed there. A grid one voxel deep gives an outline.
+    """
+    flat = grid.shape[0] == 1
+    signed = np.where(values, np.float32(1), np.float32(-1)) if values.dtype == bool else values
+    signed = -np.abs(np.pad(signed, 1, "edge"))
+    inside = np.pad(values > 0, 1)
+    if not inside.any():
+        raise InputError("the shape is empty, so it has no surface")
+    signed[inside] *= -1
+    strides = np.array([inside.shape[1] * inside.shape[2], inside.shape[2], 1])
+
+    rings, crossings = [], []
+    for axis in (1, 2) if flat else (0, 1, 2):
+        lower = np.flatnonzero(inside.ravel()[: -strides[axis]] != inside.ravel()[strides[axis] :])
+        here, there = signed.ravel()[lower], signed.ravel()[lower + strides[axis]]
+        crossing = np.column_stack(np.unravel_index(lower, inside.shape)).astype(np.float64)
+        crossing[:, axis] += here / (here - there)
+        offsets = _ROUND_AN_EDGE @ strides[[(axis + 1) % 3, (axis + 2) % 3]]
+        ring = lower[:, None] + (np.array([-1, 0] if axis == 1 else [0, -strides[1]]) if flat else offsets)
+        rings.append(np.where((here > 0)[:, None], ring, ring[:, ::-1]))
+        crossings.append(crossing)
+    cubes, cells = np.unique(np.concatenate(rings), return_inverse=True)
+    repeated = np.repeat(np.concatenate(crossings), cells.shape[1], axis=0)
+    sums = np.column_stack([np.bincount(cells.ravel(), along, len(cubes)) for along in repeated.T])
+    points = grid.origin + (sums / np.bincount(cells.ravel())[:, None] - 1) * grid.spacing
+    if flat:
+        return Surface(points * (0, 1, 1), cells)
+    diagonals = np.square(points[cells[:, :2]] - points[cells[:, 2:]]).sum(axis=2)
+    # The shorter diagonal splits each quadrilateral. Rounding must not decide between equal ones.
+    cells = np.where((diagonals[:, 0] <= diagonals[:, 1] * (1 + 1e-6))[:, None], cells, np.roll(cells, 1, axis=1))
+    return Surface(points, cells[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3))

@@ -1,0 +1,101 @@
+"""The point distribution model: a mean surface and its principal modes of variation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg.sampling.arrays import Arrays, finite
+from priorseg.shape.geometry import Surface
+from priorseg.shape.statistics.procrustes import affine, align_all, similarity, unposed
+
+_NEGLIGIBLE = 1e-6  # of the shape's size; smaller deviations are rounding
+
+
+@dataclass(frozen=True, eq=False)
+class PointModel:
+    """Shapes in model space: millimetres at the cases' mean size and orientation, with the mean's centroid at 0.
+
+    `modes`, shape (k, n, 3), are orthonormal, and `deviations` are their standard deviations, largest first. Identical
+    shapes have no modes. `poses`, shape (cases, 4, 4), take model space to each case's frame, and `aligned`, shape
+    (cases, n, 3), holds the cases in model space.
+    """
+
+    mean: Surface
+    modes: np.ndarray
+    deviations: np.ndarray
+    poses: np.ndarray
+    aligned: np.ndarray
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Each case's place along the modes, in standard deviations, shape (cases, k)."""
+        return np.tensordot(self.aligned - self.mean.points, self.modes, ((1, 2), (1, 2))) / self.deviations
+
+    def shape(self, scores: np.ndarray | Sequence[float]) -> Surface:
+        """The mean moved by `scores` standard deviations along the first modes."""
+        count = len(scores)
+        return self.mean.moved(self.mean.points + np.tensordot(scores * self.deviations[:count], self.modes[:count], 1))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """The arrays that hold the model."""
+        own = {"modes": self.modes, "deviations": self.deviations, "poses": self.poses, "aligned": self.aligned}
+        return self.mean.to_arrays() | own
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> PointModel:
+        """The model that `to_arrays` stored. Raises `ValueError` if the arrays do not make one."""
+        mean = Surface.from_arrays(arrays)
+        deviations = finite(arrays["deviations"], (arrays["deviations"].size,))
+        modes = finite(arrays["modes"], (len(deviations), *mean.points.shape))
+        poses = finite(arrays["poses"], (arrays["poses"].size // 16, 4, 4))
+        if (deviations <= 0).any() or not np.allclose(np.einsum("kij,kij->k", modes, modes), 1, atol=1e-3):
+            raise ValueError("the modes are not unit vectors with positive deviations")
+        if not len(poses) or np.linalg.det(poses).min() <= 0:
+            raise ValueError("the cases' poses are missing or cannot be undone")
+        return cls(mean, modes, deviations, poses, finite(arrays["aligned"], (len(poses), *mean.points.shape)))
+
+
+def learn_points(
+    surfaces: Sequence[Surface], variance: float, states: Sequence[Sequence[np.ndarray]] | None = None
+) -> PointModel:
+    """Align corresponding surfaces by generalised Procrustes analysis, and find their principal components.
+
+    After Cootes et al., "Active shape models: their training and application", 1995.
+
+    Parameters
+    ----------
+    surfaces
+        One for each case, all with the same cells.
+    variance
+        The percentage of the variance that the modes must explain.
+    states
+        For each case, further point sets of shape (n, 3) in its frame. They widen the modes, but do not move the mean.
+    """
+    first, shapes = surfaces[0], np.array([surface.points for surface in surfaces])
+    poses = align_all(shapes, first.flat)
+    poses = poses @ affine(np.eye(3), np.zeros(3), first.moved(unposed(shapes, poses).mean(axis=0)).centroid())
+    aligned = unposed(shapes, poses)
+    mean = aligned.mean(axis=0)
+
+    samples = aligned
+    if further := [state for case in states or () for state in case]:
+        fits = np.array([similarity(mean, state, first.flat) for state in further])
+        samples = np.concatenate([aligned, unposed(further, fits)])
+    differences = (samples - mean).reshape(len(samples), -1)
+    squares, weights = principal_axes(differences @ differences.T, mean)
+    count = np.searchsorted(np.cumsum(squares), squares.sum() * variance / 100 * (1 - 1e-12)) + 1
+    modes = weights[:, :count].T @ differences
+    # A mode's sign is arbitrary. This one depends on neither the cases' order nor the linear algebra library.
+    modes *= np.where((modes**3).sum(axis=1, keepdims=True) < 0, -1, 1)
+    deviations = np.sqrt(squares[:count] / max(len(samples) - 1, 1))
+    return PointModel(Surface(mean, first.cells), modes.reshape(-1, *mean.shape), deviations, poses, aligned)
+
+
+def principal_axes(gram: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each mode's sum of squares, largest first, and in columns the samples' weights that give its unit vector."""
+    squares, vectors = np.linalg.eigh(gram)
+    kept = np.flatnonzero(squares > len(gram) * _NEGLIGIBLE**2 * np.vdot(mean, mean))[::-1]
+    return squares[kept], vectors[:, kept] / np.sqrt(squares[kept])

@@ -1,0 +1,72 @@
+"""Compactness, generalisation and specificity, after Davies, "Learning shape", 2002."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg.progress import SILENT, Progress
+from priorseg.shape.results import Quality
+from priorseg.shape.statistics.point_model import PointModel, principal_axes
+
+_RANDOM_SHAPES = 100
+_MEASURED_POINTS = 1000  # the mean distance is taken over about this many, spread over the surface
+
+
+def measure_quality(model: PointModel, seed: int = 0, progress: Progress = SILENT) -> Quality:
+    """The three measures for the first 1, 2, ... modes. Distances are between corresponding points, in model space.
+
+    Generalisation leaves each case out of the mean and the modes, which it learns from the other cases without their
+    states. Specificity draws normally distributed scores, and takes the case that is nearest in squared distance.
+    """
+    differences = model.aligned - model.mean.points
+    if not len(model.modes):
+        return Quality(np.zeros(0), np.zeros(0), np.zeros(0))
+    along = model.scores * model.deviations
+    explained = np.cumsum(np.square(along).sum(axis=0)) / max(np.vdot(differences, differences), 1e-300)
+    measured = slice(None, None, max(len(model.mean.points) // _MEASURED_POINTS, 1))
+    return Quality(
+        np.minimum(explained, 1.0),
+        _generalisation(model, differences, measured, progress.part(0.0, 0.8)),
+        _specificity(model, along, measured, seed, progress.part(0.8, 1.0)),
+    )
+
+
+def _generalisation(model: PointModel, differences: np.ndarray, measured: slice, progress: Progress) -> np.ndarray:
+    cases, count = len(differences), len(model.modes)
+    gram = np.tensordot(differences, differences, ((1, 2), (1, 2)))
+    sampled = differences[:, measured].astype(np.float32).transpose(0, 2, 1).reshape(cases, -1)
+    errors = np.zeros(count)
+    for case in range(cases):
+        progress.update(case / cases, "Measuring the model")
+        # Rows that take the others' mean from each case, and so stand for shapes.
+        centred = np.eye(cases) - (np.arange(cases) != case) / max(cases - 1, 1)
+        others, own = np.delete(centred, case, axis=0), centred[case]
+        modes = principal_axes(others @ gram @ others.T, model.mean.points)[1][:, :count].T @ others
+        steps = np.zeros((count, cases))
+        steps[: len(modes)] = (modes @ (gram @ own))[:, None] * modes
+        errors += _mean_lengths((own - steps.cumsum(axis=0)).astype(np.float32) @ sampled)
+    return errors / cases
+
+
+def _specificity(model: PointModel, along: np.ndarray, measured: slice, seed: int, progress: Progress) -> np.ndarray:
+    differences = model.aligned - model.mean.points
+    drawn = np.random.default_rng(seed).standard_normal((len(model.modes), _RANDOM_SHAPES)) * model.deviations[:, None]
+    cases, modes = (
+        array[:, measured].astype(np.float32).transpose(0, 2, 1).reshape(len(array), -1)
+        for array in (differences, model.modes)
+    )
+    shapes = np.zeros((_RANDOM_SHAPES, cases.shape[1]), np.float32)
+    # Squared distances from each random shape to each case, less the shape's own square.
+    gaps = np.tile(np.square(differences).sum(axis=(1, 2)), (_RANDOM_SHAPES, 1))
+    errors = np.empty(len(modes))
+    for index, mode in enumerate(modes):
+        progress.update(index / len(modes), "Measuring the model")
+        shapes += np.outer(drawn[index].astype(np.float32), mode)
+        gaps -= 2 * np.outer(drawn[index], along[:, index])
+        errors[index] = _mean_lengths(shapes - cases[gaps.argmin(axis=1)]).mean()
+    return errors
+
+
+def _mean_lengths(rows: np.ndarray) -> np.ndarray:
+    """The mean length of the vectors in each row, which holds all z, then all y, then all x."""
+    return np.sqrt(np.square(rows).reshape(len(rows), 3, -1).sum(axis=1)).mean(axis=1, dtype=np.float64)
