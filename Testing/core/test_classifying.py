@@ -12,7 +12,16 @@ from core.volumes import array, assert_same_image, oblique, volume
 from priorseg import threads
 from priorseg.cli import main
 from priorseg.errors import Cancelled, InputError
-from priorseg.intensity import KMeansParameters, MixtureParameters, ThresholdParameters, gmm, kmeans, threshold
+from priorseg.intensity import (
+    KMeansParameters,
+    LCGParameters,
+    MixtureParameters,
+    ThresholdParameters,
+    gmm,
+    kmeans,
+    lcg_classes,
+    threshold,
+)
 from priorseg.intensity.features import cielab, features
 from priorseg.io import read_channels, read_image, write_image
 from priorseg.progress import Progress
@@ -25,6 +34,7 @@ METHODS = {
     "local": (threshold, ThresholdParameters(3, "local")),
     "kmeans": (kmeans, KMeansParameters()),
     "gmm": (gmm, MixtureParameters()),
+    "lcg": (lcg_classes, LCGParameters(3)),
     "bias": (gmm, MixtureParameters(bias_field=True)),
 }
 every_method = pytest.mark.parametrize(("method", "parameters"), METHODS.values(), ids=METHODS)
@@ -276,7 +286,7 @@ class TestCommands:
         for name, content in {"a": voxels, "b": 400 - voxels, "flat": 0 * voxels, "m": self.mask / 2}.items():
             write_image(oblique(content), f"{name}.nrrd")
 
-    @pytest.mark.parametrize("command", ["threshold", "kmeans", "gmm"])
+    @pytest.mark.parametrize("command", ["threshold", "kmeans", "gmm", "lcg"])
     def test_labels_are_written_inside_the_mask(self, command, capsys):
         assert main(f"{command} a.nrrd --classes 3 --mask m.nrrd -o out.nii.gz".split()) == 0
         assert_same_image(read_image("out.nii.gz"), oblique(self.truth * self.mask))

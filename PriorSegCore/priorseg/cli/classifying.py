@@ -120,6 +120,10 @@ def described(result: Classified) -> Outcome:
         facts.append(f"inertia {result.inertia:.8g}")
     if result.log_likelihood is not None:
         facts.append(f"mean log likelihood {result.log_likelihood:.6f}")
+    if result.densities is not None:
+        signs = result.densities.whole.weights > 0
+        facts.append(f"{signs.sum()} positive and {(~signs).sum()} negative Gaussians")
+        facts.append(f"expected error {result.densities.error:.2%}")
     lines = ["; ".join(facts)]
     for k, share in enumerate(result.shares):
         facts = [f"  class {k + 1}: {share:.1%} of the voxels"]

@@ -1,4 +1,4 @@
-"""Thresholds, k-means and the Gaussian mixture, from an image to its classes.
+"""Thresholds, k-means and models made of Gaussians, from an image to its classes.
 
 Each function takes a 3D image with a component for each channel, and works on the finite voxels inside `mask`, which
 may lie on any grid, and `region`. The rest get the label 0.
@@ -15,9 +15,16 @@ import SimpleITK as sitk
 from priorseg.errors import InputError
 from priorseg.intensity import class_count, clustering, histograms, samples, thresholds
 from priorseg.intensity.features import features
+from priorseg.intensity.lcg.fitting import fit_lcg
 from priorseg.intensity.mixture import Mixture
-from priorseg.intensity.parameters import ClusteringParameters, KMeansParameters, MixtureParameters, ThresholdParameters
-from priorseg.intensity.results import Classified
+from priorseg.intensity.parameters import (
+    ClusteringParameters,
+    KMeansParameters,
+    LCGParameters,
+    MixtureParameters,
+    ThresholdParameters,
+)
+from priorseg.intensity.results import Classified, Histogram
 from priorseg.intensity.unsupervised import fit_selection
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
@@ -40,9 +47,7 @@ def threshold(
         raise InputError("the method 'manual' needs at least one threshold")
     progress.update(0, "Finding thresholds")
     selection = select(image, mask, region)
-    if parameters.channel > len(selection.array):
-        raise InputError(f"there is no channel {parameters.channel}: the image has {len(selection.array)}")
-    array = selection.array[parameters.channel - 1] if parameters.channel else selection.array.mean(axis=0)
+    array = _channel(selection, parameters.channel)
     row = selection.gather(array)
     notes: list[str] = []
     if not levels and parameters.method == "local":
@@ -127,6 +132,42 @@ def gmm(
     )
 
 
+def lcg_classes(
+    image: sitk.Image,
+    parameters: LCGParameters | None = None,
+    mask: sitk.Image | None = None,
+    region: Region | None = None,
+    progress: Progress = SILENT,
+) -> Classified:
+    """Model one channel by positive and negative Gaussians, and part it at the thresholds that misclassify least."""
+    parameters = parameters or LCGParameters()
+    progress.update(0, "Fitting the densities")
+    selection, classes = select(image, mask, region), parameters.classes
+    row = selection.gather(_channel(selection, parameters.channel))
+    sample = clustering.summarise(row[None], classes, progress=progress)
+    # The second try is for classes so small that the first takes them for strays.
+    for some in samples.thinned(row, 2**16), sample.values[0]:
+        bins = histograms.Bins.over(some)
+        if np.count_nonzero(counts := _counts(row, bins, progress)) >= classes:
+            break
+    fit = fit_lcg(bins.centers, counts, classes, progress=progress.part(0.3, 0.9))
+    return replace(
+        _classified(selection, row, thresholds.apply(row, fit.thresholds, progress), classes, [], progress),
+        histogram=Histogram(_tuples(bins.centers), _tuples(fit.plot.counts), _tuples(fit.plot.classes)),
+        thresholds=fit.thresholds,
+        means=tuple(density.moments()[:1] for density in fit.classes),
+        weights=fit.shares,
+        log_likelihood=fit.log_likelihood,
+        densities=fit,
+    )
+
+
+def _channel(selection: Selection, channel: int) -> np.ndarray:
+    if channel > len(selection.array):
+        raise InputError(f"there is no channel {channel}: the image has {len(selection.array)}")
+    return selection.array[channel - 1] if channel else selection.array.mean(axis=0)
+
+
 def _classified(
     selection: Selection,
     row: np.ndarray,
@@ -151,6 +192,10 @@ def _classified(
     )
     progress.update(1, "Labelling")
     return result
+
+
+def _counts(row: np.ndarray, bins: histograms.Bins, progress: Progress) -> np.ndarray:
+    return np.sum(samples.over_ranges(lambda first, last: bins.tally(row[first:last])[0], len(row), 8, progress), 0)
 
 
 def _chosen(parameters: ClusteringParameters, classes: int) -> list[str]:

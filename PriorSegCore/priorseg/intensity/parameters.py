@@ -1,4 +1,4 @@
-"""The parameters of thresholding, k-means and the Gaussian mixture."""
+"""The parameters of thresholding, k-means, the Gaussian mixture and the linear combination of Gaussians."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,11 @@ MAX_CLASSES = 64
 def classes_parameter(default: int = 3) -> int:
     """The number of classes."""
     return parameter(default, "Classes", "How many classes to find, from dark to bright.", limits=(2, MAX_CLASSES))
+
+
+def channel_parameter() -> int:
+    """The one channel that thresholds part."""
+    return parameter(1, "Channel", "The channel to threshold, counted from 1. 0 is the mean of all.", limits=(0, 1024))
 
 
 def seed_parameter() -> int:
@@ -44,9 +49,7 @@ class ThresholdParameters(Parameters):
         limits=(0, 10_000),
         unit="mm",
     )
-    channel: int = parameter(
-        1, "Channel", "The channel to threshold, counted from 1. 0 is the mean of all.", limits=(0, 1024)
-    )
+    channel: int = channel_parameter()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,6 +67,14 @@ class ThresholdParameters(Parameters):
                 f"not {self.thresholds!r}"
             )
         return tuple(numbers)
+
+
+@dataclass(frozen=True)
+class LCGParameters(Parameters):
+    """How a linear combination of Gaussians is split into classes."""
+
+    classes: int = classes_parameter(2)
+    channel: int = channel_parameter()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import SimpleITK as sitk
 
+from priorseg.intensity.lcg.results import LCGFit
 from priorseg.segmentation import Segmentation
 
 
@@ -42,6 +43,8 @@ class Classified:
         A posterior map for each class, if asked for.
     bias_field
         What each channel was divided by, if asked for. The mixture and the histogram describe the quotient.
+    densities
+        The linear combination of Gaussians, with its components and classes to plot, from `lcg_classes`.
     """
 
     segmentation: Segmentation
@@ -56,3 +59,4 @@ class Classified:
     probabilities: tuple[sitk.Image, ...] = ()
     bias_field: sitk.Image | None = None
     notes: tuple[str, ...] = ()
+    densities: LCGFit | None = None

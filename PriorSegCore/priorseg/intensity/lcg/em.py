@@ -16,6 +16,8 @@ from priorseg.progress import Progress
 NARROWEST = 0.3  # variance; the values of a narrower Gaussian at the bins do not add up to 1
 _MOST_SUBORDINATE = 8  # components of each sign
 _ACCURACY = 0.002  # a smaller share of deviating values needs no further components
+_WORTH_A_COMPONENT = 0.01  # the fall in absolute error, of deviations that add up to 1
+_POOLS = 16
 _LEAST_WEIGHT = 1e-12
 
 
@@ -68,7 +70,7 @@ def dominant(shares: np.ndarray, classes: int, progress: Progress) -> LCG:
 def initialise(shares: np.ndarray, mixture: LCG, voxels: float, progress: Progress) -> LCG:
     """`mixture`, plus a mixture for what the histogram has in excess of it, minus one for what the histogram lacks.
 
-    Nothing is added if drawing only `voxels` values explains the deviations.
+    The fewer `voxels` there are, the fewer Gaussians are added, and none are if chance explains the deviations.
     """
     # The bins go on, empty, as far as the mixture does: the tails beyond the histogram are deviations too.
     reach = 4 * np.sqrt(mixture.variances)
@@ -77,9 +79,10 @@ def initialise(shares: np.ndarray, mixture: LCG, voxels: float, progress: Progre
     expected = mixture.density(np.arange(len(padded)) - before)
     excess, lack = np.maximum(padded - expected, 0), np.maximum(expected - padded, 0)
     scale = min(excess.sum(), lack.sum())
-    if scale < max(_ACCURACY, 1.25 * np.sqrt(expected / (2 * np.pi * voxels)).sum()):
+    if scale < _ACCURACY or _by_chance(padded, expected, voxels):
         return mixture
-    added, taken = _subordinate(excess / excess.sum(), progress), _subordinate(lack / lack.sum(), progress)
+    most = int(np.clip(voxels**0.25 / 1.5, 1, _MOST_SUBORDINATE))
+    added, taken = (_subordinate(part / part.sum(), most, progress) for part in (excess, lack))
     return LCG(
         np.concatenate([mixture.weights, scale * added.weights, -scale * taken.weights]),
         np.concatenate([mixture.means, added.means - before, taken.means - before]),
@@ -87,25 +90,28 @@ def initialise(shares: np.ndarray, mixture: LCG, voxels: float, progress: Progre
     )
 
 
-def _subordinate(shares: np.ndarray, progress: Progress) -> LCG:
-    """The mixture that grows by one Gaussian at a time, for as long as its absolute error falls."""
-    places = np.arange(len(shares))
-    best = dominant(shares, 1, progress)
-    missed = shares - best.components(places).sum(axis=1)
-    while len(best.weights) < _MOST_SUBORDINATE:
+def _subordinate(shares: np.ndarray, most: int, progress: Progress) -> LCG:
+    """Of the mixtures that grow by one Gaussian at a time to `most`, the one with the least absolute error."""
+    places, grown = np.arange(len(shares)), dominant(shares, 1, progress)
+    best, least = grown, np.inf
+    while True:
         progress.check()
+        missed = shares - grown.components(places).sum(axis=1)
+        if (error := np.abs(missed).sum()) < least - _WORTH_A_COMPONENT:
+            best, least = grown, error
+        if len(grown.weights) == most:
+            return best
         mean, variance, weight = _largest_lump(missed)
-        start = LCG(
-            np.append(best.weights * (1 - weight), weight),
-            np.append(best.means, mean),
-            np.append(best.variances, variance),
-        )
+        weights = np.append(grown.weights * (1 - weight), weight)
+        start = LCG(weights, np.append(grown.means, mean), np.append(grown.variances, variance))
         grown = climb(shares, start, 30, 1e-4)[0]
-        left = shares - grown.components(places).sum(axis=1)
-        if np.abs(left).sum() >= np.abs(missed).sum() - 1e-3:
-            break
-        best, missed = grown, left
-    return best
+
+
+def _by_chance(shares: np.ndarray, expected: np.ndarray, voxels: float) -> bool:
+    """Whether so many `voxels`, drawn from `expected`, might well give `shares`: Pearson's test on pooled bins."""
+    pools = (_POOLS * (np.cumsum(expected) - expected / 2) / expected.sum()).astype(np.intp)
+    found, wanted = np.bincount(pools, shares), np.bincount(pools, expected)
+    return bool(voxels * ((found - wanted) ** 2 / np.maximum(wanted, 1 / voxels)).sum() < 2.5 * _POOLS)
 
 
 def _largest_lump(values: np.ndarray) -> tuple[float, float, float]:
