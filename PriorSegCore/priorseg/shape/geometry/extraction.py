@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from priorseg.errors import InputError
@@ -9,6 +11,7 @@ from priorseg.sampling import Grid
 from priorseg.shape.geometry.surface import Surface
 
 _ROUND_AN_EDGE = np.array([[-1, -1], [0, -1], [0, 0], [-1, 0]])
+_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
 
 
 def extract_surface(values: np.ndarray, grid: Grid) -> Surface:
@@ -46,3 +49,35 @@ def extract_surface(values: np.ndarray, grid: Grid) -> Surface:
     # The shorter diagonal splits each quadrilateral. Rounding must not decide between equal ones.
     cells = np.where((diagonals[:, 0] <= diagonals[:, 1] * (1 + 1e-6))[:, None], cells, np.roll(cells, 1, axis=1))
     return Surface(points, cells[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3))
+
+
+def well_composed(values: np.ndarray) -> np.ndarray:
+    """A signed map in which a few more voxels are positive, so that no two voxels touch only at an edge or a corner.
+
+    The surface of such a map is a manifold: it never touches itself (Latecki, "3D well-composed pictures", 1997).
+    """
+    padded = np.pad(values, 1, constant_values=-np.inf)
+    barely = 1e-3 * np.abs(values).mean()
+    depth, height, width = np.array(padded.shape) - 1
+    while True:
+        inside = (padded > 0).view(np.uint8)
+        codes = np.zeros((depth, height, width), np.uint8)
+        for bit, (z, y, x) in enumerate(_CORNERS):
+            codes |= inside[z : z + depth, y : y + height, x : x + width] << bit
+        cubes = np.argwhere(_pinched()[codes])
+        if not len(cubes):
+            return padded[1:-1, 1:-1, 1:-1]
+        corners = cubes[:, None] + _CORNERS
+        around = padded[*corners.T].T
+        padded[*corners[np.arange(len(cubes)), np.where(around > 0, -np.inf, around).argmax(axis=1)].T] = barely
+
+
+@cache
+def _pinched() -> np.ndarray:
+    """For each filling of a cube's eight corners, whether it has a chequered face, or just two opposite odd corners."""
+    cubes = (np.arange(256)[:, None] >> np.arange(8) & 1).reshape(-1, 2, 2, 2)
+    pinched = np.isin(cubes.sum(axis=(1, 2, 3)), (2, 6)) & (cubes == cubes[:, ::-1, ::-1, ::-1]).all(axis=(1, 2, 3))
+    for axis in 1, 2, 3:
+        a, b, c, d = np.moveaxis(cubes, axis, 1).reshape(-1, 2, 4).T
+        pinched |= ((a == d) & (b == c) & (a != b)).any(axis=0)
+    return pinched

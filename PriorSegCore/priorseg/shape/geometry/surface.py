@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from priorseg.sampling.grid import Box
 from priorseg.shape.geometry import surface_kernels
 from priorseg.shape.geometry.topology import Topology
 from priorseg.shape.results import Mesh
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ACROSS_THE_SLICE = np.array([1.0, 0.0, 0.0])
 _FARTHEST = 2**17  # voxels; products of whole-number coordinates must fit in 64 bits
@@ -53,6 +57,16 @@ class Surface:
         """Each pair of neighbouring points once, shape (e, 2)."""
         return self._topology.edges
 
+    @property
+    def links(self) -> csr_array:
+        """The symmetric sparse matrix with a 1 for each pair of neighbours."""
+        return self._topology.links
+
+    @property
+    def parts(self) -> np.ndarray:
+        """The number of each point's connected part, from 0."""
+        return self._topology.parts
+
     @cached_property
     def spacing(self) -> float:
         """The mean length of the edges."""
@@ -83,6 +97,10 @@ class Surface:
         if abs(cones.sum()) <= 1e-9 * np.abs(cones).sum():
             return apex
         return apex + cones @ (self.points - apex)[self.cells].sum(axis=1) / (cones.sum() * (self.cells.shape[1] + 1))
+
+    def transformed(self, matrix: np.ndarray) -> Surface:
+        """The surface under a 4x4 matrix that does not reflect."""
+        return self.moved(transform_points(matrix, self.points))
 
     def mirrored(self) -> Surface:
         """The surface reflected in the plane x = 0, still facing outward."""
@@ -147,6 +165,17 @@ class Surface:
         second, last, distances = details.T
         others = [second + last] if self.flat else [second, last]
         return found, np.column_stack([1 - second - last, *others]), distances
+
+    def closest(self, points: np.ndarray) -> np.ndarray:
+        """The closest place on the surface to each of `points`, which have shape (..., 3)."""
+        return self.interpolate(self.points, *self.nearest(points)[:2]).reshape(points.shape)
+
+    def spread(self, count: int) -> np.ndarray:
+        """The centres of `count` cells, spread evenly by area. A cell may come more than once."""
+        order = self._topology.order
+        areas = np.linalg.norm(self.cell_vectors(), axis=1)[order].cumsum()
+        cells = order[np.searchsorted(areas, (np.arange(count) + 0.4321) * areas[-1] / count)]
+        return self.points[self.cells[cells]].mean(axis=1)
 
     def interpolate(self, values: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`values`, which has a row for each point, at the places that `nearest` gave."""

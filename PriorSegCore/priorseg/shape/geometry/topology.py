@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _LEAF = 4  # cells, at most, in a leaf of the search tree
 
@@ -22,6 +26,21 @@ class Topology:
         starts, ends, count = self._cells.ravel(), np.roll(self._cells, -1, axis=1).ravel(), len(self._points)
         keys = np.sort((np.minimum(starts, ends) * count + np.maximum(starts, ends))[starts != ends])
         return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], count))
+
+    @cached_property
+    def links(self) -> csr_array:
+        """The symmetric matrix with a 1 for each pair of neighbours."""
+        from scipy.sparse import csr_array
+
+        pairs = np.vstack([self.edges, self.edges[:, ::-1]])
+        return csr_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), (len(self._points),) * 2)
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """The number of each point's connected part."""
+        from scipy.sparse.csgraph import connected_components
+
+        return connected_components(self.links, directed=False)[1]
 
     @cached_property
     def order(self) -> np.ndarray:

@@ -1,38 +1,112 @@
-"""Dense correspondence between masks."""
+"""Dense correspondence between masks, without landmarks."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
+from priorseg import threads
+from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
-from priorseg.sampling import transform_points
+from priorseg.sampling import Grid, transform_points
 from priorseg.shape.examples import Example
-from priorseg.shape.geometry import Surface, extract_surface
-from priorseg.shape.statistics.procrustes import affine, similarity
+from priorseg.shape.geometry import Surface, extract_surface, remesh, well_composed
+from priorseg.shape.statistics.mean_shape import distance_map, grid_round, map_onto, mean_shape
+from priorseg.shape.statistics.posing import Figure, find_poses, most_typical
+from priorseg.shape.statistics.procrustes import centred_poses, scale_of
+from priorseg.shape.statistics.wrapping import Wrapper
+
+_EDGE = 1.3  # voxels between points, by default
+_FEWEST_IN_2D, _FEWEST_IN_3D, _MOST = 100, 400, 5000  # points, by default
+_CASES_IN_THE_MEAN = 16
 
 
 def correspond(examples: Sequence[Example], points: int = 0, progress: Progress = SILENT) -> list[Surface]:
-    """A surface for each example, in its own frame, all with the same cells."""
-    from scipy.sparse import coo_array, csgraph, eye_array
-    from scipy.sparse.linalg import splu
+    """A surface for each example, in its own frame. All have the same cells, and a point means the same place in all.
 
-    targets = [extract_surface(example.mask, example.grid) for example in examples]
-    mean = sorted(targets, key=Surface.volume)[len(targets) // 2]
-    count = len(mean.points)
-    links = coo_array((np.ones(len(mean.edges)), mean.edges.T), (count, count))
-    laplacian = csgraph.laplacian(links + links.T)
-    solvers = [splu((eye_array(count) + weight * laplacian).tocsc()) for weight in (100, 30, 10, 3, 1, 0.3, 0.1)]
-    surfaces = []
-    for index, target in enumerate(targets):
-        progress.update(index / len(targets), "Finding corresponding points")
-        moved = transform_points(affine(np.eye(3), mean.centroid(), target.centroid()), mean.points)
-        for solver in [None] * 4 + solvers:
-            goals = target.interpolate(target.points, *target.nearest(moved)[:2])
-            if solver is None:
-                moved = transform_points(similarity(moved, goals, mean.flat), moved)
-            else:
-                moved = moved + solver.solve(goals - moved)
-        surfaces.append(mean.moved(moved))
-    return surfaces
+    The shapes are aligned and averaged. An even mesh of the mean is carried to each case by a smooth, invertible map
+    between their distance maps, and is then drawn onto the case's boundary. Neither the order of the examples nor
+    their names matter.
+
+    Parameters
+    ----------
+    examples
+        All 2D or all 3D, and none empty.
+    points
+        About how many points the surfaces have. With 0 they lie 1.3 voxels apart, within limits on their number.
+    """
+    order = content_order(examples)
+    examples = [examples[index] for index in order]
+    figures = threads.map_in_order(
+        lambda example: Figure.of_mask(example.mask, example.grid),
+        examples,
+        progress.part(0, 0.05),
+        "Tracing the shapes",
+    )
+    few = evenly(len(figures), _CASES_IN_THE_MEAN)
+    effort = 0.05 + 0.9 * 3 * len(few) / (3 * len(few) + 2 * len(figures))
+    mesh, grid = _mean_mesh([examples[i] for i in few], [figures[i] for i in few], points, progress.part(0.05, effort))
+
+    poses = find_poses(Figure.of(mesh), figures, progress.part(effort, effort + 0.05))
+    fixed, wrapper = distance_map(mesh, grid), Wrapper(mesh)
+
+    def carry(index: int) -> Surface:
+        target, pose = figures[index].surface, poses[index]
+        warp = map_onto(fixed, distance_map(target.transformed(np.linalg.inv(pose)), grid), progress)
+        return wrapper.wrap(transform_points(pose, warp.apply(mesh.points)), target, progress)
+
+    share = progress.part(effort + 0.05, 1)
+    surfaces = threads.map_in_order(carry, range(len(figures)), share, "Finding corresponding points")
+    return [surfaces[index] for index in np.argsort(order)]
+
+
+def content_order(examples: Sequence[Example]) -> list[int]:
+    """The examples' numbers from the smallest shape to the largest, whatever order they came in.
+
+    Raises `InputError` if a shape is empty, or if only some are 2D.
+    """
+    keys = []
+    for example in examples:
+        grid, voxels = example.grid, np.count_nonzero(example.mask)
+        if not voxels:
+            raise InputError(f"{example.name}: the shape is empty")
+        if (grid.shape[0] == 1) != (examples[0].grid.shape[0] == 1):
+            raise InputError(f"{examples[0].name} and {example.name}: one shape is 2D and the other 3D")
+        checksum = zlib.crc32(np.packbits(example.mask).data)
+        keys.append((voxels * grid.spacing[grid.axes].prod(), checksum, *grid.shape, *grid.spacing, *grid.origin))
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """At most `most` numbers below `count`, evenly spaced."""
+    taken = min(count, most)
+    return [(2 * step + 1) * count // (2 * taken) for step in range(taken)]
+
+
+def _mean_mesh(
+    examples: Sequence[Example], figures: Sequence[Figure], points: int, progress: Progress
+) -> tuple[Surface, Grid]:
+    """An even mesh of the mean shape, and the grid on which to compare shapes with it."""
+    first = most_typical(figures)
+    flat = first.surface.flat
+    poses = centred_poses(find_poses(first, figures, progress.part(0, 0.1)), flat)
+    aligned = [figure.surface.transformed(np.linalg.inv(pose)) for figure, pose in zip(figures, poses, strict=True)]
+    area = float(np.median([surface.areas().sum() for surface in aligned]))
+    voxel = float(
+        np.median([case.grid.voxel_width / scale_of(pose) for case, pose in zip(examples, poses, strict=True)])
+    )
+
+    def edge_for(count: float) -> float:
+        return area / count if flat else float(np.sqrt(area / (count * np.sqrt(3) / 2)))
+
+    edge = min(max(_EDGE * voxel, edge_for(_MOST)), edge_for(_FEWEST_IN_2D if flat else _FEWEST_IN_3D))
+    points = points or round((edge_for(1) / edge) ** (1 if flat else 2))
+    grid = grid_round(aligned, edge / _EDGE)
+    mean = mean_shape(aligned[figures.index(first)], aligned, grid, progress.part(0.1, 0.9))
+    if not flat and len(mean.points) < 1.5 * points:
+        finer = grid.finest * np.sqrt(len(mean.points) / (1.5 * points))
+        fine = grid_round([mean], finer)
+        mean = extract_surface(well_composed(mean.distance(fine, 2 * fine.finest)), fine)
+    return remesh(mean, points, progress), grid

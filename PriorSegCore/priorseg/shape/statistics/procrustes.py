@@ -12,11 +12,11 @@ _ROUNDS, _TOLERANCE = 50, 1e-9
 
 
 def best_rotation(covariance: np.ndarray, flat: bool) -> np.ndarray:
-    """The rotation nearest to a 3x3 matrix. It never reflects, and in 2D it stays in the plane."""
-    rotation, axes = np.eye(3), slice(int(flat), 3)
-    left, _, right = np.linalg.svd(covariance[axes, axes])
-    left[:, -1] *= np.sign(np.linalg.det(left @ right))
-    rotation[axes, axes] = left @ right
+    """The rotation nearest to each 3x3 matrix. It never reflects, and in 2D it stays in the plane."""
+    rotation, axes = np.zeros(covariance.shape) + np.eye(3), slice(int(flat), 3)
+    left, _, right = np.linalg.svd(covariance[..., axes, axes])
+    left[..., -1] *= np.sign(np.linalg.det(left @ right))[..., None]
+    rotation[..., axes, axes] = left @ right
     return rotation
 
 
