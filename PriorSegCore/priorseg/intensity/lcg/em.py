@@ -11,7 +11,7 @@ from priorseg.intensity import clustering
 from priorseg.intensity.lcg import em_kernels
 from priorseg.intensity.lcg.results import FLOOR, LCG
 from priorseg.intensity.samples import Sample
-from priorseg.progress import Progress
+from priorseg.progress import SILENT, Progress
 
 NARROWEST = 0.3  # variance; the values of a narrower Gaussian at the bins do not add up to 1
 _MOST_SUBORDINATE = 8  # components of each sign
@@ -44,7 +44,7 @@ def climb(shares: np.ndarray, start: LCG, rounds: int = 200, tolerance: float = 
     return LCG(best[0] / best[0].sum(), best[1], best[2]), float(highest)
 
 
-def dominant(shares: np.ndarray, classes: int, progress: Progress) -> LCG:
+def dominant(shares: np.ndarray, classes: int, progress: Progress = SILENT) -> LCG:
     """The likeliest mixture of `classes` Gaussians, dark to bright, from k-means and from bands of equal weight."""
     used = np.flatnonzero(shares)
     starts = [np.zeros(len(used), np.intp)]
@@ -67,7 +67,7 @@ def dominant(shares: np.ndarray, classes: int, progress: Progress) -> LCG:
     return best.part(np.argsort(best.means, kind="stable"))
 
 
-def initialise(shares: np.ndarray, mixture: LCG, voxels: float, progress: Progress) -> LCG:
+def initialise(shares: np.ndarray, mixture: LCG, voxels: float, progress: Progress = SILENT) -> LCG:
     """`mixture`, plus a mixture for what the histogram has in excess of it, minus one for what the histogram lacks.
 
     The fewer `voxels` there are, the fewer Gaussians are added, and none are if chance explains the deviations.
@@ -90,7 +90,7 @@ def initialise(shares: np.ndarray, mixture: LCG, voxels: float, progress: Progre
     )
 
 
-def _subordinate(shares: np.ndarray, most: int, progress: Progress) -> LCG:
+def _subordinate(shares: np.ndarray, most: int, progress: Progress = SILENT) -> LCG:
     """Of the mixtures that grow by one Gaussian at a time to `most`, the one with the least absolute error."""
     places, grown = np.arange(len(shares)), dominant(shares, 1, progress)
     best, least = grown, np.inf

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import prod
+from itertools import pairwise
+from math import ceil, log, prod
 
 import numpy as np
 
 from priorseg.progress import SILENT, Progress
 
-_LAYERS = 3  # of growing elements, between the shape's box and the free surface of its surroundings
+_GROWTH = {2: 1.6, 3: 5.5}  # for so many axes, the most by which the planes' distances from the box grow outside it
 _MOST_NODES = 25_000
 _MOST_ENTRIES = 2**24  # of the stiffness matrix's band
 _MOST_WORK = 1.5e10  # arithmetic steps to factorise it
@@ -28,12 +29,16 @@ class Lattice:
         Elements in the box are nearly cubes, and about `finest` wide at the least.
         """
         width = max(finest, extent.max() / 1024)
-        while not _affordable(np.ceil(extent / width) + 1 + (2 * _LAYERS if surroundings else 0)):
+        while True:
+            beyond = np.empty(0)
+            if surroundings:
+                layers = 1 + ceil(log(max(surroundings / (1.5 * width), 1), _GROWTH[len(extent)]))
+                beyond = np.geomspace(1.5 * width, surroundings, layers)
+            elements = np.ceil(extent / width).astype(int)
+            if _affordable(elements + 1 + 2 * len(beyond)):
+                break
             width *= 1.03
-        beyond = np.empty(0)
-        if surroundings:
-            beyond = np.geomspace(1.5 * width, max(surroundings, 3 * _LAYERS * width), _LAYERS)
-        inner = [np.linspace(0, length, int(np.ceil(length / width)) + 1) for length in extent]
+        inner = [np.linspace(0, length, count + 1) for length, count in zip(extent, elements, strict=True)]
         return cls(tuple(np.concatenate([-beyond[::-1], along, along[-1] + beyond]) for along in inner))
 
     @property
@@ -47,12 +52,24 @@ class Lattice:
         for planes, length, step in zip(self.planes, mask.shape, spacing, strict=True):
             faces = np.clip(step * np.arange(length + 1), planes[:-1, None], planes[1:, None])
             overlaps.append((np.diff(faces) / np.diff(planes)[:, None]).astype(np.float32))
-        pictures = []
-        for picture in mask.reshape(-1, *mask.shape[-2:]):
+        filled = []
+        for layer in mask:
             progress.check()
-            pictures.append(overlaps[-2] @ picture.astype(np.float32) @ overlaps[-1].T)
-        filled = np.tensordot(overlaps[0], np.array(pictures), 1) if mask.ndim == 3 else pictures[0]
-        return np.clip(filled.astype(float), 0, 1)
+            filled.append(layer.astype(np.float32) @ overlaps[-1].T)
+            if mask.ndim == 3:
+                filled[-1] = overlaps[1] @ filled[-1]
+        return np.clip(np.tensordot(overlaps[0], np.array(filled), 1).astype(float), 0, 1)
+
+    def shadows(self, mask: np.ndarray, spacing: np.ndarray, axis: int, progress: Progress = SILENT) -> np.ndarray:
+        """The share of each element's cross-section that `mask` blocks, seen along `axis`."""
+        edges = np.clip(self.planes[axis] / spacing[axis], 0, mask.shape[axis])
+        layers, seen = np.moveaxis(mask, axis, 0), []
+        for first, last in pairwise(edges):
+            progress.check()
+            seen.append(layers[int(first + 1e-6) : int(np.ceil(last - 1e-6))].any(axis=0))
+        planes, steps = list(self.planes), spacing.astype(float)
+        planes[axis], steps[axis] = np.arange(len(edges)), 1
+        return Lattice(tuple(planes)).fractions(np.stack(seen, axis), steps, progress)
 
     def sample(self, field: np.ndarray, points: np.ndarray) -> np.ndarray:
         """A `field` of shape (*nodes, axes) at `points` of shape (n, axes). Edge values continue outward."""

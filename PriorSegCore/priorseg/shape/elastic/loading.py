@@ -19,7 +19,7 @@ PRESSURE = 1128.0  # Pa, which is 115 mm of water
 SHEAR = YOUNG / (2 * (1 + POISSON))
 LAME = 2 * SHEAR * POISSON / (1 - 2 * POISSON)
 
-_SURROUNDINGS = 1.5  # the tissue's thickness round a cavity's box, in lengths of that box
+_SURROUNDINGS = 2.5  # the tissue's thickness round a cavity's box, in lengths of that box
 _FILLER = 1e-4  # the share of tissue in an empty element, which carries the displacement across it
 _SOLID_ELEMENTS = 12  # along a solid's box; its strain is uniform, so more would add nothing
 _WALL_SLICES, _WALL_POINTS = 64, 2**15
@@ -44,7 +44,8 @@ def respond(mask: np.ndarray, spacing: np.ndarray, cavity: bool, progress: Progr
     finest = min(spacing.min(), extent.max() / 16) if cavity else extent.max() / _SOLID_ELEMENTS
     lattice = Lattice.over(extent, finest, _SURROUNDINGS * extent.max() * cavity)
     filled = lattice.fractions(mask, spacing, progress)
-    field = solve(lattice, *(_porous(filled) if cavity else _solid(filled)), progress)
+    materials = _porous(_with_slits(filled, lattice, mask, spacing, progress)) if cavity else _solid(filled)
+    field = solve(lattice, *materials, progress)
     wall = _wall(mask) * spacing
     middle, moved = wall.mean(axis=0), lattice.sample(field, wall)
     motions = _rigid_motions(wall - middle)
@@ -54,6 +55,18 @@ def respond(mask: np.ndarray, spacing: np.ndarray, cavity: bool, progress: Progr
         float(np.linalg.norm(moved - motions @ drift, axis=1).max()),
         float(np.diff(lattice.planes[int(extent.argmax())]).min()),
     )
+
+
+def _with_slits(
+    hollow: np.ndarray, lattice: Lattice, mask: np.ndarray, spacing: np.ndarray, progress: Progress
+) -> np.ndarray:
+    """`hollow`, but an element that a slit cuts through counts as empty: however thin, the slit parts the tissue."""
+    opened = hollow
+    for axis in range(mask.ndim):
+        before, after = np.roll(hollow, 1, axis), np.roll(hollow, -1, axis)
+        slits = (hollow > before) & (hollow >= after) & (before + hollow + after < 2)
+        opened = np.maximum(opened, slits * lattice.shadows(mask, spacing, axis, progress))
+    return opened
 
 
 def _solid(filled: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

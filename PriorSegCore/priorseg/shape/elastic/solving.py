@@ -57,7 +57,7 @@ def solve(
 
 
 def _slope_products(corners: np.ndarray) -> np.ndarray:
-    """At [i, a, j, b], the integral over a unit element of the slopes of corner i's function along a and j's along b."""
+    """At [i, a, j, b], a unit element's integral of the slope of corner i's function along a times j's along b."""
     gauss_points = 0.5 + (corners - 0.5) / np.sqrt(3)
     factors = 1 - np.abs(gauss_points[:, None] - corners)
     slopes = factors.prod(axis=2, keepdims=True) / factors * (2 * corners - 1)
