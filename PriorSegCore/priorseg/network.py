@@ -1,4 +1,4 @@
-"""A small neural network that shifts the log odds of a contest, trained by Adam."""
+"""A small neural network that shifts prior log odds, trained by Adam."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ import numpy as np
 
 from priorseg.progress import SILENT, Progress
 
-_WIDTHS = (64, 32)
 _BATCH, _RATE, _DECAY = 256, 0.005, 1.0
-_TRUST = 0.7  # the factor on the vote's own log odds, to which the network's output is added
+_TRUST = 0.7  # the factor on the prior log odds, to which the network's output is added
 _ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
 class Network:
-    """Two hidden layers. Each kind of contest has its own `biases` in the first, and shares the other weights."""
+    """Two hidden layers. Each kind of row has its own `biases` in the first, and shares the other weights.
+
+    A row has one log odds or, if `last` is a matrix, one for each of its columns.
+    """
 
     first: np.ndarray
     biases: np.ndarray
@@ -39,12 +41,12 @@ class Network:
         """The gradient of the mean cross-entropy for each array, in the order of the fields."""
         hidden, deeper, result = self._forward(features, kinds, odds)
         error = (0.5 + 0.5 * np.tanh(result / 2) - truth) / len(truth)
-        on_deeper = error[:, None] * self.last * (deeper > 0)
+        on_deeper = error.reshape(len(error), -1) @ self.last.reshape(len(self.last), -1).T * (deeper > 0)
         on_hidden = on_deeper @ self.second.T * (hidden > 0)
         present, rows = np.unique(kinds, return_inverse=True)
         on_biases = np.zeros_like(self.biases)
         on_biases[present] = (rows == np.arange(len(present))[:, None]).astype(error.dtype) @ on_hidden
-        return features.T @ on_hidden, on_biases, hidden.T @ on_deeper, on_deeper.sum(axis=0), error @ deeper
+        return features.T @ on_hidden, on_biases, hidden.T @ on_deeper, on_deeper.sum(axis=0), deeper.T @ error
 
     def _forward(self, features: np.ndarray, kinds: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, ...]:
         hidden = np.maximum(features @ self.first + self.biases[kinds], 0)
@@ -60,17 +62,19 @@ def train(
     kind_count: int,
     seed: int,
     progress: Progress = SILENT,
+    widths: tuple[int, int] = (64, 32),
+    passes: float = 8,
 ) -> Network:
-    """Fit a network to rows whose `truth` is 1 where the first class is right and 0 where the second is."""
+    """Fit a network to `truth`, from 0 to 1 and shaped like `odds`, in about so many `passes` over the rows."""
     random = np.random.default_rng(seed)
-    wide, narrow = _WIDTHS
-    shapes = [(features.shape[1], wide), (kind_count, wide), (wide, narrow), (narrow,), (narrow,)]
+    wide, narrow = widths
+    shapes = [(features.shape[1], wide), (kind_count, wide), (wide, narrow), (narrow,), (narrow, *odds.shape[1:])]
     scales = [features.shape[1] ** -0.5, 0.3, wide**-0.5, 0, 0]
     arrays = [scale * random.standard_normal(shape, np.float32) for shape, scale in zip(shapes, scales, strict=True)]
     network, means, squares = Network(*arrays), [0 * array for array in arrays], [0 * array for array in arrays]
     if len(truth) == 0:
         return network
-    steps = int(np.clip(8 * len(truth) / _BATCH, 300, 20_000))
+    steps = int(np.clip(passes * len(truth) / _BATCH, 300, 20_000))
     decay = _DECAY * min(1, 2000 / steps)  # more data needs less of it
     for step in range(1, steps + 1):
         progress.check()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import SimpleITK as sitk
 
@@ -19,6 +20,16 @@ class Segment:
     color: tuple[float, float, float] | None = None
     terminology: str | None = None
     layer: int = 0
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Segment:
+        """The reverse of `dataclasses.asdict` after a trip through JSON. Raises `ValueError` or `TypeError`."""
+        segment = cls(**fields | {"color": fields["color"] and tuple(map(float, fields["color"]))})
+        numbers = isinstance(segment.value, int) and isinstance(segment.layer, int) and segment.layer >= 0
+        texts = isinstance(segment.name, str | None) and isinstance(segment.terminology, str | None)
+        if not (numbers and texts and 0 < abs(segment.value) < 2**64 and len(segment.color or "RGB") == 3):
+            raise ValueError("a segment is not described properly")
+        return segment
 
     @property
     def title(self) -> str:
@@ -43,4 +54,12 @@ class Case:
 
     name: str
     image: sitk.Image
+    segmentation: Segmentation
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A case without its scan."""
+
+    name: str
     segmentation: Segmentation

@@ -38,8 +38,8 @@ class Outcome:
     failure: str | None = None
 
 
-def add_inputs(parser: argparse.ArgumentParser) -> None:
-    """The images, the output, the mask, the region and the threads."""
+def add_scans(parser: argparse.ArgumentParser) -> None:
+    """The images, the output and the threads."""
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="an image file or a DICOM series folder")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT", help="the result; a folder for several images"
@@ -49,9 +49,15 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="the images are the channels of one scan; those named like a_0000, a_0001 always are",
     )
+    options.add_threads(parser)
+    parser.set_defaults(mask=None, region=None, region_size=None)
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    """The options of `add_scans`, the mask and the region."""
+    add_scans(parser)
     parser.add_argument("--mask", type=Path, metavar="M", help="work only where this image or segmentation is not 0")
     options.add_region(parser)
-    options.add_threads(parser)
 
 
 def scans_of(args: argparse.Namespace, channels: bool = True) -> list[ScanFiles]:

@@ -47,7 +47,7 @@ def add_region(parser: argparse.ArgumentParser) -> None:
     """The options `--region` and `--region-size`."""
     parser.add_argument(
         "--region",
-        type=triple,
+        type=position,
         metavar="R,A,S",
         help="the centre of the box to work in, in mm as Slicer shows them; write it as --region=R,A,S",
     )
@@ -61,7 +61,13 @@ def region(args: argparse.Namespace) -> Region | None:
         args.parser.error("--region and --region-size go together")
     from priorseg.region import Region
 
-    return args.region and Region((-args.region[0], -args.region[1], args.region[2]), args.region_size)
+    return args.region and Region(args.region, args.region_size)
+
+
+def position(text: str) -> tuple[float, ...]:
+    """A point written as Slicer shows it, in LPS."""
+    right, anterior, superior = triple(text)
+    return -right, -anterior, superior
 
 
 def triple(text: str) -> tuple[float, ...]:

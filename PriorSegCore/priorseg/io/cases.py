@@ -14,7 +14,7 @@ from priorseg.io.folders import case_folders, entries
 from priorseg.io.formats import PathLike, case_name, extension
 from priorseg.io.images import read_channels
 from priorseg.io.segmentations import read_segmentation
-from priorseg.segmentation import Case, Segment
+from priorseg.segmentation import Case, Outline, Segment, Segmentation
 
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
@@ -65,9 +65,22 @@ def find_cases(folder: PathLike) -> list[CaseFiles]:
 def read_case(files: CaseFiles, names: Mapping[int, Segment] | None = None) -> Case:
     """Read a case. Segments without a name take what they lack from `names`, as `read_label_names` gives them."""
     image = read_channels(files.images)
-    segmentation = read_segmentation(files.labels, drawn_on=image)
-    segments = tuple(_named(segment, names or {}) for segment in segmentation.segments)
-    return Case(files.name, image, replace(segmentation, segments=segments))
+    return Case(files.name, image, _with_names(read_segmentation(files.labels, drawn_on=image), names or {}))
+
+
+def find_outlines(folder: Path) -> dict[str, Path]:
+    """The segmentations without scans in `folder`, or in its `labels/`, by case name."""
+    inner = [path for path in entries(folder) if path.is_dir() and path.name.lower() in ("labels", "labelstr")]
+    return _by_name([path for path in entries(inner[0] if inner else folder) if extension(path)])
+
+
+def read_outline(name: str, path: Path, names: Mapping[int, Segment]) -> Outline:
+    """Read a case that has no scan. `names` is as for `read_case`."""
+    return Outline(name, _with_names(read_segmentation(path), names))
+
+
+def _with_names(segmentation: Segmentation, names: Mapping[int, Segment]) -> Segmentation:
+    return replace(segmentation, segments=tuple(_named(segment, names) for segment in segmentation.segments))
 
 
 def _named(segment: Segment, names: Mapping[int, Segment]) -> Segment:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -60,13 +60,8 @@ class Knowledge:
                 fields["strength"],
             )
         return cls(
-            tuple(map(segment_from_json, fields["segments"])),
+            tuple(map(Segment.from_json, fields["segments"])),
             tuple((int(own), int(partner)) for own, partner in fields["mirror"]),
             tuple(tuple(map(int, group)) for group in fields["classes"]),
             corrector,
         )
-
-
-def segment_from_json(fields: dict[str, Any]) -> Segment:
-    """The reverse of `dataclasses.asdict` after a trip through JSON."""
-    return replace(Segment(**fields), color=fields["color"] and tuple(fields["color"]))

@@ -20,7 +20,7 @@ from priorseg import __version__
 from priorseg.errors import InputError
 from priorseg.io import atomic_path
 from priorseg.library.atlas import Member
-from priorseg.library.knowledge import Knowledge, segment_from_json
+from priorseg.library.knowledge import Knowledge
 from priorseg.registration.anatomy import Anatomy
 from priorseg.sampling import Volume, Warp
 from priorseg.sampling.arrays import (
@@ -93,8 +93,7 @@ class Store:
     def create(cls, folder: Path, template: Anatomy) -> Store:
         """Start a library without cases in a new folder."""
         (folder / "cases").mkdir(parents=True)
-        arrays = pack_volume("overview", template.overview) | pack_volume("detail", template.detail)
-        write_arrays(folder / "template.npz", arrays | {"to_patient": template.to_patient, "outline": template.outline})
+        write_arrays(folder / "template.npz", template.to_arrays())
         manifest = {"format": FORMAT, "version": VERSION, "written_by": __version__}
         (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
         return cls(folder)
@@ -103,8 +102,7 @@ class Store:
     def template(self) -> Anatomy:
         """The mean anatomy that every case is aligned with."""
         with self._arrays(self.folder / "template.npz") as arrays:
-            overview, detail = unpack_volume("overview", arrays), unpack_volume("detail", arrays)
-            return Anatomy(finite(arrays["to_patient"], (4, 4)), overview, detail, finite(arrays["outline"], (8, 3)))
+            return Anatomy.from_arrays(arrays)
 
     @cached_property
     def knowledge(self) -> Knowledge:
@@ -175,7 +173,7 @@ class Store:
     def _read_entry(self, folder: Path) -> Entry:
         with self._reading(folder / "case.json") as path:
             fields = json.loads(path.read_text("utf-8"))
-            segments = tuple(map(segment_from_json, fields["segments"]))
+            segments = tuple(map(Segment.from_json, fields["segments"]))
             entry = Entry(**fields | {"segments": segments, "outlined": tuple(fields["outlined"])})
             if self._case_folder(entry.name) != folder or not entry.outlined_segments or entry.layers < 1:
                 raise ValueError("it does not describe this folder")

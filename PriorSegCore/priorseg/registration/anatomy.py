@@ -15,6 +15,7 @@ from priorseg.registration.contrast import dependence
 from priorseg.registration.linear import nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Scan, Volume
+from priorseg.sampling.arrays import Arrays, finite, pack_volume, unpack_volume
 from priorseg.sampling.grid import MIN_LENGTH, Box, bounding_box
 from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segmentation
@@ -57,6 +58,17 @@ class Anatomy:
         outline = scan.frame.grid.cropped(box).corners()
         detail = scan.around(outline, _MARGIN * scan.frame.grid.voxel_width, MAX_VOXELS)
         return cls(scan.frame.to_patient, scan.overview(), detail, outline)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """The arrays that store it."""
+        volumes = pack_volume("overview", self.overview) | pack_volume("detail", self.detail)
+        return volumes | {"to_patient": self.to_patient, "outline": self.outline}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Anatomy:
+        """The reverse of `to_arrays`. Raises `ValueError` if they are not sound."""
+        overview, detail = unpack_volume("overview", arrays), unpack_volume("detail", arrays)
+        return cls(finite(arrays["to_patient"], (4, 4)), overview, detail, finite(arrays["outline"], (8, 3)))
 
     @property
     def margin(self) -> float:

@@ -80,6 +80,10 @@ class Grid:
         """The centres of the eight corner voxels, shape (8, 3)."""
         return self.origin + _CORNERS * (self.extent - self.spacing)
 
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which points of shape (..., 3) lie in one of the grid's voxels."""
+        return np.asarray((np.abs(points - self.center) <= self.extent / 2).all(axis=-1))
+
     def box(self, points: np.ndarray, margin: float, within: Box | None = None) -> Box:
         """The bounding box of `points` and `margin` millimetres round them.
 

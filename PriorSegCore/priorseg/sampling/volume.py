@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from priorseg import threads
-from priorseg.sampling import smoothing_kernels
+from priorseg.sampling import point_kernels, smoothing_kernels
 from priorseg.sampling.grid import Box, Grid
 
 _ANTI_ALIAS = 0.3  # variance in voxels squared, before pairs are averaged
@@ -41,6 +41,14 @@ class Volume:
         if key not in self._coarser:
             self._coarser[key] = self.binned(factors)
         return self._coarser[key].at(spacing)
+
+    def sample(self, points: np.ndarray) -> np.ndarray:
+        """Every channel interpolated at points of shape (..., 3), as shape (..., channels). Edges continue outward."""
+        indices = np.subtract(points, self.grid.origin, dtype=np.float32, order="C").reshape(-1, 3)
+        indices /= self.grid.spacing.astype(np.float32)
+        out = np.empty((len(indices), len(self.array)), np.float32)
+        threads.over_slices(point_kernels.sample_points, len(out), out.size, self.array, indices, out)
+        return out.reshape(*points.shape[:-1], len(self.array))
 
     def slopes(self) -> np.ndarray:
         """The change over a voxel's width along each long axis, shape (axes, channels, z, y, x)."""

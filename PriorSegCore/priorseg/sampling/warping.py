@@ -8,7 +8,7 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.sampling import warping_kernels
-from priorseg.sampling.grid import Grid
+from priorseg.sampling.grid import Grid, transform_points
 from priorseg.sampling.volume import Volume
 
 _INVERSE_ITERATIONS, _INVERSE_SHARE = 5, 0.7
@@ -25,6 +25,10 @@ class Warp:
 
     matrix: np.ndarray = field(default_factory=lambda: np.eye(4))
     displacement: Volume = _NO_DISPLACEMENT
+
+    def apply(self, points: np.ndarray) -> np.ndarray:
+        """Where points of shape (..., 3) go."""
+        return transform_points(self.matrix, points + self.displacement.sample(points))
 
     def resample(self, moving: Volume, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """`moving` interpolated on `grid`, and a uint8 mask of the voxels that fall inside it."""

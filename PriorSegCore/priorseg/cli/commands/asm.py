@@ -1,0 +1,31 @@
+"""`priorseg asm`: fit an active shape model to scans."""
+
+from __future__ import annotations
+
+import argparse
+
+from priorseg.cli import options, shapes
+from priorseg.shape.parameters import FitParameters
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "asm",
+        help="segment a structure by fitting a shape model",
+        description="Place a shape model in each scan, and fit its pose and modes to the structure's boundary.",
+    )
+    shapes.add_inputs(parser)
+    shapes.add_points(parser, "--boundary", "a point that the surface must pass through")
+    options.add_parameters(parser, FitParameters)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Fit the model to each scan."""
+    from priorseg.shape import fit_shape
+
+    parameters = options.chosen(args, FitParameters)
+    return shapes.run_each(
+        args, lambda image, model, seeds, progress: fit_shape(image, model, parameters, seeds, args.boundary, progress)
+    )

@@ -1,0 +1,131 @@
+"""What the boundary looks like: networks that read the image along a normal, and say where the structure ends.
+
+Cootes's active shape model keeps a Gaussian of the profiles at each point. Here one network serves all points of a
+level and is told where on the shape it is, so a dozen cases are enough, and it also learns what is not the boundary.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from priorseg.network import Network
+from priorseg.sampling import Volume
+from priorseg.sampling.arrays import Arrays, finite
+from priorseg.shape.geometry import Surface
+
+DEPTHS = np.arange(-3.5, 4)  # steps along the normal at which a network says whether that place is inside
+PRIOR_ODDS = (-2 * DEPTHS).astype(np.float32)
+_ALONG = np.arange(-6.0, 7)  # steps at which the image is read on the normal
+_BESIDE, _APART = np.arange(-4.5, 5, 1.5), 2.0  # the same on lines beside it, and their distance from it
+_WEIGHTS = tuple(Network.__dataclass_fields__)
+
+
+class Evidence(NamedTuple):
+    """How far out along each point's normal the boundary seems to be, in mm, and the variance of that."""
+
+    offsets: np.ndarray
+    variances: np.ndarray
+
+
+class Reader:
+    """Turns the image round a surface into a row of features for each point.
+
+    A point's place on the `mean` shape is told by its nearness to the points that `anchors` indexes.
+    """
+
+    def __init__(self, mean: Surface, anchors: np.ndarray) -> None:
+        normals, self.anchors = mean.normals(), anchors
+        squares = ((mean.points[:, None] - mean.points[anchors]) ** 2).sum(axis=-1)
+        width = 4 * np.median(squares.min(axis=1)) + mean.spacing**2
+        # Facing the other way sets the two walls of a thin part apart.
+        places = 3 * np.exp(-squares / width - (1 - normals @ normals[anchors].T))
+        self._places = np.hstack([places, normals], dtype=np.float32)
+        # Tangents follow the shape's longest axis, so that the same side means the same thing at most points.
+        longest = np.linalg.svd(mean.points, full_matrices=False)[2][0]
+        self._axis = np.array([1.0, 0, 0]) if mean.flat else longest * np.sign(longest[np.abs(longest).argmax()])
+        sides = [(0, 1), (0, -1)] if mean.flat else [(0, 1), (0, -1), (1, 0), (-1, 0)]
+        stencil = [(depth, 0, 0) for depth in _ALONG] + [(d, _APART * a, _APART * b) for a, b in sides for d in _BESIDE]
+        self._stencil = np.array(stencil, np.float32)
+
+    def width(self, channels: int) -> int:
+        """The number of features."""
+        return len(self._stencil) * channels + self._places.shape[1]
+
+    def read(
+        self, volume: Volume, surface: Surface, linear: np.ndarray, step: float, rows: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """The features of the points `rows`. `linear` takes model space to the frame, and `step` is in mm."""
+        normals = surface.normals()[rows]
+        across = np.cross(normals, linear @ self._axis)
+        across /= np.linalg.norm(across, axis=1, keepdims=True) + 1e-12
+        axes = np.stack([normals, np.cross(across, normals), across], axis=1).astype(np.float32) * np.float32(step)
+        values = volume.at(step).sample(surface.points[rows, None].astype(np.float32) + self._stencil @ axes)
+        return np.hstack([_levelled(values).reshape(len(values), -1), self._places[rows]])
+
+    def pattern(self, volume: Volume, surface: Surface, step: float) -> np.ndarray:
+        """The image along each normal with unit length overall, shape (n, depths, channels)."""
+        depths = step * _ALONG[::2, None]
+        values = _levelled(volume.at(step).sample(surface.points[:, None] + depths * surface.normals()[:, None]))
+        values -= values.mean(axis=1, keepdims=True)
+        return values / (np.linalg.norm(values) + 1e-9)
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    """A network for each of `steps`, coarse to fine, in mm.
+
+    `pattern` is the cases' mean `Reader.pattern` at the finest step, and `likeness` the typical case's match with it.
+    """
+
+    reader: Reader
+    steps: np.ndarray
+    networks: tuple[Network, ...]
+    pattern: np.ndarray
+    likeness: float
+
+    @property
+    def rises(self) -> np.ndarray:
+        """How the intensity changes outward at each point, shape (n, channels)."""
+        middle = self.pattern.shape[1] // 2
+        return self.pattern[:, middle + 1] - self.pattern[:, middle - 1]
+
+    def search(self, volume: Volume, surface: Surface, linear: np.ndarray, step: float, level: int) -> Evidence:
+        """Where the network of `level` puts the boundary. The other arguments are those of `Reader.read`."""
+        features = self.reader.read(volume, surface, linear, step)
+        prior = np.broadcast_to(PRIOR_ODDS, (len(features), len(DEPTHS)))
+        inside = 0.5 + 0.5 * np.tanh(self.networks[level].odds(features, np.zeros(len(features), int), prior) / 2)
+        # The chances of being inside are one minus the distribution function of the boundary's place.
+        offsets = inside.sum(axis=1, dtype=float) - len(DEPTHS) / 2
+        spread = 1.77 * (inside * (1 - inside)).sum(axis=1, dtype=float)  # a Gaussian's deviation, given that sum
+        return Evidence(step * offsets, (step * spread) ** 2)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """The arrays that store it."""
+        weights = {name: np.array([vars(network)[name] for network in self.networks]) for name in _WEIGHTS}
+        own = {"anchors": self.reader.anchors, "steps": self.steps, "pattern": self.pattern}
+        return weights | own | {"likeness": np.array(self.likeness)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, mean: Surface, channels: int) -> Profiles:
+        """The reverse of `to_arrays`. Raises `ValueError` unless they suit this mean shape and number of channels."""
+        levels, wide, narrow = arrays["second"].shape
+        reader = Reader(mean, arrays["anchors"].reshape(-1)[: len(mean.points)])
+        shapes = (reader.width(channels), wide), (1, wide), (wide, narrow), (narrow,), (narrow, len(DEPTHS))
+        weights = [
+            finite(arrays[key], (levels, *shape)).astype(np.float32)
+            for key, shape in zip(_WEIGHTS, shapes, strict=True)
+        ]
+        steps = finite(arrays["steps"], (levels,))
+        if not levels or steps.min() <= 0:
+            raise ValueError("the profiles have no length")
+        pattern = finite(arrays["pattern"], (len(mean.points), len(_ALONG[::2]), channels))
+        return cls(reader, steps, tuple(map(Network, *weights)), pattern, float(finite(arrays["likeness"], ())))
+
+
+def _levelled(values: np.ndarray) -> np.ndarray:
+    """Samples of shape (points, places, channels) on a scale of their own, with bone, air and metal compressed."""
+    low, middle, high = np.quantile(values.reshape(-1, values.shape[-1])[::7], (0.15, 0.5, 0.85), axis=0)
+    return np.arcsinh((values - middle.astype(np.float32)) * (2 / (high - low + 0.01)).astype(np.float32))

@@ -1,0 +1,102 @@
+"""A posed shape, and the step that fits it to evidence of the boundary."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from priorseg.sampling import transform_points
+from priorseg.shape.active.profiles import Evidence
+from priorseg.shape.geometry import Surface
+from priorseg.shape.statistics import PointModel
+
+_INDEPENDENT = 400  # neighbouring points err together, so all of them count as about this many measurements
+_POSE_STEP, _STRETCH = 0.15, 0.04  # deviations: of one step's turn and scale, and of any further stretch
+_OUTLIER = 3.0  # deviations at which a point's weight has halved
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """The shape with mode weights `scores`, in standard deviations, under the 4x4 `matrix`."""
+
+    model: PointModel
+    matrix: np.ndarray
+    scores: np.ndarray
+
+    @cached_property
+    def surface(self) -> Surface:
+        """The shape in the scan's frame."""
+        return self.model.mean.moved(transform_points(self.matrix, self._own))
+
+    @cached_property
+    def scale(self) -> float:
+        """How much larger than the mean shape it is."""
+        return float(abs(np.linalg.det(self.matrix)) ** (1 / (2 if self.model.mean.flat else 3)))
+
+    def fitted(self, evidence: Evidence, limit: float, floor: float, rigid: bool = False) -> State:
+        """A Gauss-Newton step of pose and modes toward the evidence, reweighted against outliers.
+
+        Points may slide along the surface. `floor` is the least error in mm that evidence is believed to have, each
+        score stays within `limit`, and with `rigid` the scores stay as they are.
+        """
+        moves, motions = self._moves(), _motions(self.model.mean.flat)
+        stiffness, rest = self._prior(motions, rigid or limit == 0)
+        variances = evidence.variances + floor**2
+        precision = min(_INDEPENDENT / len(moves), 1) / variances
+        weights = precision
+        for _ in range(3):
+            weighted = moves.T * weights
+            change = np.linalg.solve(
+                weighted @ moves + np.diag(stiffness), weighted @ evidence.offsets - stiffness * rest
+            )
+            squares = (moves @ change - evidence.offsets) ** 2 / variances
+            weights = precision / (1 + squares / (_OUTLIER**2 * max(float(np.median(squares)), 0.5)))
+        step = np.eye(4)
+        step[:3] += np.tensordot(change[: len(motions)], motions, 1)
+        return State(self.model, self.matrix @ step, np.clip(self.scores + change[len(motions) :], -limit, limit))
+
+    def variety(self) -> np.ndarray:
+        """How a standard deviation of each mode moves each point, shape (modes, n, 3)."""
+        return self.model.modes * self.model.deviations[:, None, None] @ self.matrix[:3, :3].T
+
+    @cached_property
+    def _own(self) -> np.ndarray:
+        model = self.model
+        return model.mean.points + np.tensordot(self.scores * model.deviations, model.modes, 1)
+
+    def _moves(self) -> np.ndarray:
+        """How far each motion and each mode moves each point along its normal, shape (n, parameters)."""
+        model, normals = self.model, self.surface.normals() @ self.matrix[:3, :3]
+        arms = np.column_stack([self._own, np.ones(len(normals))])
+        motions = _motions(model.mean.flat)
+        posed = (normals[:, :, None] * arms[:, None]).reshape(-1, 12) @ motions.reshape(-1, 12).T
+        return np.hstack([posed, np.einsum("kni,ni->nk", model.modes, normals) * model.deviations])
+
+    def _prior(self, motions: np.ndarray, rigid: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each parameter's precision, and how far it is from where it is drawn to."""
+        size = float(np.ptp(self.model.mean.points, axis=0).max())
+        linear = motions[:, :, :3]
+        is_shift = ~linear.any(axis=(1, 2))
+        is_stretch = ~is_shift & (linear == linear.mT).all(axis=(1, 2)) & (np.trace(linear, axis1=1, axis2=2) == 0)
+        deviations = np.where(is_shift, size / 8, np.where(is_stretch, _STRETCH, _POSE_STEP))
+        stretch = self.matrix[:3, :3].T @ self.matrix[:3, :3] / (2 * self.scale**2)
+        rest = is_stretch * (linear * stretch).sum(axis=(1, 2)) / np.maximum((linear**2).sum(axis=(1, 2)), 1)
+        modes = np.full(len(self.scores), 1e9 if rigid else 1.0)
+        return np.concatenate([deviations**-2.0, modes]), np.concatenate([rest, self.scores * (not rigid)])
+
+
+def _motions(flat: bool) -> np.ndarray:
+    """Shifts, turns, the scaling and the stretches that keep the volume, as orthogonal 3x4 matrices."""
+    entry, free = np.eye(12).reshape(3, 4, 3, 4), range(flat, 3)
+    pairs = [(i, j) for i in free for j in free if i < j]
+    squeezes = [entry[1, 1] - entry[2, 2], entry[0, 0] - (entry[1, 1] + entry[2, 2]) / 2][: len(free) - 1]
+    return np.array(
+        [
+            *(entry[i, 3] for i in free),
+            *(entry[i, j] + sign * entry[j, i] for i, j in pairs for sign in (-1, 1)),
+            sum(entry[i, i] for i in free),
+            *squeezes,
+        ]
+    )

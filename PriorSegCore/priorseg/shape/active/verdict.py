@@ -1,0 +1,47 @@
+"""Notice fits that have failed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg.sampling import Grid
+from priorseg.shape.active.searching import Search
+from priorseg.shape.active.state import State
+from priorseg.shape.geometry import Surface
+from priorseg.shape.starts.found import seed_gap, seed_reach
+
+_POOR_LIKENESS = 0.6  # of a typical case's
+_POOR_SUPPORT = 0.3
+_LEAST_SEEN = 0.6  # of the surface
+_MOST_GROWTH = 1.5  # beyond the smallest and the largest training shape
+_MOST_FOLDED = 0.05  # of the area
+
+
+def failure(search: Search, state: State, surface: Surface, seeds: np.ndarray) -> str | None:
+    """Why a fit must not be trusted, if so. `seeds` are in the scan's frame."""
+    model = search.model
+    sizes = [State(model.points, pose, state.scores).scale for pose in model.points.poses]
+    likeness = search.likeness(surface)
+    if search.volume.grid.holds(surface.points).mean() < _LEAST_SEEN:
+        sign = "much of the shape lies outside the scan"
+    elif not min(sizes) / _MOST_GROWTH < state.scale < max(sizes) * _MOST_GROWTH:
+        sign = f"it is {state.scale:.1f} times as wide as the mean shape"
+    elif seed_gap(surface, search.from_frame(seeds)) > seed_reach(model.points.mean, model.voxel):
+        sign = "it has drifted away from the seed"
+    elif likeness is not None and likeness < _POOR_LIKENESS:
+        sign = f"the image round it is unlike the training cases' ({max(likeness, 0):.0%} of the usual match)"
+    elif likeness is None and search.support(surface) < _POOR_SUPPORT:
+        sign = "no edge runs along it"
+    else:
+        return None
+    return f"the shape does not fit this scan: {sign}. Check that the scan shows the structure, or click in it"
+
+
+def failure_of_points(before: Surface, after: Surface, points: np.ndarray, grid: Grid) -> str | None:
+    """Why a surface that was pulled through the user's points must not be trusted, if so."""
+    folded = after.areas() @ ((before.normals() * after.normals()).sum(axis=1) < 0) / after.areas().sum()
+    if after.nearest(points)[2].max() > grid.spacing[grid.axes].max():
+        return "no smooth surface passes through all the boundary points; move or delete those that contradict others"
+    if folded > _MOST_FOLDED or not 0.4 < after.volume() / before.volume() < 2.5:
+        return "the boundary points pull the surface out of any plausible shape; move or delete the farthest"
+    return None

@@ -1,0 +1,105 @@
+"""Find a model's structure in a scan, as an affine map."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.compilation import ensure_compiled
+from priorseg.errors import InputError
+from priorseg.progress import SILENT, Progress
+from priorseg.registration.anatomy import MAX_VOXELS, check_comparable
+from priorseg.registration.metrics import Metric
+from priorseg.sampling import Frame, Scan, Volume, transform_points
+from priorseg.shape.model import ShapeModel
+from priorseg.shape.starts import by_shape, by_template
+
+Points = Sequence[Sequence[float]] | np.ndarray
+
+MAX_POINTS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """Where a model lies in a scan.
+
+    `matrix` maps model space, after reflection in x = 0 if `mirrored`, into the scan's frame, and `nearby` is the
+    standardised scan round that place. `metric` is the one that suits the scan's contrast and the model's. `failure`
+    says why the place is probably wrong, if so.
+    """
+
+    scan: Scan
+    nearby: Volume
+    matrix: np.ndarray
+    metric: type[Metric]
+    mirrored: bool = False
+    failure: str | None = None
+
+
+def locate(
+    image: sitk.Image | Scan,
+    model: ShapeModel,
+    seeds: Points = (),
+    start: str = "auto",
+    seed: int = 0,
+    progress: Progress = SILENT,
+) -> Located:
+    """Place the model's mean shape in a scan.
+
+    Parameters
+    ----------
+    seeds
+        Points in or near the structure, in LPS millimetres.
+    start
+        One of `parameters.STARTS`. "auto" takes the seeds if there are any, then the atlas if the model has images, and
+        else the best of the three ways that need only the shape.
+    seed
+        For the evolutionary search.
+    """
+    ensure_compiled(progress)
+    scan = image if isinstance(image, Scan) else Scan(image)
+    _check_comparable(scan, model)
+    inside = points_in_frame(seeds, scan.frame, "seed")
+    if start == "seed" and not len(inside):
+        raise InputError("the start from a seed needs a point in the structure")
+    if start == "atlas" and model.template is None:
+        raise InputError("the atlas start needs a model that was trained with images; choose another start")
+    progress.update(0, "Finding the structure")
+    if start not in ("auto", "seed"):
+        inside = inside[:0]
+    if model.template is not None and start in ("auto", "seed", "atlas"):
+        found = by_template.place(scan, model, model.template, inside, progress)
+    else:
+        found = by_shape.place(scan, model, inside, start, seed, progress)
+    mean = model.points.mean.mirrored() if found.mirrored else model.points.mean
+    grid = scan.frame.grid
+    margin = max(14 * max(model.voxel, grid.finest), 0.2 * float(np.ptp(mean.points, axis=0).max()))
+    spacing = model.template.detail.grid.finest if model.template else 0.0
+    nearby = scan.around(transform_points(found.matrix, mean.points), margin, MAX_VOXELS, spacing)
+    return Located(scan, nearby, found.matrix, found.metric, found.mirrored, found.failure)
+
+
+def points_in_frame(points: Points, frame: Frame, kind: str) -> np.ndarray:
+    """A user's LPS points in a scan's frame, once they are known to lie in the scan."""
+    try:
+        given = np.array(points, float).reshape(len(points), 3)
+    except (TypeError, ValueError):
+        raise InputError(f"each {kind} needs three coordinates") from None
+    if len(given) > MAX_POINTS:
+        raise InputError(f"there are {len(given)} {kind}s; the limit is {MAX_POINTS}")
+    inside = transform_points(np.linalg.inv(frame.to_patient), given)
+    for (left, back, up), held in zip(given, frame.grid.holds(inside), strict=True):
+        if not held:
+            raise InputError(f"the {kind} at R, A, S = {0 - left:g}, {0 - back:g}, {up:g} lies outside the scan")
+    return inside * frame.grid.axes
+
+
+def _check_comparable(scan: Scan, model: ShapeModel) -> None:
+    own, other = scan.frame.grid.axes.sum(), 2 if model.points.mean.flat else 3
+    if own != other:
+        raise InputError(f"the scan is {own}D, but the model is {other}D")
+    if model.template is not None:
+        check_comparable(scan.overview(), "the scan", model.template.detail, "the model")

@@ -1,0 +1,76 @@
+"""Everything that is learned about one structure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from priorseg.sampling import transform_points
+from priorseg.shape.results import ModelSummary, Quality
+
+if TYPE_CHECKING:
+    from priorseg.registration.anatomy import Anatomy
+    from priorseg.segmentation import Segment
+    from priorseg.shape.active.profiles import Profiles
+    from priorseg.shape.levelset import DistancePrior
+    from priorseg.shape.statistics import PointModel
+
+_UPRIGHT = np.eye(4)[[2, 1, 0, 3]]  # from model space to LPS
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeModel:
+    """A structure's shapes, and its appearance if the cases had images. It serves active shapes and the level set.
+
+    Attributes
+    ----------
+    names, to_patient
+        Each training case's name, and the 4x4 matrix from its frame to LPS.
+    voxel
+        The width of the typical training voxel, in mm.
+    template, typical_match
+        The mean image in model space, and how well a scan of the same kind matches it once they are aligned.
+    profiles
+        What the boundary looks like.
+    """
+
+    segment: Segment
+    names: tuple[str, ...]
+    to_patient: np.ndarray
+    voxel: float
+    points: PointModel
+    quality: Quality
+    prior: DistancePrior
+    template: Anatomy | None = None
+    typical_match: float = 0.0
+    profiles: Profiles | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def channels(self) -> int | None:
+        """How many channels a scan must have, if that matters."""
+        return len(self.template.detail.array) if self.template else None
+
+    def summary(self) -> ModelSummary:
+        """What there is to show of the model."""
+        points = self.points
+        modes = (points.modes * points.deviations[:, None, None])[..., ::-1].copy()
+        mean, has_images = points.mean.mesh(_UPRIGHT), self.template is not None
+        return ModelSummary(self.segment, mean, modes, self.names, points.scores, self.quality, has_images, self.notes)
+
+
+def export_model(model: ShapeModel, folder: str | Path) -> None:
+    """Write each training case's mesh, where it lies in that case's scan, and a table of their mode scores."""
+    from priorseg.shape.statistics import export_shapes
+
+    points = model.points
+    meshes = {
+        name: points.mean.moved(transform_points(pose, aligned)).mesh(to_patient)
+        for name, pose, aligned, to_patient in zip(
+            model.names, points.poses, points.aligned, model.to_patient, strict=True
+        )
+    }
+    export_shapes(Path(folder), model.summary(), meshes)

@@ -1,0 +1,157 @@
+"""Pick the structure to be modelled out of ordinary segmentations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.errors import InputError
+from priorseg.grids import resample_labels
+from priorseg.io import read_label_names
+from priorseg.io.cases import find_outlines, read_outline
+from priorseg.io.folders import case_folders
+from priorseg.library.cases import MAX_CASES, open_library
+from priorseg.library.store import is_built
+from priorseg.progress import Progress
+from priorseg.registration.anatomy import Anatomy, check_comparable
+from priorseg.sampling import Frame, Scan
+from priorseg.sampling.grid import bounding_box
+from priorseg.segmentation import Case, Outline, Segment
+from priorseg.shape.examples import Example
+from priorseg.structures import MatchedSegments
+
+Readers = Mapping[str, Callable[[], Case | Outline]]
+
+FEWEST_SHAPES = 3
+_RIM = 2  # empty voxels round a mask
+_CONTEXT, _CONTEXT_SHARE = 14, 0.2  # the image kept round a shape: in voxels, and at least as a share of its width
+_DETAIL_VOXELS = 3_000_000
+
+
+def readers_of(cases: Sequence[Case | Outline] | str | Path) -> Readers:
+    """A way to read each case, given the cases, a library, or a folder of segmentations without scans."""
+    if not isinstance(cases, str | Path):
+        if repeated := [name for name, times in Counter(case.name for case in cases).items() if times > 1]:
+            raise InputError(f"two cases are both called {repeated[0]}")
+        return {case.name: partial(cases.__getitem__, index) for index, case in enumerate(cases)}
+    folder = Path(cases)
+    if is_built(folder) or case_folders(folder):
+        library = open_library(folder)
+        return {name: partial(library.case, name) for name in library.names}
+    if not (paths := find_outlines(folder)):
+        raise InputError(f"{folder}: holds neither images/ and labels/, nor segmentations in a known format")
+    names = read_label_names(folder)
+    return {name: partial(read_outline, name, path, names) for name, path in paths.items()}
+
+
+def read_examples(
+    readers: Readers, labels: Sequence[int | str], progress: Progress
+) -> tuple[list[Example], Segment, list[str]]:
+    """The union of `labels` in each case, the segment that stands for it, and notes on the cases left out.
+
+    Segments are matched between cases by terminology and name, so a value means the structure that usually has it.
+    """
+    if len(readers) > MAX_CASES:
+        raise InputError(f"there are {len(readers)} cases; a shape model learns from at most {MAX_CASES}")
+    names = sorted(readers)
+    listed = threads.map_in_order(
+        lambda name: readers[name]().segmentation.segments, names, progress.part(0, 0.4), "Reading the cases"
+    )
+    structures = MatchedSegments(dict(zip(names, listed, strict=True)))
+    chosen = _chosen(structures.segments, labels)
+
+    def read(name: str) -> tuple[Example | None, set[int]]:
+        own = {segment: index for segment, index in structures.indices(name).items() if index in chosen}
+        example, drawn = _example(readers[name](), list(own))
+        return example, {own[segment] for segment in drawn}
+
+    found = threads.map_in_order(read, names, progress.part(0.4, 1), "Reading the cases")
+    holders = Counter(index for _, drawn in found for index in drawn)
+    usual = {index for index, count in holders.items() if 2 * count > len(names)}
+    examples, notes = [], []
+    for name, (example, drawn) in zip(names, found, strict=True):
+        if example is not None and usual <= drawn:
+            examples.append(example)
+        else:
+            notes.append(f"left out case {name}: it lacks {_titles(structures.segments, usual - drawn or chosen)}")
+    if len(examples) < FEWEST_SHAPES:
+        raise InputError(
+            f"{_titles(structures.segments, chosen) or 'a shape'} is outlined in {len(examples)} of {len(names)} "
+            f"cases; a shape model needs at least {FEWEST_SHAPES}"
+        )
+    _check_alike(examples)
+    return examples, _union([structures.segments[index] for index in sorted(holders)]), notes
+
+
+def _chosen(segments: Sequence[Segment], labels: Sequence[int | str]) -> set[int]:
+    chosen: set[int] = set()
+    for label in labels:
+        text = str(label).strip().casefold()
+        named = [index for index, item in enumerate(segments) if item.title.casefold() == text]
+        found = named or [index for index, item in enumerate(segments) if str(item.value) == text]
+        if not found:
+            known = ", ".join(f"{item.value} ({item.name})" if item.name else str(item.value) for item in segments[:20])
+            raise InputError(
+                f"no case has the label {label}; they have {known or 'none'}{' ...' * (len(segments) > 20)}"
+            )
+        if len(found) > 1 and not named:
+            raise InputError(f"the label {label} may mean {_titles(segments, set(found))}; give its name instead")
+        chosen.update(found)
+    return chosen or set(range(len(segments)))
+
+
+def _example(case: Case | Outline, segments: Sequence[Segment]) -> tuple[Example | None, list[Segment]]:
+    """The case's example, unless that is empty, and those of `segments` that are drawn in it."""
+    reference = case.image if isinstance(case, Case) else case.segmentation.layers[0]
+    frame = Frame(reference)
+    layers = {
+        number: resample_labels(case.segmentation.layers[number], reference) for number in {s.layer for s in segments}
+    }
+    mask, drawn = np.zeros(frame.grid.shape, bool), []
+    for segment in segments:
+        own = frame.view(layers[segment.layer])[0] == segment.value
+        if own.any():
+            mask |= own
+            drawn.append(segment)
+    if (box := bounding_box(mask)) is None:
+        return None, drawn
+    grid, rim = frame.grid.cropped(box), _RIM * frame.grid.axes
+    anatomy = None
+    if isinstance(case, Case):
+        scan = Scan(case.image, f"the image of case {case.name}")
+        margin = max(_CONTEXT * frame.grid.voxel_width, _CONTEXT_SHARE * grid.width)
+        detail = scan.around(grid.corners(), margin, _DETAIL_VOXELS)
+        anatomy = Anatomy(frame.to_patient, scan.overview(), detail, grid.corners())
+    padded = np.pad(mask[box], [(width, width) for width in rim])
+    return Example(case.name, padded, grid.padded(rim), frame.to_patient, anatomy), drawn
+
+
+def _check_alike(examples: Sequence[Example]) -> None:
+    first = examples[0]
+    for example in examples:
+        if example.grid.axes.sum() < 2 or example.grid.axes.sum() != first.grid.axes.sum():
+            dimensions = example.grid.axes.sum(), first.grid.axes.sum()
+            raise InputError(f"case {example.name} is {dimensions[0]}D, but case {first.name} is {dimensions[1]}D")
+        if (example.anatomy is None) != (first.anatomy is None):
+            bare, other = (example, first) if example.anatomy is None else (first, example)
+            raise InputError(f"case {bare.name} has no image, but case {other.name} has; give one for all or for none")
+        if example.anatomy and first.anatomy:
+            check_comparable(example.anatomy.detail, f"case {example.name}", first.anatomy.detail, f"case {first.name}")
+
+
+def _union(segments: Sequence[Segment]) -> Segment:
+    """One segment keeps its value, name, colour and terminology. Several become label 1."""
+    first = segments[0]
+    if len(segments) == 1:
+        return Segment(first.value, first.name, first.color, first.terminology)
+    named = any(segment.name for segment in segments)
+    return Segment(1, " + ".join(segment.title for segment in segments) if named else None, first.color)
+
+
+def _titles(segments: Sequence[Segment], indices: set[int]) -> str:
+    return " and ".join(segments[index].title for index in sorted(indices)[:5])

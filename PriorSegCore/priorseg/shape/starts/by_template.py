@@ -1,0 +1,122 @@
+"""Place a model by registering its mean image with the scan, anywhere or round the user's seeds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from priorseg.progress import Progress
+from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, Focused
+from priorseg.registration.contrast import choose_metric
+from priorseg.registration.linear import MOST_DISTORTION, distortion, nearest_rigid, refine
+from priorseg.registration.metrics import LocalCorrelation, Metric
+from priorseg.registration.search import search
+from priorseg.sampling import Scan, transform_points
+from priorseg.shape.geometry import Surface
+from priorseg.shape.model import ShapeModel
+from priorseg.shape.starts.found import Found, seed_gap, seed_reach
+
+_CONVINCING = 0.7  # of the typical match; no further search is made beyond it
+_OTHER_SIDE = 1.15  # how much better a mirror image must match
+_CROP = 2.0  # a scan this many times wider than the model's images may hold the structure on either side
+_ANCHORS = 8
+_NOWHERE = Focused(np.eye(4), (0.0, 0.0), -1.0)
+
+
+def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, progress: Progress) -> Found:
+    """The best affine map of the template into the scan that puts the structure at the seeds, if there are any.
+
+    Crops do not say which side of the body they are from, so a model of crops also serves in mirror image. Any other
+    model is refused on the other side, as its segment would have the wrong name there.
+    """
+    mean, enough = model.points.mean, _CONVINCING * model.typical_match
+    find = partial(_find, scan, seeds, seed_reach(mean, model.voxel), enough, progress.silent())
+    metric, fit = choose_metric("auto", lambda metric: ((fit := find(template, mean, metric)), fit.dependence))
+    found = Found(fit.matrix, fit.score, metric)
+    if len(seeds) and not mean.flat:
+        is_crop = scan.overview().grid.width > _CROP * template.overview.grid.width
+        if is_crop or fit.score < model.typical_match:
+            other = find(template.mirrored(), mean.mirrored(), metric)
+            if is_crop and other.score > fit.score:
+                found = Found(other.matrix, other.score, metric, mirrored=True)
+            elif not is_crop and other.score > max(_OTHER_SIDE * fit.score, enough) and _apart(fit, scan, template):
+                return replace(found, failure="the seed lies on the other side of the body from the model's structure")
+    if found.score == _NOWHERE.score:
+        matrix = np.eye(4)
+        matrix[:3, 3] = seeds.mean(axis=0)
+        return Found(matrix, found.score, metric, failure="nothing at the seed looks like the model's structure")
+    if distortion(found.matrix) > MOST_DISTORTION:
+        return replace(found, failure="the model fits only when stretched out of shape")
+    return found
+
+
+def _apart(fit: Focused, scan: Scan, template: Anatomy) -> bool:
+    """Whether the scan as a whole puts the structure elsewhere than `fit` does."""
+    overview = scan.overview()
+    guesses = template.header_guesses(scan.frame.to_patient, overview)
+    whole = search(template.overview, overview, LocalCorrelation, guesses, any_rotation=False).matrix
+    width = np.ptp(template.outline, axis=0)[2]
+    return fit is _NOWHERE or bool(np.linalg.norm(whole[:3, 3] - fit.matrix[:3, 3]) > width / 2)
+
+
+def _find(
+    scan: Scan,
+    seeds: np.ndarray,
+    reach: float,
+    enough: float,
+    progress: Progress,
+    template: Anatomy,
+    mean: Surface,
+    metric: type[Metric],
+) -> Focused:
+    """Try ever slower searches until one convinces."""
+    overview, detail = scan.overview(), template.detail.grid
+    guesses = template.header_guesses(scan.frame.to_patient, overview)
+
+    def focused(start: np.ndarray) -> Focused:
+        if seed_gap(mean, seeds, start) > 3 * reach:
+            return _NOWHERE
+        nearby = scan.around(transform_points(start, detail.corners()), detail.width / 8, MAX_VOXELS, detail.finest)
+        fit = template.focus(nearby, metric, start, progress=progress)
+        return fit if seed_gap(mean, seeds, fit.matrix) <= reach else _NOWHERE
+
+    def anywhere(any_rotation: bool) -> np.ndarray:
+        field = overview
+        if len(seeds) and overview.grid.width > _CROP * template.overview.grid.width:
+            field = scan.around(seeds, template.overview.grid.extent.max(), MAX_VOXELS, template.overview.grid.finest)
+        return search(template.overview, field, metric, guesses, any_rotation=any_rotation, progress=progress).matrix
+
+    searches = [partial(anywhere, False), partial(anywhere, True)]
+    if len(seeds):
+        searches.insert(1, partial(_at_seeds, scan, seeds, reach, template, mean, metric, guesses[-1], progress))
+    best = _NOWHERE
+    for start in searches:
+        best = max(best, focused(start()), key=lambda fit: fit.score)
+        if best.score >= enough:
+            break
+    return best
+
+
+def _at_seeds(
+    scan: Scan,
+    seeds: np.ndarray,
+    reach: float,
+    template: Anatomy,
+    mean: Surface,
+    metric: type[Metric],
+    guess: np.ndarray,
+    progress: Progress,
+) -> np.ndarray:
+    """The best rigid map from starts that put one part of the shape or another on the seeds."""
+    detail, center = template.detail, seeds.mean(axis=0)
+    spacing = detail.grid.width / (32 if mean.flat else 14)
+    nearby = scan.around(seeds, detail.grid.extent.max(), MAX_VOXELS, spacing)
+    coarse = metric(detail.at(spacing), nearby.at(spacing))
+    fits = []
+    for anchor in np.zeros(3), *(0.7 * mean.spread(_ANCHORS)):
+        start = nearest_rigid(guess, np.zeros(3))
+        start[:3, 3] = center - start[:3, :3] @ anchor
+        fits.append(refine(coarse, start, 10, rigid=True, progress=progress))
+    return max(fits, key=lambda fit: (seed_gap(mean, seeds, fit.matrix) <= reach, fit.merit)).matrix

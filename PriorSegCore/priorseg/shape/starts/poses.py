@@ -1,0 +1,121 @@
+"""Score many poses of the mean shape at once, and improve them by differential evolution.
+
+A pose is seven numbers: the place of the shape's centre, a rotation vector, and the logarithm of the scale.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg.progress import Progress
+from priorseg.sampling import Volume, blur
+from priorseg.shape.model import ShapeModel
+from priorseg.shape.spreading import spread_points
+
+_POINTS = 100
+_POPULATION, _GENERATIONS, _CROSSOVER = 60, 50, 0.8
+_TURN, _SCALE = 0.12, 0.1  # the deviations of random poses, in radians and as a share
+_MOST_SCALE = 0.45  # as a logarithm
+_POSES_AT_ONCE = 2000
+
+
+class Judge:
+    """Compares the scan round a posed shape with the model's mean image or, without one, looks for edges under it."""
+
+    def __init__(self, model: ShapeModel, field: Volume, seeds: np.ndarray, reach: float) -> None:
+        mean = model.points.mean
+        chosen = spread_points(mean, _POINTS)
+        self.flat, self.size = mean.flat, float(np.ptp(mean.points, axis=0).max())
+        self.points, self.normals = mean.points[chosen], mean.normals()[chosen]
+        self.step = max(self.size / 30, field.grid.voxel_width)
+        depths = np.array([-1.0, 1.0] if model.template is None else [-1.0, 1.0, 3.5]) * self.step
+        self._places = (self.points + depths[:, None, None] * self.normals).astype(np.float32)
+        self._expected = None if model.template is None else model.template.detail.sample(self._places)
+        variances = field.grid.axes * np.minimum((0.6 * self.step / field.grid.spacing) ** 2, 3)
+        self._field, self._seeds, self._reach = Volume(blur(field.array, variances), field.grid), seeds, reach
+        self._mean = mean
+
+    @property
+    def rises(self) -> np.ndarray | None:
+        """How the intensity is expected to change outward at each point, if that was learned."""
+        return None if self._expected is None else (self._expected[1] - self._expected[0]).mean(axis=-1)
+
+    @property
+    def spreads(self) -> np.ndarray:
+        """How far apart two poses are, in each of their numbers, before they need separate searches."""
+        deep = not self.flat
+        return np.array([deep * self.step, self.step, self.step, _TURN, deep * _TURN, deep * _TURN, _SCALE])
+
+    def random_poses(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Poses near the origin. Patients lie much alike, but a 2D object may be turned any way."""
+        poses = random.normal(size=(count, 7)) * self.spreads
+        if self.flat:
+            poses[::2, 3] = random.uniform(-np.pi, np.pi, len(poses[::2]))
+        return poses
+
+    def linears(self, poses: np.ndarray) -> np.ndarray:
+        """Each pose's 3x3 matrix."""
+        from scipy.spatial.transform import Rotation
+
+        scales = np.exp(poses[:, 6:] * (not self.flat, 1, 1))
+        return Rotation.from_rotvec(poses[:, 3:6]).as_matrix() * scales[:, None, :]
+
+    def scores(self, poses: np.ndarray) -> np.ndarray:
+        """How well each pose fits, up to about 1."""
+        linears, shifts = self.linears(poses), poses[:, :3] * (not self.flat, 1, 1)
+        places = self._places.reshape(-1, 3) @ linears.mT.astype(np.float32) + shifts[:, None].astype(np.float32)
+        values = self._field.sample(places).reshape(len(poses), *self._places.shape[:2], -1)
+        if self._expected is None:
+            rises = values[:, 1] - values[:, 0]
+            # An outline that is brighter or darker all round beats a few strong edges.
+            squashed = rises / (np.linalg.norm(rises, axis=-1, keepdims=True) + 0.1)
+            scores = np.linalg.norm(squashed.mean(axis=1), axis=-1)
+        else:
+            own, expected = (_centered(array) for array in (values, self._expected[None]))
+            scores = (
+                own
+                @ expected[0]
+                / (np.sqrt((own**2).sum(axis=1) * (expected**2).sum()) + 0.02 * len(self.points) ** 0.5)
+            )
+        return scores - (np.abs(poses[:, 6]) > _MOST_SCALE) - self._misses(linears, shifts)
+
+    def _misses(self, linears: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """A cost for leaving a seed outside the shape."""
+        if not len(self._seeds):
+            return np.zeros(len(shifts))
+        seeds = (self._seeds - shifts[:, None]) @ np.linalg.inv(linears).mT
+        ways = seeds[:, :, None] - self.points
+        nearest = (ways**2).sum(axis=-1).argmin(axis=-1)
+        way = np.take_along_axis(ways, nearest[..., None, None], axis=2)[:, :, 0]
+        gaps = np.linalg.norm(way, axis=-1) * ((way * self.normals[nearest]).sum(axis=-1) > 0)
+        return 0.2 * (gaps.max(axis=1) / self._reach) ** 2
+
+
+def evolve(
+    judge: Judge, poses: np.ndarray, random: np.random.Generator, progress: Progress
+) -> tuple[np.ndarray, float]:
+    """The best pose, with its score, that differential evolution breeds from the fittest of `poses`.
+
+    A child first competes with its own parent only, and differs from it little, so that rival places all mature.
+    """
+    first = []
+    for start in range(0, len(poses), _POSES_AT_ONCE):
+        progress.check()
+        first.append(judge.scores(poses[start : start + _POSES_AT_ONCE]))
+    fittest = np.resize(np.argsort(-np.concatenate(first), kind="stable")[:_POPULATION], _POPULATION)
+    population, scores = poses[fittest], np.concatenate(first)[fittest]
+    for generation in range(_GENERATIONS):
+        progress.check()
+        children = population + random.normal(size=population.shape) * judge.spreads * 0.7 * 0.95**generation
+        if generation >= _GENERATIONS // 2:
+            one, other = population[random.integers(_POPULATION, size=(2, _POPULATION))]
+            bred = population[scores.argmax()] + (one - other) / 2 + children - population
+            children = np.where(random.random(population.shape) < _CROSSOVER, bred, population)
+        theirs = judge.scores(children)
+        population, scores = np.where((theirs > scores)[:, None], children, population), np.maximum(theirs, scores)
+    return population[scores.argmax()] * (not judge.flat, 1, 1, 1, 1, 1, 1), float(scores.max())
+
+
+def _centered(values: np.ndarray) -> np.ndarray:
+    """Samples of shape (poses, depths, points, channels) less each point's mean, as a row for each pose."""
+    return (values - values.mean(axis=1, keepdims=True)).reshape(len(values), -1)

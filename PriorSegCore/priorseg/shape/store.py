@@ -1,0 +1,95 @@
+"""A shape model's file: one NPZ archive of arrays and JSON text. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from priorseg import __version__
+from priorseg.errors import InputError
+from priorseg.io import atomic_path
+from priorseg.registration.anatomy import Anatomy
+from priorseg.sampling.arrays import Arrays, finite, open_arrays, write_arrays
+from priorseg.segmentation import Segment
+from priorseg.shape.active.profiles import Profiles
+from priorseg.shape.levelset import DistancePrior
+from priorseg.shape.model import ShapeModel
+from priorseg.shape.results import Quality
+from priorseg.shape.statistics import PointModel
+
+FORMAT, VERSION = "priorseg-shape-model", 1
+
+
+def save_model(model: ShapeModel, path: str | Path) -> None:
+    """Write a model atomically to one file. It holds data only."""
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "segment": asdict(model.segment),
+        "names": model.names,
+        "notes": model.notes,
+    }
+    arrays = {
+        "manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8),
+        "to_patient": model.to_patient,
+        "voxel": np.array(model.voxel),
+        "typical_match": np.array(model.typical_match),
+    }
+    parts = {"points": model.points, "prior": model.prior, "template": model.template, "profiles": model.profiles}
+    stored = {name: part.to_arrays() for name, part in parts.items() if part is not None}  # type: ignore[attr-defined]
+    for name, own in (stored | {"quality": vars(model.quality)}).items():
+        arrays |= {f"{name}/{key}": array for key, array in own.items()}
+    with atomic_path(path) as temporary:
+        write_arrays(temporary, arrays, compress=True)
+
+
+def load_model(path: str | Path) -> ShapeModel:
+    """Read a model that `save_model` wrote."""
+    path = Path(path)
+    try:
+        if not path.is_file():
+            raise InputError(f"{path}: {'is a folder, not a shape model' if path.is_dir() else 'no such file'}")
+        with open_arrays(path) as arrays:
+            return _model(arrays, path)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror or error})") from error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: is not a shape model, or is damaged ({error}); train it again") from error
+
+
+def _model(arrays: Arrays, path: Path) -> ShapeModel:
+    def part(name: str) -> dict[str, np.ndarray]:
+        return {key.removeprefix(f"{name}/"): arrays[key] for key in arrays if key.startswith(f"{name}/")}
+
+    manifest = json.loads(arrays["manifest"].tobytes())
+    if manifest["format"] != FORMAT:
+        raise ValueError("it has another format")
+    if manifest["version"] > VERSION:
+        raise InputError(f"{path}: has format version {manifest['version']}; update PriorSeg to open it")
+    points, names = PointModel.from_arrays(part("points")), tuple(map(str, manifest["names"]))
+    template, profiles = None, None
+    if part("template") or part("profiles"):
+        template = Anatomy.from_arrays(part("template"))
+        profiles = Profiles.from_arrays(part("profiles"), points.mean, len(template.detail.array))
+    voxel = float(finite(arrays["voxel"], ()))
+    if voxel <= 0 or len(names) != len(points.poses):
+        raise ValueError("its parts do not belong together")
+    return ShapeModel(
+        Segment.from_json(manifest["segment"]),
+        names,
+        finite(arrays["to_patient"], (len(names), 4, 4)),
+        voxel,
+        points,
+        Quality(**{key: finite(array, (array.size,)) for key, array in part("quality").items()}),
+        DistancePrior.from_arrays(part("prior")),
+        template,
+        float(finite(arrays["typical_match"], ())),
+        profiles,
+        tuple(map(str, manifest["notes"])),
+    )

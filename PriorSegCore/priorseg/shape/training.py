@@ -1,0 +1,83 @@
+"""Learn a shape model from ordinary segmentations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.compilation import ensure_compiled
+from priorseg.progress import SILENT, Progress
+from priorseg.segmentation import Case, Outline
+from priorseg.shape.active.teaching import learn_profiles
+from priorseg.shape.examples import Example
+from priorseg.shape.levelset import learn_prior
+from priorseg.shape.model import ShapeModel
+from priorseg.shape.parameters import TrainingParameters
+from priorseg.shape.reading import read_examples, readers_of
+from priorseg.shape.statistics import clean_shapes, correspond, learn_points, measure_quality
+from priorseg.shape.template import make_template
+
+_DEFAULTS = TrainingParameters()
+
+
+def train_model(
+    cases: Sequence[Case | Outline] | str | Path,
+    labels: Sequence[int | str] = (),
+    parameters: TrainingParameters = _DEFAULTS,
+    progress: Progress = SILENT,
+) -> ShapeModel:
+    """Find corresponding points on the cases' shapes, and learn how they vary and what their boundary looks like.
+
+    Parameters
+    ----------
+    cases
+        At least three cases, all with an image or all without. A folder may be a library, or hold only segmentations.
+    labels
+        The values or names of the segments whose union is the shape. The default is all of them.
+
+    Returns
+    -------
+    ShapeModel
+        Its `notes` name the cases that were left out or cleaned.
+    """
+    examples, segment, notes = read_examples(readers_of(cases), labels, progress.part(0, 0.1))
+    ensure_compiled(progress.part(0.1, 0.1))
+    examples, cleaned = clean_shapes(examples)
+    surfaces = correspond(examples, parameters.points, progress.part(0.1, 0.4))
+    if parameters.enlarge != "none":
+        examples = _enlarged(examples, parameters, progress.part(0.4, 0.45))
+    states = [
+        [surface.points + state.sample(surface.points) for state in example.states]
+        for example, surface in zip(examples, surfaces, strict=True)
+    ]
+    points = learn_points(surfaces, parameters.variance, states if any(states) else None)
+    voxel = float(np.median([example.grid.voxel_width for example in examples]))
+
+    template, typical_match, profiles = None, 0.0, None
+    if anatomies := [example.anatomy for example in examples if example.anatomy]:
+        template, typical_match = make_template(anatomies, points, progress.part(0.45, 0.55))
+        profiles = learn_profiles(examples, points, voxel, parameters.seed, progress.part(0.55, 0.9))
+    prior = learn_prior(examples, points, template, progress.part(0.9, 1))
+    return ShapeModel(
+        segment,
+        tuple(example.name for example in examples),
+        np.array([example.to_patient for example in examples]),
+        voxel,
+        points,
+        measure_quality(points, parameters.seed),
+        prior,
+        template,
+        typical_match,
+        profiles,
+        (*notes, *cleaned),
+    )
+
+
+def _enlarged(examples: Sequence[Example], parameters: TrainingParameters, progress: Progress) -> list[Example]:
+    from priorseg.shape.elastic import enlarge  # it needs scipy, which is slow to import
+
+    quiet = progress.silent()
+    return threads.map_in_order(lambda item: enlarge(item, parameters, quiet), examples, progress, "Applying pressure")
