@@ -176,6 +176,13 @@ def test_an_image_is_parted_at_the_thresholds_and_its_curves_match_its_histogram
     assert result.densities.plot.components.min() < 0
 
 
+def test_a_small_far_class_is_found_but_a_stray_value_takes_none():
+    voxels = np.random.default_rng(0).normal(0, 5, (20, 100, 100)).astype(np.float32)
+    voxels[3, 3:8, 3:8] += 100
+    voxels[9, 9, 9] = -1e30
+    assert (array(lcg_classes(oblique(voxels)).segmentation.layers[0]) == 1 + (voxels > 50)).all()
+
+
 def test_results_import_without_numba():
     code = "import sys, priorseg.intensity.lcg, priorseg.intensity.results; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

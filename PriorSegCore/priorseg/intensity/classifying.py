@@ -15,7 +15,7 @@ import SimpleITK as sitk
 from priorseg.errors import InputError
 from priorseg.intensity import class_count, clustering, histograms, samples, thresholds
 from priorseg.intensity.features import features
-from priorseg.intensity.lcg.fitting import fit_lcg
+from priorseg.intensity.lcg.fitting import fit_lcg, histogram
 from priorseg.intensity.mixture import Mixture
 from priorseg.intensity.parameters import (
     ClusteringParameters,
@@ -144,16 +144,10 @@ def lcg_classes(
     progress.update(0, "Fitting the densities")
     selection, classes = select(image, mask, region), parameters.classes
     row = selection.gather(_channel(selection, parameters.channel))
-    sample = clustering.summarise(row[None], classes, progress=progress)
-    # The second try is for classes so small that the first takes them for strays.
-    for some in samples.thinned(row, 2**16), sample.values[0]:
-        bins = histograms.Bins.over(some)
-        if np.count_nonzero(counts := _counts(row, bins, progress)) >= classes:
-            break
-    fit = fit_lcg(bins.centers, counts, classes, progress=progress.part(0.3, 0.9))
+    fit = fit_lcg(*histogram(row, classes, progress), classes, progress=progress.part(0.3, 0.9))
     return replace(
         _classified(selection, row, thresholds.apply(row, fit.thresholds, progress), classes, [], progress),
-        histogram=Histogram(_tuples(bins.centers), _tuples(fit.plot.counts), _tuples(fit.plot.classes)),
+        histogram=Histogram(_tuples(fit.plot.centers), _tuples(fit.plot.counts), _tuples(fit.plot.classes)),
         thresholds=fit.thresholds,
         means=tuple(density.moments()[:1] for density in fit.classes),
         weights=fit.shares,
@@ -192,10 +186,6 @@ def _classified(
     )
     progress.update(1, "Labelling")
     return result
-
-
-def _counts(row: np.ndarray, bins: histograms.Bins, progress: Progress) -> np.ndarray:
-    return np.sum(samples.over_ranges(lambda first, last: bins.tally(row[first:last])[0], len(row), 8, progress), 0)
 
 
 def _chosen(parameters: ClusteringParameters, classes: int) -> list[str]:

@@ -45,15 +45,18 @@ def climb(shares: np.ndarray, start: LCG, rounds: int = 200, tolerance: float = 
 
 
 def dominant(shares: np.ndarray, classes: int, progress: Progress = SILENT) -> LCG:
-    """The likeliest mixture of `classes` Gaussians, dark to bright, from k-means and from bands of equal weight."""
+    """The likeliest mixture of `classes` Gaussians, dark to bright, from k-means and bands of equal weight or width."""
     used = np.flatnonzero(shares)
     starts = [np.zeros(len(used), np.intp)]
     if classes > 1:
-        sample = Sample(used.astype(np.float32)[None], (shares[used] / shares.max()).astype(np.float32))
+        sample = Sample(
+            used.astype(np.float32)[None], np.maximum(shares[used] / shares.max(), 1e-12).astype(np.float32)
+        )
         bands = classes * (np.cumsum(shares) - shares / 2)[used]
         starts = [
             clustering.best_start(sample, classes, 2, 0, progress.silent()).labels.astype(np.intp) - 1,
             np.minimum(bands.astype(np.intp), classes - 1),
+            classes * (used - used[0]) // (used[-1] - used[0] + 1),
         ]
     fits = []
     for labels in starts:

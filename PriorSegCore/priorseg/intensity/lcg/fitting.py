@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from priorseg.errors import InputError
+from priorseg.intensity import clustering, samples
+from priorseg.intensity.histograms import Bins
 from priorseg.intensity.lcg import em
 from priorseg.intensity.lcg.results import LCG, DensityPlot, LCGFit
 from priorseg.intensity.lcg.splitting import split
@@ -12,6 +14,7 @@ from priorseg.intensity.parameters import MAX_CLASSES
 from priorseg.progress import SILENT, Progress
 
 MAX_BINS = 4096
+_BEYOND = 1024  # bins on either side of the bulk; values that lie farther are strays
 
 
 def fit_lcg(
@@ -49,7 +52,7 @@ def fit_lcg(
     progress.update(0.8, "Fitting the densities")
     tried.sort(key=lambda fit: -fit[1])
     found, likelihood, (owners, levels, error) = next(
-        (*fit, parts) for fit in tried if (parts := split(fit[0], classes))
+        (*fit, parts) for fit in tried if (parts := split(fit[0], classes, progress))
     )
     whole = LCG(found.weights, centers[0] + width * found.means, width**2 * found.variances)
     densities = tuple(whole.part(owners == k) for k in range(classes))
@@ -59,6 +62,23 @@ def fit_lcg(
     components = np.ascontiguousarray(area * whole.components(centers).T)
     plot = DensityPlot(centers, counts, area * whole.density(centers), components, curves, thresholds)
     return LCGFit(whole, densities, tuple(sizes.tolist()), thresholds, error, likelihood - float(np.log(width)), plot)
+
+
+def histogram(row: np.ndarray, classes: int, progress: Progress = SILENT) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and counts of bins that resolve the bulk of `row`, and go on to small classes outside it."""
+    summary = clustering.summarise(row[None], classes, progress=progress)
+    # The second try is for a bulk that has fewer values than there are classes.
+    for some in samples.thinned(row, 2**16), summary.values[0]:
+        bulk = Bins.over(some)
+        bins = Bins(bulk.start - _BEYOND * bulk.width, bulk.width, bulk.count + 2 * _BEYOND)
+        counts = _tally(row, bins, progress)
+        if len(used := np.flatnonzero(counts)) >= classes:
+            break
+    return bins.centers[used[0] : used[-1] + 1], counts[used[0] : used[-1] + 1]
+
+
+def _tally(row: np.ndarray, bins: Bins, progress: Progress) -> np.ndarray:
+    return np.sum(samples.over_ranges(lambda first, last: bins.tally(row[first:last])[0], len(row), 8, progress), 0)
 
 
 def _checked_width(centers: np.ndarray, counts: np.ndarray, classes: int) -> float:

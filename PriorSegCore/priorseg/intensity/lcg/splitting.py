@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from priorseg.intensity.lcg.results import LCG
+from priorseg.progress import SILENT, Progress
 
 _STEP = 0.25  # bins between the thresholds that are tried
 
 
-def split(whole: LCG, classes: int) -> tuple[np.ndarray, np.ndarray, float] | None:
+def split(whole: LCG, classes: int, progress: Progress = SILENT) -> tuple[np.ndarray, np.ndarray, float] | None:
     """Each component's class from 0, the thresholds between classes, and the share of values that those misclassify.
 
     The first `classes` components are the dominant ones. Each other one goes to the class in which its mean lies.
@@ -20,6 +21,7 @@ def split(whole: LCG, classes: int) -> tuple[np.ndarray, np.ndarray, float] | No
     edges = _STEP * np.arange((whole.means - reach).min() // _STEP, (whole.means + reach).max() // _STEP + 2)
     owners, thresholds, error = np.zeros(len(whole.weights), np.intp), [], 0.0
     for upper in range(1, classes):
+        progress.check()
         between = np.flatnonzero((edges > peaks[upper - 1] - _STEP / 2) & (edges <= peaks[upper] + _STEP / 2))
         errors, passed = np.full(len(between), np.inf), np.searchsorted(np.sort(whole.means[classes:]), edges[between])
 
