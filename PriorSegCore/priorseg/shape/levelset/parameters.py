@@ -18,10 +18,11 @@ class LevelSetParameters(Parameters):
         choices=("diffeomorphic", "bspline", "affine"),
     )
     front: str = parameter(
-        "mean",
+        "decision",
         "First front",
-        "Where the front starts unless a segment is given: on the aligned mean shape, or on a fitted active shape.",
-        choices=("mean", "fitted"),
+        "Where the front starts unless a segment is given: round the voxels that Bayes' rule puts inside, on the "
+        "aligned mean shape, or on a fitted active shape.",
+        choices=("decision", "mean", "fitted"),
     )
     densities: str = parameter(
         "lcg",

@@ -10,35 +10,55 @@ from priorseg.sampling import Volume
 from priorseg.sampling.arrays import Arrays, finite, pack_volume, unpack_volume
 
 BINS = 96  # across the band, from its outer edge to as deep inside
+BAYES = (1.0, 1.0, 0.0)  # the calibration that leaves Bayes' rule as it is
 
 
 @dataclass(frozen=True, eq=False)
 class DistancePrior:
     """A mean shape, and how far from it the voxels of the training shapes lay.
 
-    `distance` is the mean shape's signed distance map in model space, positive inside. The band reaches `reach` mm to
-    either side of the surface. `counts`, shape (2, 2, BINS), holds histograms over the band: after linear and after
-    deformable alignment, of the voxels outside and inside the cases. `contrast` is the share of the grey levels that
-    told inside from outside in a typical case, and 0 without images.
+    Attributes
+    ----------
+    distance, reach
+        The mean shape's signed distance map in model space, positive inside, and how far the band reaches, in mm.
+    counts
+        Shape (2, 2, BINS). After linear and after deformable alignment, the histograms of that distance over the
+        voxels outside and inside the cases.
+    calibration
+        Shape (2, 3). For the same two alignments, how much the odds of distance and of grey level count, and an offset.
+    contrast, likeness
+        How well grey levels told inside from outside in a typical case, and how like the bent template it looked.
+        Both are 0 without images.
     """
 
     distance: Volume
     reach: float
     counts: np.ndarray
-    contrast: float
+    calibration: np.ndarray
+    contrast: float = 0.0
+    likeness: float = 0.0
+
+    @property
+    def centers(self) -> np.ndarray:
+        """The distance at the middle of each bin."""
+        return self.reach * ((2 * np.arange(BINS) + 1) / BINS - 1)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays to store."""
-        scalars = {"reach": np.array(self.reach), "contrast": np.array(self.contrast)}
-        return {**pack_volume("distance", self.distance), "counts": self.counts, **scalars}
+        numbers = np.array([self.reach, self.contrast, self.likeness])
+        tables = {"counts": self.counts, "calibration": self.calibration, "numbers": numbers}
+        return pack_volume("distance", self.distance) | tables
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> DistancePrior:
         """The prior that `to_arrays` stored. Raises `ValueError` if they are damaged."""
         distance, counts = unpack_volume("distance", arrays), finite(arrays["counts"], (2, 2, BINS))
-        reach, contrast = (float(finite(arrays[name], ())) for name in ("reach", "contrast"))
-        if len(distance.array) != 1 or not distance.array.min() < -reach < 0 <= contrast <= 1:
+        calibration = finite(arrays["calibration"], (2, 3))
+        reach, contrast, likeness = finite(arrays["numbers"], (3,)).tolist()
+        if len(distance.array) != 1 or not distance.array.min() < -reach < 0 or distance.array.max() <= -reach / 2:
             raise ValueError("the mean shape's distance map does not cover its band")
-        if counts.min() < 0 or not counts.any(axis=2).all():
-            raise ValueError("the histograms of distances are empty or negative")
-        return cls(distance, reach, counts, contrast)
+        if counts.min() < 0 or counts.max() > 1e15 or not counts.any(axis=2).all():
+            raise ValueError("a histogram of distances is empty or out of range")
+        if calibration[:, :2].min() <= 0 or np.abs(calibration).max() > 100 or max(abs(contrast), abs(likeness)) > 1.01:
+            raise ValueError("the level set's calibration is out of range")
+        return cls(distance, reach, counts, calibration, contrast, likeness)

@@ -1,0 +1,106 @@
+"""The densities of distances and of grey levels inside and outside a shape, as log odds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg.intensity.lcg import DensityPlot, fit_lcg
+from priorseg.sampling import blur
+
+SUREST_DISTANCE, _SUREST_GREY = 14.0, 10.0  # log odds; far from the mean shape, no grey level prevails
+_GREY_BINS = 128
+_STRAY = 1e-4  # the share of values at either end that go into the last bin
+_ROUNDS = 3
+_COARSE_BINS = 16
+_LEAST_SPREAD = 1e-4  # of the largest variance; a direction with less only repeats the other channels
+
+
+def chance(odds: np.ndarray) -> np.ndarray:
+    """The probability that has these log odds."""
+    return 0.5 + 0.5 * np.tanh(odds / 2)
+
+
+def distance_odds(counts: np.ndarray, centers: np.ndarray, plain: bool) -> tuple[np.ndarray, DensityPlot]:
+    """The log odds of being inside at each distance, from the (2, bins) histograms of the outside and the inside.
+
+    The classes' shares are part of the odds, so the width of the band hardly changes them. The odds are made to rise
+    with the distance, since the tails of the densities rest on few voxels or none.
+    """
+    logs, plot = _model(centers, counts, plain)
+    odds = np.clip(logs[1] - logs[0] + np.log(counts[1].sum() / counts[0].sum()), -SUREST_DISTANCE, SUREST_DISTANCE)
+    middle = int(np.argmax(counts.min(axis=0))) if counts.min(axis=0).any() else len(centers) // 2
+    odds[middle:] = np.maximum.accumulate(odds[middle:])
+    odds[middle::-1] = np.minimum.accumulate(odds[middle::-1])
+    return odds.astype(np.float32), plot
+
+
+def grey_odds(values: np.ndarray, prior: np.ndarray, plain: bool) -> tuple[np.ndarray, list[DensityPlot], float]:
+    """The log likelihood ratio of each voxel's grey levels, by densities that are estimated from these same voxels.
+
+    Each voxel counts toward the two histograms by its probability of being inside: first that of its `prior` log odds,
+    and then a few times with its grey level too. So a class may have several modes, and noise needs no training.
+
+    Parameters
+    ----------
+    values
+        Shape (channels, voxels). Several channels are turned to axes that are uncorrelated within the classes, the
+        first of which parts the classes best, and each axis gets its own densities.
+
+    Returns
+    -------
+    odds, plots, contrast
+        `contrast` is the share of the inside's histogram that the outside's does not overlap, by `prior` alone.
+    """
+    inside = chance(prior)
+    binned = [_binned(axis) for axis in _axes(values, inside)]
+    coarse = _histograms(binned[0][0], inside).reshape(2, _COARSE_BINS, -1).sum(axis=2)
+    contrast = float(np.abs(np.diff(coarse / coarse.sum(axis=1, keepdims=True), axis=0)).sum() / 2)
+    for _ in range(_ROUNDS):
+        inside = chance(prior + sum(_smooth_ratio(_histograms(bins, inside))[bins] for bins, _ in binned))
+    odds, plots = np.zeros(len(prior), np.float32), []
+    for bins, centers in binned:
+        logs, plot = _model(centers, _histograms(bins, inside), plain)
+        odds += np.clip(logs[1] - logs[0], -_SUREST_GREY, _SUREST_GREY).astype(np.float32)[bins]
+        plots.append(plot)
+    return np.clip(odds, -_SUREST_GREY, _SUREST_GREY), plots, contrast
+
+
+def _model(centers: np.ndarray, counts: np.ndarray, plain: bool) -> tuple[np.ndarray, DensityPlot]:
+    """Each class's log density at the bins, and the plot of both."""
+    fits = [fit_lcg(centers, row, plain=plain) for row in counts]
+    curves, components = np.array([fit.plot.total for fit in fits]), np.vstack([fit.plot.components for fit in fits])
+    logs = np.array([fit.whole.log_density(centers) for fit in fits])
+    return logs, DensityPlot(centers, counts.sum(axis=0), curves.sum(axis=0), components, curves)
+
+
+def _axes(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """The values along Fisher's discriminant and the directions across it."""
+    if len(values) == 1:
+        return values
+    sides = (1 - inside).astype(np.float64) + 1e-9, inside.astype(np.float64) + 1e-9
+    means = [np.average(values, axis=1, weights=side) for side in sides]
+    variances, directions = np.linalg.eigh(sum(np.cov(values, aweights=side, bias=True) for side in sides))
+    kept = variances > _LEAST_SPREAD * variances[-1]
+    if variances[-1] < 1e-12:
+        return values[:1]
+    whitening = (directions[:, kept] / np.sqrt(variances[kept])).T
+    turn = np.linalg.svd((whitening @ (means[1] - means[0]))[None])[2]
+    return (turn @ whitening).astype(np.float32) @ values
+
+
+def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's bin, and the bins' centres."""
+    low, high = np.quantile(values, (_STRAY, 1 - _STRAY)).tolist()
+    width = max(high - low, 1e-4) / (_GREY_BINS - 1)
+    bins = np.clip(np.rint((values - low) / width), 0, _GREY_BINS - 1).astype(np.intp)
+    return bins, low + width * np.arange(_GREY_BINS)
+
+
+def _histograms(bins: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    counts = np.array([np.bincount(bins, side, _GREY_BINS) for side in (1 - inside, inside)])
+    return counts + 1e-12 * counts.sum(axis=0)  # neither class may be quite empty
+
+
+def _smooth_ratio(counts: np.ndarray) -> np.ndarray:
+    shares = blur((counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)[:, None, None], (0, 0, 1))[:, 0, 0]
+    return np.log((shares[1] + 1e-9) / (shares[0] + 1e-9))

@@ -1,0 +1,64 @@
+"""Move a front by the Bayes decision and its curvature until it stops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.progress import SILENT, Progress
+from priorseg.sampling import Grid
+from priorseg.shape.levelset import front_kernels
+
+_LEAST_CHANGE = 0.01  # of phi, which runs from -1 to 1; a voxel that changes less leaves the band
+_PATIENCE = 10  # steps in which the front crosses no voxel
+_STENCIL = 19
+
+
+@dataclass(frozen=True, eq=False)
+class Front:
+    """`phi` is positive inside. `odds` are the log odds of being inside, less the curvature near the front."""
+
+    phi: np.ndarray
+    odds: np.ndarray
+    iterations: int
+    stopped: bool
+
+
+def evolve(
+    start: np.ndarray, odds: np.ndarray, grid: Grid, most: int | None = None, progress: Progress = SILENT
+) -> Front:
+    """Solve d(phi)/dt = F |grad phi| in a narrow band, where F has the sign of the log odds minus the curvature.
+
+    The curvature is that in millimetres, times the finest spacing. Unlike in the paper, the decision is not reduced to
+    its sign before the curvature is taken off: clear evidence then keeps a thin part, and weak evidence is smoothed.
+
+    `phi` is held from -1 to 1 and never needs to be made a distance again. The band is the voxels that still change,
+    with their neighbours, so it follows the front and empties as that comes to rest.
+
+    Parameters
+    ----------
+    start
+        Positive inside the first front. The front may split and merge, but no new part appears away from it.
+    odds
+        The log odds that each voxel is inside.
+    most
+        A limit on the steps. The default lets the front cross the grid several times.
+    """
+    phi = np.clip(start, -1, 1).astype(np.float32, order="C")
+    odds = np.ascontiguousarray(odds, np.float32)
+    speeds, shape = odds.copy(), np.array(grid.shape, np.int64)
+    scales = (grid.axes * grid.finest / grid.spacing).astype(np.float32)
+    most = most or int(100 + 10 * grid.extent[grid.axes].sum() / grid.finest)
+    band, following = np.empty((2, grid.size), np.int32)
+    listed, flat = np.zeros(grid.size, bool), phi.ravel()
+    count, iteration, still = front_kernels.first_band(flat, shape, band), 0, 0
+    while count and still < _PATIENCE and iteration < most:
+        progress.update(iteration / (iteration + 30), "Moving the front")
+        changes = np.empty(count, np.float32)
+        fields = flat, odds.ravel(), shape, scales, band, speeds.ravel(), changes
+        threads.over_slices(front_kernels.band_changes, count, count * _STENCIL, *fields)
+        count, crossed = front_kernels.move_band(flat, shape, band[:count], changes, _LEAST_CHANGE, listed, following)
+        band, following, still, iteration = following, band, 0 if crossed else still + 1, iteration + 1
+    return Front(phi, speeds, iteration, not count or still == _PATIENCE)

@@ -1,0 +1,111 @@
+"""Segment a scan with the level set."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.errors import InputError
+from priorseg.intensity.lcg import DensityPlot
+from priorseg.progress import SILENT, Progress
+from priorseg.sampling import Frame, Grid, Volume, Warp
+from priorseg.segmentation import Segment, Segmentation
+from priorseg.shape.levelset.densities import chance, distance_odds
+from priorseg.shape.levelset.evidence import Evidence
+from priorseg.shape.levelset.front import Front, evolve
+from priorseg.shape.levelset.judging import judge_front, judge_scan
+from priorseg.shape.levelset.parameters import LevelSetParameters
+from priorseg.shape.levelset.placing import Placed, place
+from priorseg.shape.levelset.prior import DistancePrior
+from priorseg.shape.levelset.results import Evolved
+from priorseg.shape.levelset.starting import Start
+from priorseg.shape.locating import Points, locate
+from priorseg.shape.model import ShapeModel
+
+_DEFAULTS = LevelSetParameters()
+
+
+def level_set(
+    image: sitk.Image,
+    model: ShapeModel,
+    parameters: LevelSetParameters = _DEFAULTS,
+    seeds: Points = (),
+    start: Segmentation | None = None,
+    progress: Progress = SILENT,
+) -> Evolved:
+    """Segment a model's structure by a front that grey levels and the distance from the mean shape move.
+
+    This is "Level Set Segmentation using Statistical Shape Priors", with three departures. The model is aligned with
+    the scan, so the scan is never resampled. Each class's grey levels are counted where the aligned shape expects that
+    class, so the background need not be one mode. And training calibrates how much each kind of evidence counts.
+
+    Parameters
+    ----------
+    image
+        A 2D or 3D scan. It needs as many channels as the model's images had, and may have any if there were none.
+    seeds
+        Points in or near the structure, in LPS millimetres. Without any, the structure is searched for.
+    start
+        A segment on any grid, as the first front. It also serves as a seed.
+    """
+    if start is None and parameters.front == "fitted":
+        from priorseg.shape.active.fitting import fit_shape
+
+        start = fit_shape(image, model, seeds=seeds, progress=progress.part(0, 0.3)).segmentation
+        progress = progress.part(0.3, 1)
+    first = None if start is None else Start.of(start, model.segment, image)
+    located = locate(image, model, [first.seed] if first and not len(seeds) else seeds, progress=progress.part(0, 0.4))
+    placed = place(located, model, parameters.alignment, progress.part(0.4, 0.8))
+    result = evolve_placed(placed, located.scan.frame, model, parameters, first, progress.part(0.8, 1))
+    return replace(result, failure=located.failure or result.failure)
+
+
+def evolve_placed(
+    placed: Placed,
+    frame: Frame,
+    model: ShapeModel,
+    parameters: LevelSetParameters,
+    first: Start | None = None,
+    progress: Progress = SILENT,
+) -> Evolved:
+    """The level set from the point where the mean shape has been aligned."""
+    progress.update(0, "Fitting the densities")
+    prior, grid, notes = model.prior, placed.scan.grid, []
+    evidence, odds, plots = weigh(placed, prior, parameters)
+    phi = odds if parameters.front == "decision" else placed.distance / np.float32(model.voxel)
+    front = evolve(first.on(grid) if first else phi, odds, grid, progress=progress.part(0.3, 1))
+    failure = judge_scan(prior, evidence.contrast, placed.likeness)
+    failure = failure or judge_front(front, placed.distance, evidence.band, grid)
+    if not np.array_equal(grid.spacing, frame.grid.spacing):
+        notes.append(f"the structure covers so many voxels that the front moved on {grid.voxel_width:.2g} mm ones")
+    return Evolved(*_on_scan(front, grid, frame, model.segment), plots, front.iterations, failure, tuple(notes))
+
+
+def weigh(
+    placed: Placed, prior: DistancePrior, parameters: LevelSetParameters
+) -> tuple[Evidence, np.ndarray, dict[str, DensityPlot]]:
+    """The evidence in the band, the log odds that it gives each voxel, and the plots of its densities."""
+    band, plain = placed.distance > -prior.reach, parameters.densities == "plain"
+    if not band.any():
+        raise InputError("the model's shape falls outside the scan, which may not show the structure")
+    counts, calibration = prior.counts[int(placed.bent)], prior.calibration[int(placed.bent)]
+    table, distances = distance_odds(counts, prior.centers, plain)
+    evidence = Evidence.of(placed.scan, placed.distance, band, (prior.centers, table), plain)
+    several = len(evidence.plots) > 1
+    plots = {f"Colour axis {k + 1}" if several else "Grey level": plot for k, plot in enumerate(evidence.plots)}
+    if parameters.shape_prior:
+        return evidence, evidence.odds(calibration), plots | {"Signed distance (mm)": distances}
+    return evidence, evidence.odds((0, 1, np.log(counts[1].sum() / counts[0].sum()))), plots
+
+
+def _on_scan(front: Front, grid: Grid, frame: Frame, segment: Segment) -> tuple[Segmentation, sitk.Image]:
+    box = frame.grid.box(grid.corners(), 0)
+    fields = Volume(np.array([front.phi, front.odds]), grid)
+    same = frame.grid.cropped(box).shape == grid.shape
+    phi, odds = fields.array if same else Warp().resample(fields, frame.grid.cropped(box))[0]
+    value = np.array(segment.value, np.min_scalar_type(segment.value))
+    labels = frame.image((phi > 0).astype(value.dtype) * value, box)
+    confidence = frame.image(chance(np.where(phi > 0, odds, -odds)), box, 1)
+    return Segmentation((labels,), (replace(segment, layer=0),)), confidence
