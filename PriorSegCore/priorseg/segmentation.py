@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import SimpleITK as sitk
@@ -24,7 +24,8 @@ class Segment:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Segment:
         """The reverse of `dataclasses.asdict` after a trip through JSON. Raises `ValueError` or `TypeError`."""
-        segment = cls(**fields | {"color": fields["color"] and tuple(map(float, fields["color"]))})
+        color: Any = fields["color"] and tuple(map(float, fields["color"]))
+        segment = replace(cls(**fields), color=color)
         numbers = isinstance(segment.value, int) and isinstance(segment.layer, int) and segment.layer >= 0
         texts = isinstance(segment.name, str | None) and isinstance(segment.terminology, str | None)
         if not (numbers and texts and 0 < abs(segment.value) < 2**64 and len(segment.color or "RGB") == 3):

@@ -10,7 +10,7 @@ from priorseg.atlas_em.atlas import ProbabilisticAtlas
 from priorseg.errors import InputError
 from priorseg.io import read_image, write_image
 from priorseg.io.outputs import check_new_folder, new_folder
-from priorseg.library.knowledge import segment_from_json
+from priorseg.segmentation import Segment
 
 FORMAT, VERSION = "priorseg-atlas", 1
 _MANIFEST, _TEMPLATE, _PRIOR = "atlas.json", "template.nrrd", "priors/{:03d}.nrrd"
@@ -36,7 +36,7 @@ def read_atlas(folder: str | Path) -> ProbabilisticAtlas:
     try:
         manifest = json.loads((folder / _MANIFEST).read_text("utf-8"))
         known = manifest["format"] == FORMAT and manifest["version"] <= VERSION
-        segments = [segment_from_json(fields) for fields in manifest["segments"]] if known else []
+        segments = [Segment.from_json(fields) for fields in manifest["segments"]] if known else []
         scale = None if manifest.get("scale") is None else float(manifest["scale"])
         notes = tuple(map(str, manifest.get("notes", ())))
     except OSError as error:

@@ -10,7 +10,7 @@ def _cell(position: np.float32, length: int) -> tuple[np.uint64, np.uint64, np.f
     """The nodes on both sides of a position, and how far it lies toward the second."""
     position = min(position if position > 0 else np.float32(0), np.float32(length - 1))
     lower = np.int32(position)
-    return np.uint64(lower), np.uint64(min(lower + 1, length - 1)), position - np.float32(lower)
+    return np.uint64(lower), np.uint64(lower + (lower < length - 1)), position - np.float32(lower)
 
 
 @kernel("void(f4[:, :, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8)")

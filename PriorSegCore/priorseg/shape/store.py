@@ -40,7 +40,7 @@ def save_model(model: ShapeModel, path: str | Path) -> None:
         "typical_match": np.array(model.typical_match),
     }
     parts = {"points": model.points, "prior": model.prior, "template": model.template, "profiles": model.profiles}
-    stored = {name: part.to_arrays() for name, part in parts.items() if part is not None}  # type: ignore[attr-defined]
+    stored = {name: part.to_arrays() for name, part in parts.items() if part is not None}
     for name, own in (stored | {"quality": vars(model.quality)}).items():
         arrays |= {f"{name}/{key}": array for key, array in own.items()}
     with atomic_path(path) as temporary:
