@@ -2,7 +2,8 @@
 
 from priorseg.lazy import exports
 from priorseg.shape.levelset.parameters import LevelSetParameters
-from priorseg.shape.levelset.results import Evolved
 
-__all__ = ["Evolved", "LevelSetParameters"]
-__getattr__ = exports(__name__, DistancePrior="prior", learn_prior="learning", level_set="segmenting")
+__all__ = ["LevelSetParameters"]
+__getattr__ = exports(
+    __name__, DistancePrior="prior", Evolved="results", learn_prior="learning", level_set="segmenting"
+)

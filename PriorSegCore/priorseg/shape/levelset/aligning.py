@@ -7,8 +7,8 @@ from priorseg.registration.deformable import deform
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Volume, Warp
 
-_ITERATIONS = (20, 20, 20, 20)  # at each level
-_STIFFNESS = 0.1
+_ITERATIONS = (20, 20, 30, 30)  # at each level
+_STIFFNESS = 0.06
 
 
 def bend(scan: Volume, template: Volume, metric: type[Metric], start: Warp, progress: Progress) -> Warp:

@@ -7,7 +7,7 @@ import numpy as np
 from priorseg.intensity.lcg import DensityPlot, fit_lcg
 from priorseg.sampling import blur
 
-SUREST_DISTANCE, _SUREST_GREY = 14.0, 10.0  # log odds; far from the mean shape, no grey level prevails
+_SUREST_DISTANCE, _SUREST_GREY = 14.0, 10.0  # log odds; far from the mean shape, no grey level prevails
 _GREY_BINS = 128
 _STRAY = 1e-4  # the share of values at either end that go into the last bin
 _ROUNDS = 3
@@ -27,14 +27,14 @@ def distance_odds(counts: np.ndarray, centers: np.ndarray, plain: bool) -> tuple
     with the distance, since the tails of the densities rest on few voxels or none.
     """
     logs, plot = _model(centers, counts, plain)
-    odds = np.clip(logs[1] - logs[0] + np.log(counts[1].sum() / counts[0].sum()), -SUREST_DISTANCE, SUREST_DISTANCE)
+    odds = np.clip(logs[1] - logs[0] + np.log(counts[1].sum() / counts[0].sum()), -_SUREST_DISTANCE, _SUREST_DISTANCE)
     middle = int(np.argmax(counts.min(axis=0))) if counts.min(axis=0).any() else len(centers) // 2
     odds[middle:] = np.maximum.accumulate(odds[middle:])
     odds[middle::-1] = np.minimum.accumulate(odds[middle::-1])
     return odds.astype(np.float32), plot
 
 
-def grey_odds(values: np.ndarray, prior: np.ndarray, plain: bool) -> tuple[np.ndarray, list[DensityPlot], float]:
+def grey_odds(values: np.ndarray, prior: np.ndarray, plain: bool) -> tuple[np.ndarray, list[DensityPlot]]:
     """The log likelihood ratio of each voxel's grey levels, by densities that are estimated from these same voxels.
 
     Each voxel counts toward the two histograms by its probability of being inside: first that of its `prior` log odds,
@@ -45,16 +45,9 @@ def grey_odds(values: np.ndarray, prior: np.ndarray, plain: bool) -> tuple[np.nd
     values
         Shape (channels, voxels). Several channels are turned to axes that are uncorrelated within the classes, the
         first of which parts the classes best, and each axis gets its own densities.
-
-    Returns
-    -------
-    odds, plots, contrast
-        `contrast` is the share of the inside's histogram that the outside's does not overlap, by `prior` alone.
     """
     inside = chance(prior)
     binned = [_binned(axis) for axis in _axes(values, inside)]
-    coarse = _histograms(binned[0][0], inside).reshape(2, _COARSE_BINS, -1).sum(axis=2)
-    contrast = float(np.abs(np.diff(coarse / coarse.sum(axis=1, keepdims=True), axis=0)).sum() / 2)
     for _ in range(_ROUNDS):
         inside = chance(prior + sum(_smooth_ratio(_histograms(bins, inside))[bins] for bins, _ in binned))
     odds, plots = np.zeros(len(prior), np.float32), []
@@ -62,7 +55,14 @@ def grey_odds(values: np.ndarray, prior: np.ndarray, plain: bool) -> tuple[np.nd
         logs, plot = _model(centers, _histograms(bins, inside), plain)
         odds += np.clip(logs[1] - logs[0], -_SUREST_GREY, _SUREST_GREY).astype(np.float32)[bins]
         plots.append(plot)
-    return np.clip(odds, -_SUREST_GREY, _SUREST_GREY), plots, contrast
+    return np.clip(odds, -_SUREST_GREY, _SUREST_GREY), plots
+
+
+def contrast(values: np.ndarray, inside: np.ndarray) -> float:
+    """The share of the grey-level histogram of the voxels `inside` that the others' histogram does not overlap."""
+    weights = inside.astype(np.float32)
+    counts = _histograms(_binned(_axes(values, weights)[0])[0], weights).reshape(2, _COARSE_BINS, -1).sum(axis=2)
+    return float(np.abs(np.diff(counts / counts.sum(axis=1, keepdims=True), axis=0)).sum() / 2)
 
 
 def _model(centers: np.ndarray, counts: np.ndarray, plain: bool) -> tuple[np.ndarray, DensityPlot]:

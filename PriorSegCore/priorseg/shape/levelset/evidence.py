@@ -9,14 +9,14 @@ import numpy as np
 
 from priorseg.intensity.lcg import DensityPlot
 from priorseg.sampling import Volume
-from priorseg.shape.levelset.densities import grey_odds
+from priorseg.shape.levelset.densities import contrast, grey_odds
 
 _BARRED = -100.0  # log odds beyond the band
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """`shape` and `grey` hold log odds for the voxels where `band` is true. See `grey_odds` for the rest."""
+    """`shape` and `grey` are log odds for the voxels where `band` is true. The rest describes the grey levels."""
 
     band: np.ndarray
     shape: np.ndarray
@@ -29,8 +29,8 @@ class Evidence:
         cls, scan: Volume, distance: np.ndarray, band: np.ndarray, table: tuple[np.ndarray, np.ndarray], plain: bool
     ) -> Evidence:
         """The evidence in `scan`, given the mean shape's `distance` on its grid and a `table` of distances and odds."""
-        shape = np.interp(distance[band], *table).astype(np.float32)
-        return cls(band, shape, *grey_odds(scan.array[:, band], shape, plain))
+        shape, values = np.interp(distance[band], *table).astype(np.float32), scan.array[:, band]
+        return cls(band, shape, *grey_odds(values, shape, plain), contrast(values, distance[band] > 0))
 
     def odds(self, calibration: Sequence[float]) -> np.ndarray:
         """The log odds that each voxel of the grid is inside."""

@@ -15,8 +15,6 @@ from priorseg.shape.levelset.free_form import free_form
 from priorseg.shape.locating import Located
 from priorseg.shape.model import ShapeModel
 
-_MARGIN = 0.25  # of the band's reach, beyond the distance map
-
 
 @dataclass(frozen=True, eq=False)
 class Placed:
@@ -35,7 +33,7 @@ def place(located: Located, model: ShapeModel, alignment: str, progress: Progres
     """Go on from the affine map of `located` by one of the alignments. Only a model with images can be deformed."""
     reach, distance = model.prior.reach, model.prior.distance
     distance = distance.mirrored() if located.mirrored else distance
-    scan = located.scan.around(transform_points(located.matrix, distance.grid.corners()), _MARGIN * reach, MAX_VOXELS)
+    scan = located.scan.around(transform_points(located.matrix, distance.grid.corners()), 0, MAX_VOXELS)
     warp, score = Warp(np.linalg.inv(located.matrix)), None
     if model.template is not None and alignment != "affine":
         template = model.template.detail.mirrored() if located.mirrored else model.template.detail

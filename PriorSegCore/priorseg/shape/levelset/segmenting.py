@@ -97,7 +97,7 @@ def weigh(
     plots = {f"Colour axis {k + 1}" if several else "Grey level": plot for k, plot in enumerate(evidence.plots)}
     if parameters.shape_prior:
         return evidence, evidence.odds(calibration), plots | {"Signed distance (mm)": distances}
-    return evidence, evidence.odds((0, 1, np.log(counts[1].sum() / counts[0].sum()))), plots
+    return evidence, evidence.odds((0, 1, 0)), plots
 
 
 def _on_scan(front: Front, grid: Grid, frame: Frame, segment: Segment) -> tuple[Segmentation, sitk.Image]:

@@ -1,0 +1,36 @@
+"""`priorseg levelset`: segment scans by a level set with a shape prior."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from priorseg.cli import options, shapes
+from priorseg.shape.levelset import LevelSetParameters
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    """Declare the command."""
+    parser = commands.add_parser(
+        "levelset",
+        help="segment a structure by a level set with a shape prior",
+        description="Align a shape model with each scan, and let grey levels and the mean shape move a front.",
+    )
+    shapes.add_inputs(parser)
+    parser.add_argument("--from", dest="first", type=Path, metavar="S", help="a segmentation to start the front from")
+    options.add_parameters(parser, LevelSetParameters)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Segment each scan."""
+    from priorseg.io import read_segmentation
+    from priorseg.shape import level_set
+
+    parameters = options.chosen(args, LevelSetParameters)
+    start = read_segmentation(args.first) if args.first else None
+    return shapes.run_each(
+        args,
+        lambda image, model, seeds, progress: level_set(image, model, parameters, seeds, start, progress),
+        [args.first] if args.first else [],
+    )
