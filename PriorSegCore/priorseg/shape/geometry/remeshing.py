@@ -39,7 +39,7 @@ def remesh(surface: Surface, count: int, progress: Progress = SILENT) -> Surface
 def _resample_outline(outline: Surface, count: int) -> Surface:
     following = np.empty(len(outline.points), int)
     following[outline.cells[:, 0]] = outline.cells[:, 1]
-    step, points, cells = outline.areas().sum() / count, [], []
+    step, taken, points, cells = outline.areas().sum() / count, 0, [], []
     for first in np.unique(outline.parts, return_index=True)[1]:
         loop = [first, following[first]]
         while loop[-1] != first:
@@ -47,7 +47,8 @@ def _resample_outline(outline: Surface, count: int) -> Surface:
         path = outline.points[loop]
         lengths = np.r_[0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()]
         places = np.linspace(0, lengths[-1], max(round(lengths[-1] / step), _FEWEST // 2), endpoint=False)
-        numbers = sum(map(len, points)) + np.arange(len(places))
+        numbers = taken + np.arange(len(places))
+        taken += len(places)
         points.append(np.column_stack([np.interp(places, lengths, along) for along in path.T]))
         cells.append(np.column_stack([numbers, np.roll(numbers, -1)]))
     return Surface(np.concatenate(points), np.concatenate(cells))

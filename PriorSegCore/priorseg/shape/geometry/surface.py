@@ -35,8 +35,8 @@ class Surface:
     """
 
     def __init__(self, points: np.ndarray, cells: np.ndarray) -> None:
-        self.points = np.require(points, np.float64, "CW")
-        self.cells = np.require(cells, np.int64, "CW")
+        self.points = np.require(points, np.float64, ["C", "W"])
+        self.cells = np.require(cells, np.int64, ["C", "W"])
         self._topology = Topology(self.points, self.cells)
 
     def moved(self, points: np.ndarray) -> Surface:
@@ -156,7 +156,7 @@ class Surface:
 
         `guesses` are cells that are probably near, such as an earlier answer. They only save time.
         """
-        queries = np.require(points, np.float64, "CW").reshape(-1, 3)
+        queries = np.require(points, np.float64, ["C", "W"]).reshape(-1, 3)
         found, details = np.zeros(len(queries), np.int64), np.empty((len(queries), 3))
         if guesses is not None:
             found[:] = np.clip(guesses, 0, len(self.cells) - 1)

@@ -1,4 +1,4 @@
-"""Remove from training masks what is no part of the shape."""
+"""Remove from training masks what is no part of the shape, and name the cases that do not fit in."""
 
 from __future__ import annotations
 
@@ -9,15 +9,19 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.progress import SILENT, Progress
-from priorseg.sampling import transform_points
+from priorseg.sampling import Grid, transform_points
 from priorseg.shape.examples import Example
+from priorseg.shape.geometry import Surface
 from priorseg.shape.statistics.correspondence import content_order, evenly
-from priorseg.shape.statistics.posing import Figure, find_poses, most_typical
+from priorseg.shape.statistics.posing import Figure, find_poses, mismatch, most_typical
 
 _LARGE = 0.05  # of a case's largest piece
 _WITNESSES = 15  # cases that are asked whether they have a piece
 _PROBES = 32  # voxels that stand for a piece
-_USUAL = 0.9  # the quantile of the distances between the cases' main parts that is still "the same place"
+_USUAL = 0.9  # twice this quantile of the distances between the cases' main parts is still the same place
+_UNLIKE = 2.5  # times the usual mismatch between cases
+_FEWEST_CASES = 3
+_POOR_OVERLAP = 0.85
 _NAMED = 5  # cases in a note
 _MESSAGE = "Looking for stray islands"
 
@@ -44,10 +48,11 @@ class _Pieces:
 
 
 def clean_shapes(examples: Sequence[Example], progress: Progress = SILENT) -> tuple[list[Example], list[str]]:
-    """The examples without their stray islands, and notes that name the cases that were changed.
+    """The examples without their stray islands, and notes that name the cases that were changed or left out.
 
     A case keeps as many of its large pieces as most cases have, such as a pair of organs. It keeps any other piece if
-    most of the other cases have some of their shape in that place, as when a thin horn falls apart into beads.
+    most of the other cases have some of their shape in that place, as when a thin horn falls apart into beads. A case
+    that lacks a large piece is left out, unless its pieces have merely grown together or fewer than three would remain.
     Raises `InputError` if a shape is empty, or if only some are 2D.
     """
     order = content_order(examples)
@@ -55,41 +60,74 @@ def clean_shapes(examples: Sequence[Example], progress: Progress = SILENT) -> tu
     pieces = threads.map_in_order(lambda case: _Pieces.of(case.mask), cases, progress.part(0, 0.2), _MESSAGE)
     usual = sorted(case.large for case in pieces)[(len(pieces) - 1) // 2]
     mains = [min(usual, case.large) for case in pieces]
-    doubtful = [index for index, case in enumerate(pieces) if len(case.sizes) > mains[index]]
+    doubtful = [index for index, case in enumerate(pieces) if len(case.sizes) > mains[index] or mains[index] < usual]
     if not doubtful:
         return list(examples), []
 
-    witnesses = evenly(len(cases), _WITNESSES)
+    complete = [index for index, count in enumerate(mains) if count == usual]
+    witnesses = [complete[rank] for rank in evenly(len(complete), _WITNESSES)]
     involved = sorted({*doubtful, *witnesses})
-    cores = threads.map_in_order(
+    figures = threads.map_in_order(
         lambda index: Figure.of_mask(cases[index].mask & (pieces[index].labels <= mains[index]), cases[index].grid),
         involved,
         progress.part(0.2, 0.4),
         _MESSAGE,
     )
-    poses = dict(zip(involved, find_poses(most_typical(cores), cores, progress.part(0.4, 0.7)), strict=True))
-    wholes = {index: Figure.of_mask(cases[index].mask, cases[index].grid).surface for index in witnesses}
+    cores = dict(zip(involved, figures, strict=True))
+    reference = most_typical([cores[index] for index in witnesses])
+    poses = dict(zip(involved, find_poses(reference, figures, progress.part(0.4, 0.7)), strict=True))
+    wholes = {}
+    for index in witnesses:
+        progress.check()
+        whole = Figure.of_mask(cases[index].mask, cases[index].grid) if index in doubtful else cores[index]
+        wholes[index] = whole.surface.transformed(np.linalg.inv(poses[index]))
 
-    def remoteness(index: int, points: np.ndarray) -> np.ndarray:
-        """How far each of a case's points is from the shape of most of the other cases."""
-        others = [other for other in witnesses if other != index] or [index]
-        moved = (wholes[other].transformed(poses[index] @ np.linalg.inv(poses[other])) for other in others)
-        return np.median([surface.nearest(points)[2] for surface in moved], axis=0)
-
-    cleaned, changed = list(examples), []
+    errors = {index: mismatch(reference, cores[index], poses[index]) for index in involved}
+    allowed = _UNLIKE * np.quantile([errors[index] for index in witnesses], 0.75)
+    lacking = [index for index in doubtful if mains[index] < usual and errors[index] > allowed]
+    lacking = lacking if len(cases) - len(lacking) >= _FEWEST_CASES else []
+    cleaned, changed = dict(enumerate(cases)), []
     for number, index in enumerate(doubtful):
         progress.update(0.7 + 0.3 * number / len(doubtful), _MESSAGE)
-        case, core = cases[index], cores[involved.index(index)]
-        probes = _probes(pieces[index], mains[index])
-        distances = remoteness(index, np.vstack([core.samples, transform_points(case.grid.to_frame, probes[:, 1:])]))
-        own, extra = np.split(distances, [len(core.samples)])
-        near = np.bincount(probes[:, 0], extra <= max(2 * np.quantile(own, _USUAL), case.grid.voxel_width))
-        kept = 2 * near >= np.bincount(probes[:, 0])
-        if not kept.all():
-            kept[0] = False
-            cleaned[order[index]] = replace(case, mask=kept[pieces[index].labels])
-            changed.append(case.name)
-    return cleaned, [_note(sorted(changed))] if changed else []
+        others = [whole.transformed(poses[index]) for other, whole in wholes.items() if other != index]
+        if index in lacking:
+            del cleaned[index]
+        elif others and (strays := _strays(pieces[index], mains[index], cases[index].grid, cores[index], others)).any():
+            cleaned[index] = replace(cases[index], mask=cases[index].mask & ~strays[pieces[index].labels])
+            changed.append(index)
+    notes = [
+        f"{text} {_names([cases[index] for index in named])}."
+        for text, named in (
+            ("Stray islands, where most cases have nothing, were left out of", changed),
+            ("Left out, for lack of a part that most cases have:", lacking),
+        )
+        if named
+    ]
+    return [cleaned[index] for index in np.argsort(order) if index in cleaned], notes
+
+
+def note_misfits(examples: Sequence[Example], surfaces: Sequence[Surface]) -> list[str]:
+    """A note that names the cases whose masks their corresponding surfaces do not give back, if there are any."""
+    poor = [case for case, surface in zip(examples, surfaces, strict=True) if overlap(case, surface) < _POOR_OVERLAP]
+    if not poor:
+        return []
+    return [f"The model's surface cannot follow the shape of {_names(poor)}. Check the outlines, or use more points."]
+
+
+def overlap(example: Example, surface: Surface) -> float:
+    """The Dice score of a surface with the example's mask."""
+    mask = surface.mask(example.grid)
+    return 2 * np.count_nonzero(mask & example.mask) / (np.count_nonzero(mask) + np.count_nonzero(example.mask))
+
+
+def _strays(pieces: _Pieces, mains: int, grid: Grid, core: Figure, others: Sequence[Surface]) -> np.ndarray:
+    """For each piece's number, whether it lies farther from most of the `others` than the main pieces ever do."""
+    probes = _probes(pieces, mains)
+    points = np.vstack([core.samples, transform_points(grid.to_frame, probes[:, 1:])])
+    distances = np.median([surface.nearest(points)[2] for surface in others], axis=0)
+    own, extra = np.split(distances, [len(core.samples)])
+    far = extra > max(2 * np.quantile(own, _USUAL), grid.voxel_width)
+    return np.bincount(probes[:, 0], far - 0.5, len(pieces.sizes) + 1) > 0
 
 
 def _probes(pieces: _Pieces, mains: int) -> np.ndarray:
@@ -101,6 +139,6 @@ def _probes(pieces: _Pieces, mains: int) -> np.ndarray:
     return rows[ranks % -(-pieces.sizes[rows[:, 0] - 1] // _PROBES) == 0]
 
 
-def _note(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more cases" if len(names) > _NAMED else ""
-    return f"Stray islands, where most cases have nothing, were left out of {', '.join(names[:_NAMED])}{more}."
+def _names(cases: Sequence[Example]) -> str:
+    names = sorted(case.name for case in cases)
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

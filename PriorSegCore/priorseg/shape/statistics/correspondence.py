@@ -21,6 +21,7 @@ from priorseg.shape.statistics.wrapping import Wrapper
 _EDGE = 1.3  # voxels between points, by default
 _FEWEST_IN_2D, _FEWEST_IN_3D, _MOST = 100, 400, 5000  # points, by default
 _CASES_IN_THE_MEAN = 16
+_MOST_VOXELS_TO_MESH = 4_000_000
 
 
 def correspond(examples: Sequence[Example], points: int = 0, progress: Progress = SILENT) -> list[Surface]:
@@ -103,10 +104,10 @@ def _mean_mesh(
 
     edge = min(max(_EDGE * voxel, edge_for(_MOST)), edge_for(_FEWEST_IN_2D if flat else _FEWEST_IN_3D))
     points = points or round((edge_for(1) / edge) ** (1 if flat else 2))
-    grid = grid_round(aligned, edge / _EDGE)
+    grid = grid_round(aligned, min(edge / _EDGE, max(edge_for(points) / _EDGE, voxel)))
     mean = mean_shape(aligned[figures.index(first)], aligned, grid, progress.part(0.1, 0.9))
     if not flat and len(mean.points) < 1.5 * points:
         finer = grid.finest * np.sqrt(len(mean.points) / (1.5 * points))
-        fine = grid_round([mean], finer)
+        fine = grid_round([mean], finer, _MOST_VOXELS_TO_MESH)
         mean = extract_surface(well_composed(mean.distance(fine, 2 * fine.finest)), fine)
     return remesh(mean, points, progress), grid

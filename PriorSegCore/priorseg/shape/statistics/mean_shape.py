@@ -16,9 +16,9 @@ from priorseg.shape.geometry import Surface, extract_surface, well_composed
 
 _ROUNDS = 3
 _ITERATIONS = (20, 20, 15, 6)  # from the coarsest level to the finest
-_STIFFNESS = 0.3
+_STIFFNESS = 0.8  # softer maps fit no better in the end, and give less compact models
 _SOFTNESS = 2.0  # voxels of a level; distances count for less and less beyond this
-_SPECK = 0.002  # of the mean shape's volume
+_SPECK = 6  # voxels; a smaller piece of the mean is too small to mesh
 _MOST_VOXELS = 600_000
 _MESSAGE = "Finding the mean shape"
 
@@ -41,12 +41,12 @@ class _SquaredDifference(Metric):
         return volume.array
 
 
-def grid_round(surfaces: Sequence[Surface], spacing: float) -> Grid:
-    """A grid of cubes that holds the surfaces with room to spare. They are `spacing` wide, unless that makes too many."""
+def grid_round(surfaces: Sequence[Surface], spacing: float, most: int = _MOST_VOXELS) -> Grid:
+    """A grid with room round the surfaces. Its cubes are `spacing` wide, unless that makes far more than `most`."""
     low = np.min([surface.points.min(axis=0) for surface in surfaces], axis=0)
     sides = np.max([surface.points.max(axis=0) for surface in surfaces], axis=0) - low
     axes = np.array([not surfaces[0].flat, True, True])
-    spacing = max(spacing, (sides[axes].prod() / _MOST_VOXELS) ** (1 / axes.sum()))
+    spacing = max(spacing, (sides[axes].prod() / most) ** (1 / axes.sum()))
     shape = np.where(axes, np.ceil(sides / spacing).astype(int) + 8, 1)
     return Grid(tuple(shape.tolist()), np.full(3, spacing), axes * (low + (sides - (shape - 1) * spacing) / 2))
 
@@ -89,7 +89,7 @@ def _next_mean(mean: Surface, maps: Sequence[Volume], progress: Progress) -> Sur
     for warp, moving in zip(warps, maps, strict=True):
         distances = warp.resample(moving, grid)[0][0]
         total += np.clip(distances, -grid.finest, grid.finest)
-        volume += np.count_nonzero(distances > 0)
+        volume += int(np.count_nonzero(distances > 0))
     # The level that keeps the cases' volume: the zero level would thin out wherever they disagree.
     rank = max(round(volume / len(maps)), 1)
     total -= np.partition(total.ravel(), (-rank - 1, -rank))[-rank - 1 :][:2].mean()
@@ -106,10 +106,9 @@ def _without_specks(values: np.ndarray) -> np.ndarray:
     """A signed map without its tiny islands and cavities."""
     from scipy.ndimage import label
 
-    least = _SPECK * np.count_nonzero(values > 0)
     for sign in 1, -1:
         pieces = label((values > 0) == (sign > 0), np.ones((3, 3, 3)))[0]
         sizes = np.bincount(pieces.ravel())
-        specks = (sizes < min(least, sizes[1:].max(initial=0))) & (np.arange(len(sizes)) > 0)
+        specks = (sizes < sizes[1:].max(initial=0).clip(max=_SPECK)) & (np.arange(len(sizes)) > 0)
         values = np.where(specks[pieces], -sign * np.abs(values).max(), values)
     return values

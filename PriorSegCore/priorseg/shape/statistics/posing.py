@@ -10,16 +10,18 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.progress import SILENT, Progress
-from priorseg.sampling import Grid
+from priorseg.sampling import Grid, Volume, transform_points
 from priorseg.shape.geometry import Surface, extract_surface, signed_distance
-from priorseg.shape.statistics.procrustes import affine, best_rotation
+from priorseg.shape.statistics.procrustes import affine, best_rotation, scale_of
 
 _SAMPLES, _SEARCH_EVERY = 240, 5
 _SEARCH_STEPS, _FINALISTS, _STEPS = 2, 3, 10
 _PLANE_TURNS = 24
 _STEADINESS = 0.004  # draws a rotation back to its start, where the shape is too round to decide
-_CLEARLY_BETTER = 0.6  # a ratio of root mean square distances
-_DISORDER = 1 / 3  # when this share of the cases is clearly turned, the frames say nothing about orientation
+_CLEARLY_BETTER, _BETTER, _HARDLY_BETTER = 0.6, 0.75, 0.95  # ratios of root mean square distances
+_SLIGHT_ERROR = 0.015  # of the radius; such a difference is no reason to turn a shape round
+_SAME_TURN, _SLIGHT_TURN = np.cos(np.radians([15, 65]))
+_MOST_FACES = 150_000  # of voxels; a surface is traced no finer, since no mesh could follow it
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,11 @@ class Figure:
     @classmethod
     def of_mask(cls, mask: np.ndarray, grid: Grid) -> Figure:
         """Measure a mask's surface, which slopes from one thick slice to the next."""
+        while _faces(mask) > _MOST_FACES:
+            shares = Volume(mask[None].astype(np.float32), grid).binned(grid.cell_steps)
+            if shares.array.max() <= 0.5:
+                break
+            mask, grid = shares.array[0] > 0.5, shares.grid
         # Distances within a slice must outweigh those across it, or the surface would be a flight of stairs.
         stretched = Grid(grid.shape, grid.spacing * np.sqrt(grid.spacing / grid.finest), grid.origin)
         return cls.of(extract_surface(signed_distance(mask, stretched), grid))
@@ -54,34 +61,58 @@ class Figure:
         return vectors * np.sign(np.linalg.det(vectors))
 
 
+def _faces(mask: np.ndarray) -> int:
+    return sum(int(np.count_nonzero(np.diff(mask, axis=axis))) for axis in range(3))
+
+
 def most_typical(figures: Sequence[Figure]) -> Figure:
-    """The figure whose proportions and orientation are nearest to all the others'."""
+    """Of the figures with as many parts as most have, the one nearest to all others in proportions and orientation."""
     moments = np.array([figure.moments.ravel() for figure in figures])
-    return figures[int(np.argmin([np.linalg.norm(moments - own, axis=1).sum() for own in moments]))]
+    parts = np.array([figure.surface.parts.max() for figure in figures])
+    unlike = [np.linalg.norm(moments - own, axis=1).sum() for own in moments]
+    return figures[int(np.where(parts >= np.quantile(parts, 0.5, method="lower"), unlike, np.inf).argmin())]
+
+
+def mismatch(reference: Figure, figure: Figure, pose: np.ndarray) -> float:
+    """The root mean square distance between two figures under a pose, as a share of their radius."""
+    ahead = figure.surface.nearest(transform_points(pose, reference.samples))[2] / figure.radius
+    back = reference.surface.nearest(transform_points(np.linalg.inv(pose), figure.samples))[2] / reference.radius
+    return float(np.hypot(np.sqrt(np.square([ahead, back]).mean()), _SLIGHT_ERROR))
 
 
 def find_poses(reference: Figure, figures: Sequence[Figure], progress: Progress = SILENT) -> np.ndarray:
     """The similarity transforms from `reference` to each figure, shape (figures, 4, 4).
 
-    Frames already hold patients the same way up. So a figure is turned only as far as iterated closest points take it
-    from there, unless another start is clearly better, for it or for many of the figures.
+    Frames already hold patients the same way up, so each figure takes its least turned pose unless another is clearly
+    better. If many figures are better turned, the frames say nothing about orientation, and each takes its best pose.
     """
     found = threads.map_in_order(lambda figure: _search(reference, figure), figures, progress, "Aligning the shapes")
-    poses, errors = (np.array(column) for column in zip(*found, strict=True))
-    turned = errors[:, 1] < _CLEARLY_BETTER * errors[:, 0]
-    if turned.mean() >= _DISORDER:
-        turned = errors[:, 1] < 0.95 * errors[:, 0]
-    return poses[np.arange(len(figures)), turned.astype(int)]
+    gains = np.array([errors.min() / errors[_least_turned(poses, errors, 0.0)] for poses, errors in found])
+    disorderly = np.mean(gains < _CLEARLY_BETTER) > 1 / 3 or np.mean(gains < _BETTER) > 1 / 2
+    margin = _HARDLY_BETTER if disorderly else _CLEARLY_BETTER
+    return np.array([poses[_least_turned(poses, errors, margin)] for poses, errors in found])
+
+
+def _least_turned(poses: np.ndarray, errors: np.ndarray, margin: float) -> int:
+    """The least turned pose that no other beats by the ratio `margin`, or a better one with nearly its rotation."""
+    rotations = poses[:, :3, :3] / np.reshape([scale_of(pose) for pose in poses], (-1, 1, 1))
+    least = np.where(margin * errors <= errors.min(), _cosines(rotations), -np.inf).argmax()
+    return int(np.where(_cosines(rotations @ rotations[least].T) > _SAME_TURN, errors, np.inf).argmin())
+
+
+def _cosines(rotations: np.ndarray) -> np.ndarray:
+    return (np.trace(rotations, axis1=1, axis2=2) - 1) / 2
 
 
 def _search(reference: Figure, figure: Figure) -> tuple[np.ndarray, np.ndarray]:
-    """The pose from no rotation and the best pose of all, and their errors."""
+    """The poses and errors from no rotation, from the best slight one, and from the best few of all."""
     starts = _turns(reference, figure)
     errors = _closest_points(reference, figure, starts, _SEARCH_STEPS, _SEARCH_EVERY)[1]
-    starts = np.concatenate([np.eye(3)[None], starts[np.argsort(errors, kind="stable")[:_FINALISTS]]])
+    ranked = np.argsort(errors, kind="stable")
+    finalists = {*ranked[:_FINALISTS], *ranked[_cosines(starts[ranked]) > _SLIGHT_TURN][:1]}
+    starts = np.array([np.eye(3), *(starts[index] for index in sorted(finalists))])
     poses, errors = _closest_points(reference, figure, starts, _STEPS, 2)
-    chosen = [0, errors.argmin()]
-    return poses[chosen], errors[chosen]
+    return poses, np.hypot(errors, _SLIGHT_ERROR)
 
 
 def _turns(reference: Figure, figure: Figure) -> np.ndarray:

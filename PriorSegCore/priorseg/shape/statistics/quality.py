@@ -9,7 +9,9 @@ from priorseg.shape.results import Quality
 from priorseg.shape.statistics.point_model import PointModel, principal_axes
 
 _RANDOM_SHAPES = 100
+_MOST_SINGLY = 250  # cases; of more, a tenth is left out all at once
 _MEASURED_POINTS = 1000  # the mean distance is taken over about this many, spread over the surface
+_MESSAGE = "Measuring the model"
 
 
 def measure_quality(model: PointModel, seed: int = 0, progress: Progress = SILENT) -> Quality:
@@ -35,17 +37,23 @@ def _generalisation(model: PointModel, differences: np.ndarray, measured: slice,
     cases, count = len(differences), len(model.modes)
     gram = np.tensordot(differences, differences, ((1, 2), (1, 2)))
     sampled = differences[:, measured].astype(np.float32).transpose(0, 2, 1).reshape(cases, -1)
+    ranked = np.argsort(gram.diagonal())
+    groups = ranked[:, None] if cases <= _MOST_SINGLY else ranked[None, 5::10]
     errors = np.zeros(count)
-    for case in range(cases):
-        progress.update(case / cases, "Measuring the model")
-        # Rows that take the others' mean from each case, and so stand for shapes.
-        centred = np.eye(cases) - (np.arange(cases) != case) / max(cases - 1, 1)
-        others, own = np.delete(centred, case, axis=0), centred[case]
-        modes = principal_axes(others @ gram @ others.T, model.mean.points)[1][:, :count].T @ others
-        steps = np.zeros((count, cases))
-        steps[: len(modes)] = (modes @ (gram @ own))[:, None] * modes
-        errors += _mean_lengths((own - steps.cumsum(axis=0)).astype(np.float32) @ sampled)
-    return errors / cases
+    for number, group in enumerate(groups):
+        others = np.setdiff1d(ranked, group)
+        shares = np.isin(np.arange(cases), others) / len(others)
+        means = gram @ shares
+        centred = (gram - means - means[:, None] + shares @ means)[:, others]  # about the mean of the others
+        weights = principal_axes(centred[others], model.mean.points)[1][:, :count]
+        shapes = sampled - shares.astype(np.float32) @ sampled
+        modes = weights.T.astype(np.float32) @ shapes[others]
+        for case in group:
+            progress.update(number / len(groups), _MESSAGE)
+            rests = np.zeros((count, sampled.shape[1]), np.float32)
+            rests[: len(modes)] = (centred[case] @ weights)[:, None] * modes
+            errors += _mean_lengths(shapes[case] - rests.cumsum(axis=0))
+    return errors / groups.size
 
 
 def _specificity(model: PointModel, along: np.ndarray, measured: slice, seed: int, progress: Progress) -> np.ndarray:
@@ -60,7 +68,7 @@ def _specificity(model: PointModel, along: np.ndarray, measured: slice, seed: in
     gaps = np.tile(np.square(differences).sum(axis=(1, 2)), (_RANDOM_SHAPES, 1))
     errors = np.empty(len(modes))
     for index, mode in enumerate(modes):
-        progress.update(index / len(modes), "Measuring the model")
+        progress.update(index / len(modes), _MESSAGE)
         shapes += np.outer(drawn[index].astype(np.float32), mode)
         gaps -= 2 * np.outer(drawn[index], along[:, index])
         errors[index] = _mean_lengths(shapes - cases[gaps.argmin(axis=1)]).mean()

@@ -1,4 +1,4 @@
-"""Bring a mesh that lies near a surface onto it, without folding or sliding."""
+"""Bring a mesh that lies near a surface onto it, without folding it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from priorseg.progress import SILENT, Progress
 from priorseg.shape.geometry import Surface
 
 _STIFFNESSES = (3.0, 3.0, 1.0, 1.0, 0.3, 0.3, 0.1, 0.1)
-_RELAXATION = 0.5
+_RELAXATION = 0.3
 
 
 class Wrapper:
     """Fits copies of `mesh` to other surfaces, from stiff to soft.
 
     Each step draws every point to the surface, and the mesh to every place on the surface, so that it also enters
-    hollows and horns. Places that face opposite ways, such as the two walls of a thin sheet, do not attract.
+    hollows and horns. Places that face opposite ways, such as the two walls of a thin sheet, do not attract. Nor
+    does an island that is nearest to no point, since it would draw out a spike.
     """
 
     def __init__(self, mesh: Surface) -> None:
@@ -49,7 +50,9 @@ class Wrapper:
 
             back, weights, _ = surface.nearest(samples, back)
             gaps = samples - surface.interpolate(points, back, weights)
-            weights *= share * _facing(sample_normals, surface.interpolate(normals, back, weights))[:, None]
+            reached = np.bincount(target.parts[target.cells[ahead, 0]], minlength=target.parts.max() + 1) > 0
+            facing = _facing(sample_normals, surface.interpolate(normals, back, weights))
+            weights *= (share * facing * reached[target.parts[::every]])[:, None]
             touched = surface.cells[back].ravel()
             trust += np.bincount(touched, weights.ravel(), count)
             for axis in range(3):
@@ -59,7 +62,7 @@ class Wrapper:
         return surface
 
     def _relaxed(self, surface: Surface) -> Surface:
-        """Slide the points along the surface, toward the places that they have among their neighbours in the mesh."""
+        """Slide each point along the surface toward the middle of its neighbours, to undo crowding and folds."""
         normals = surface.normals()
         moves = self._mean_of_neighbours @ surface.points - surface.points
         moves -= normals * np.einsum("ij,ij->i", moves, normals)[:, None]
