@@ -40,6 +40,9 @@ def make_template(anatomies: Sequence[Anatomy], model: PointModel, progress: Pro
         return near, Warp(refine(metric, rigid[index], 10, rigid=False, progress=quiet).matrix)
 
     near, far = zip(*threads.map_in_order(align, range(len(members)), progress, "Averaging the images"), strict=True)
+    # Registration lets the whole overview drift, but the structure must stay where the mean shape is.
+    drift = np.mean([np.linalg.solve(warp.matrix, pose) for warp, pose in zip(far, rigid, strict=True)], axis=0)
+    far = tuple(Warp(warp.matrix @ drift) for warp in far)
     low, high = model.mean.points.min(axis=0), model.mean.points.max(axis=0)
     outline = Grid((2, 2, 2), high - low, low).corners()
     overview, detail = _mean(overviews, far, rough.grid), _mean(details, near, blurred.grid)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from priorseg import threads
 from priorseg.compilation import ensure_compiled
 from priorseg.progress import SILENT, Progress
 from priorseg.segmentation import Case, Outline
+from priorseg.shape.active.calibration import calibrated
 from priorseg.shape.active.teaching import learn_profiles
 from priorseg.shape.examples import Example
 from priorseg.shape.levelset import learn_prior
@@ -59,9 +61,9 @@ def train_model(
     template, typical_match, profiles = None, 0.0, None
     if anatomies := [example.anatomy for example in examples if example.anatomy]:
         template, typical_match = make_template(anatomies, points, progress.part(0.45, 0.55))
-        profiles = learn_profiles(examples, points, voxel, parameters.seed, progress.part(0.55, 0.9))
-    prior = learn_prior(examples, points, template, progress.part(0.9, 1))
-    return ShapeModel(
+        profiles = learn_profiles(examples, points, voxel, parameters.seed, progress.part(0.55, 0.85))
+    prior = learn_prior(examples, points, template, progress.part(0.85, 0.9))
+    model = ShapeModel(
         segment,
         tuple(example.name for example in examples),
         np.array([example.to_patient for example in examples]),
@@ -74,6 +76,7 @@ def train_model(
         profiles,
         (*notes, *cleaned),
     )
+    return replace(model, profiles=profiles and calibrated(model, profiles, examples, progress.part(0.9, 1)))
 
 
 def _enlarged(examples: Sequence[Example], parameters: TrainingParameters, progress: Progress) -> list[Example]:

@@ -12,8 +12,7 @@ from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Scan
 from priorseg.shape.active import verdict
 from priorseg.shape.active.searching import Search
-from priorseg.shape.active.settling import pulled_through, settled
-from priorseg.shape.active.state import State
+from priorseg.shape.active.settling import pulled_through
 from priorseg.shape.active.voxels import on_scan
 from priorseg.shape.geometry import Surface
 from priorseg.shape.locating import Points, locate, points_in_frame
@@ -22,14 +21,15 @@ from priorseg.shape.parameters import FitParameters
 from priorseg.shape.results import Fitted, Pose
 
 _DEFAULTS = FitParameters()
-_RIGID_STEPS, _STEPS_A_LEVEL, _FREE_STEPS = 2, 5, 3
+_REFLECTION = np.diag([1.0, 1, -1, 1])
 
 
 @dataclass(frozen=True, eq=False)
 class _Placed:
-    search: Search
-    state: State
+    """`surface` and `variety`, the modes' displacements, are in the scan's frame."""
+
     surface: Surface
+    variety: np.ndarray
     pose: Pose
 
 
@@ -37,53 +37,48 @@ class Fitter:
     """One scan and one model: `place` the shape, `refit` it as often as needed, and take the `result`."""
 
     def __init__(self, image: sitk.Image, model: ShapeModel, parameters: FitParameters = _DEFAULTS) -> None:
+        if parameters.search == "profiles" and model.profiles is None:
+            raise InputError("the model was trained without images, so it has no profiles; search by gradient")
         self._scan, self._model, self._parameters = Scan(image), model, parameters
         self._placed: _Placed | None = None
         self._latest: _Placed | None = None
 
     def place(self, seeds: Points = (), progress: Progress = SILENT) -> Pose:
         """Find the structure, near the LPS points `seeds` if any, and fit pose and modes from coarse to fine."""
-        parameters = self._parameters
-        located = locate(self._scan, self._model, seeds, parameters.start, parameters.seed, progress.part(0, 0.6))
-        search = Search(self._model, located, parameters.search)
-        state = State(self._model.points, search.start, np.zeros(len(self._model.points.deviations)))
-        for level, step in enumerate(search.steps):
-            progress.update(0.6 + 0.4 * level / len(search.steps), "Fitting the shape")
-            rigid = _RIGID_STEPS if level == 0 else 0
-            for turn in range(rigid + _STEPS_A_LEVEL):
-                evidence = search.evidence(state.surface, state, level)
-                state = state.fitted(evidence, parameters.limit, step / 3, rigid=turn < rigid)
-        surface = state.surface
-        for _ in range(_FREE_STEPS * parameters.settle):
-            surface = settled(surface, state.surface, search.evidence(surface, state), search.steps[-1])
-        evidence = search.evidence(surface, state)
-        used = points_in_frame(seeds if parameters.start in ("auto", "seed") else (), self._scan.frame, "seed")
+        parameters, frame = self._parameters, self._scan.frame
+        located = locate(self._scan, self._model, seeds, parameters.start, parameters.seed, progress.part(0, 0.5))
+        # A mirror image of the model is sought in the mirror image of the scan, so that the model stays as it is.
+        flip = _REFLECTION if located.mirrored else np.eye(4)
+        nearby, start = located.nearby.mirrored() if located.mirrored else located.nearby, flip @ located.matrix @ flip
+        search = Search.of(self._model, nearby, start, located.metric, parameters.search, progress.part(0.5, 0.7))
+        state, surface = search.fit(parameters, progress.part(0.7, 1))
+
+        used = points_in_frame(seeds if parameters.start in ("auto", "seed") else (), frame, "seed") @ flip[:3, :3]
         failure = located.failure or verdict.failure(search, state, surface, used)
-        doubt = np.sqrt(evidence.variances + evidence.offsets**2)
-        pose = Pose(
-            search.in_frame(surface).mesh(self._scan.frame.to_patient), state.scores, doubt, failure, search.notes
-        )
-        self._placed = self._latest = _Placed(search, state, surface, pose)
+        notes = ("the model was fitted in mirror image",) * located.mirrored
+        if self._model.profiles and not search.familiar:
+            notes += ("the scan's contrast differs from the model's, so the result is less exact than usual",)
+        doubt, surface = search.doubt(surface, state), surface.mirrored() if located.mirrored else surface
+        pose = Pose(surface.mesh(frame.to_patient), state.scores, doubt, failure, notes)
+        self._placed = self._latest = _Placed(surface, state.variety() @ flip[:3, :3], pose)
         return pose
 
     def refit(self, boundary: Points) -> Pose:
         """The placed fit, changed so that it passes through the LPS points `boundary`. Give all of them each time."""
         if (placed := self._placed) is None:
             raise InputError("the shape has not been placed yet")
-        points = points_in_frame(boundary, self._scan.frame, "boundary point")
+        frame = self._scan.frame
+        points = points_in_frame(boundary, frame, "boundary point")
         self._latest = placed
         if len(points):
-            search, state = placed.search, placed.state
-            points = search.from_frame(points)
-            voxel = max(self._model.voxel, self._scan.frame.grid.finest)
-            surface = pulled_through(placed.surface, points, state.variety(), voxel)
-            nearest = np.sqrt(((surface.points[:, None] - points) ** 2).sum(axis=-1).min(axis=1))
+            voxel = max(self._model.voxel, frame.grid.finest)
+            surface = pulled_through(placed.surface, points, placed.variety, voxel)
+            nearest = np.linalg.norm(surface.points[:, None] - points, axis=-1).min(axis=1)
             pose = replace(
                 placed.pose,
-                mesh=search.in_frame(surface).mesh(self._scan.frame.to_patient),
-                doubt=np.minimum(placed.pose.doubt, voxel / 4 + nearest / 4),
-                failure=placed.pose.failure
-                or verdict.failure_of_points(placed.surface, surface, points, self._scan.frame.grid),
+                mesh=surface.mesh(frame.to_patient),
+                doubt=np.minimum(placed.pose.doubt, (voxel + nearest) / 5),
+                failure=placed.pose.failure or verdict.failure_of_points(placed.surface, surface, points, frame.grid),
             )
             self._latest = replace(placed, surface=surface, pose=pose)
         return self._latest.pose
@@ -92,7 +87,7 @@ class Fitter:
         """The latest fit as a segment on the scan's grid."""
         if (latest := self._latest) is None:
             raise InputError("the shape has not been placed yet")
-        return on_scan(latest.search.in_frame(latest.surface), latest.pose, self._model.segment, self._scan.frame)
+        return on_scan(latest.surface, latest.pose, self._model.segment, self._scan.frame)
 
 
 def fit_shape(

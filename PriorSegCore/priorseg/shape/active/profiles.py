@@ -18,6 +18,7 @@ from priorseg.shape.geometry import Surface
 
 DEPTHS = np.arange(-3.5, 4)  # steps along the normal at which a network says whether that place is inside
 PRIOR_ODDS = (-2 * DEPTHS).astype(np.float32)
+ANCHORS = 64
 _ALONG = np.arange(-6.0, 7)  # steps at which the image is read on the normal
 _BESIDE, _APART = np.arange(-4.5, 5, 1.5), 2.0  # the same on lines beside it, and their distance from it
 _WEIGHTS = tuple(Network.__dataclass_fields__)
@@ -75,16 +76,28 @@ class Reader:
 
 @dataclass(frozen=True, eq=False)
 class Profiles:
-    """A network for each of `steps`, coarse to fine, in mm.
+    """Some networks for each of `steps`, which run from coarse to fine and are in mm. Each has seen most of the cases.
 
-    `pattern` is the cases' mean `Reader.pattern` at the finest step, and `likeness` the typical case's match with it.
+    Attributes
+    ----------
+    pattern, likeness
+        The cases' mean `Reader.pattern` at the finest step, and the typical case's agreement with it.
+    slack
+        The error, in finest steps, that registering the mean image is taken to have.
+    error
+        The ratio of a fit's true error to the networks' own doubt.
+    match
+        The score of registering the mean image with a typical case.
     """
 
     reader: Reader
     steps: np.ndarray
-    networks: tuple[Network, ...]
+    networks: tuple[tuple[Network, ...], ...]
     pattern: np.ndarray
     likeness: float
+    slack: float = 2.0
+    error: float = 1.0
+    match: float = 0.0
 
     @property
     def rises(self) -> np.ndarray:
@@ -93,10 +106,11 @@ class Profiles:
         return self.pattern[:, middle + 1] - self.pattern[:, middle - 1]
 
     def search(self, volume: Volume, surface: Surface, linear: np.ndarray, step: float, level: int) -> Evidence:
-        """Where the network of `level` puts the boundary. The other arguments are those of `Reader.read`."""
+        """Where the networks of `level` put the boundary. The other arguments are those of `Reader.read`."""
         features = self.reader.read(volume, surface, linear, step)
         prior = np.broadcast_to(PRIOR_ODDS, (len(features), len(DEPTHS)))
-        inside = 0.5 + 0.5 * np.tanh(self.networks[level].odds(features, np.zeros(len(features), int), prior) / 2)
+        odds = [network.odds(features, np.zeros(len(features), int), prior) for network in self.networks[level]]
+        inside = 0.5 + 0.5 * np.tanh(np.array(odds) / 2).mean(axis=0)
         # The chances of being inside are one minus the distribution function of the boundary's place.
         offsets = inside.sum(axis=1, dtype=float) - len(DEPTHS) / 2
         spread = 1.77 * (inside * (1 - inside)).sum(axis=1, dtype=float)  # a Gaussian's deviation, given that sum
@@ -104,25 +118,31 @@ class Profiles:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that store it."""
-        weights = {name: np.array([vars(network)[name] for network in self.networks]) for name in _WEIGHTS}
-        own = {"anchors": self.reader.anchors, "steps": self.steps, "pattern": self.pattern}
-        return weights | own | {"likeness": np.array(self.likeness)}
+        weights = {key: np.array([[vars(item)[key] for item in level] for level in self.networks]) for key in _WEIGHTS}
+        figures = np.array([self.likeness, self.slack, self.error, self.match])
+        return weights | {
+            "anchors": self.reader.anchors,
+            "steps": self.steps,
+            "pattern": self.pattern,
+            "figures": figures,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, mean: Surface, channels: int) -> Profiles:
         """The reverse of `to_arrays`. Raises `ValueError` unless they suit this mean shape and number of channels."""
-        levels, wide, narrow = arrays["second"].shape
-        reader = Reader(mean, arrays["anchors"].reshape(-1)[: len(mean.points)])
+        levels, folds, wide, narrow = arrays["second"].shape
+        reader = Reader(mean, arrays["anchors"].reshape(-1)[:ANCHORS])
         shapes = (reader.width(channels), wide), (1, wide), (wide, narrow), (narrow,), (narrow, len(DEPTHS))
         weights = [
-            finite(arrays[key], (levels, *shape)).astype(np.float32)
+            finite(arrays[key], (levels, folds, *shape)).astype(np.float32)
             for key, shape in zip(_WEIGHTS, shapes, strict=True)
         ]
-        steps = finite(arrays["steps"], (levels,))
-        if not levels or steps.min() <= 0:
-            raise ValueError("the profiles have no length")
+        steps, figures = finite(arrays["steps"], (levels,)), finite(arrays["figures"], (4,))
+        if not levels * folds or min(*steps, *figures[1:3]) <= 0:
+            raise ValueError("the profiles are empty")
+        networks = tuple(tuple(map(Network, *level)) for level in zip(*weights, strict=True))
         pattern = finite(arrays["pattern"], (len(mean.points), len(_ALONG[::2]), channels))
-        return cls(reader, steps, tuple(map(Network, *weights)), pattern, float(finite(arrays["likeness"], ())))
+        return cls(reader, steps, networks, pattern, *figures.tolist())
 
 
 def _levelled(values: np.ndarray) -> np.ndarray:

@@ -2,66 +2,114 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from priorseg.errors import InputError
-from priorseg.registration.metrics import LocalCorrelation
-from priorseg.shape.active.edges import edge_support, search_edges
+from priorseg.progress import Progress
+from priorseg.registration.deformable import deform
+from priorseg.registration.metrics import LocalCorrelation, Metric
+from priorseg.sampling import Volume, Warp
+from priorseg.shape.active.edges import search_edges
 from priorseg.shape.active.levels import steps_for
-from priorseg.shape.active.profiles import Evidence
+from priorseg.shape.active.profiles import Evidence, Profiles
+from priorseg.shape.active.settling import settled
 from priorseg.shape.active.state import State
 from priorseg.shape.geometry import Surface
-from priorseg.shape.locating import Located
 from priorseg.shape.model import ShapeModel
+from priorseg.shape.parameters import FitParameters
 
-_REFLECTION = np.diag([1.0, 1, -1, 1])
+_ITERATIONS, _STIFFNESS = (8, 8, 5), 0.8  # of the mean image's registration
+_GUIDE_FOR_EDGES = 1.0  # steps; a gradient alone is far less sure than a learned profile
+_RIGID_STEPS, _STEPS_A_LEVEL, _FREE_STEPS = 3, 4, 3
 
 
+@dataclass(frozen=True, eq=False)
 class Search:
-    """Reads the scan round the located structure. `start` maps model space to where the search works.
+    """The scan round a structure, and the ways to read it.
 
-    A structure that is the model's mirror image is sought in the scan's mirror image, so the model stays as it is.
+    `start` is the 4x4 matrix that places the mean shape. `guide` is that shape carried on by deforming the mean image
+    onto the scan, with the score `match`. It holds the surface where the boundary cannot be seen. Without `profiles`,
+    the boundary is the largest gradient. `familiar` says that the scan has the training cases' contrast.
     """
 
-    def __init__(self, model: ShapeModel, located: Located, way: str) -> None:
-        if way == "profiles" and model.profiles is None:
-            raise InputError("the model was trained without images, so it has no profiles; search by gradient")
-        self.model, self.located, self._mirrored = model, located, located.mirrored
-        self.volume = located.nearby.mirrored() if located.mirrored else located.nearby
-        self.start = _REFLECTION @ located.matrix @ _REFLECTION if located.mirrored else located.matrix
-        self._known = model.profiles if located.metric is LocalCorrelation else None
-        self._profiles = {"auto": self._known, "profiles": model.profiles, "gradient": None}[way]
-        voxel = max(model.voxel, self.volume.grid.finest)
-        self.steps = self._profiles.steps if self._profiles else steps_for(model.points, voxel)
-        self.notes: tuple[str, ...] = ("the model was fitted in mirror image",) * located.mirrored
-        if model.profiles and not self._known:
-            self.notes += ("the scan's contrast differs from the model's, so the result is less exact than usual",)
+    model: ShapeModel
+    volume: Volume
+    start: np.ndarray
+    profiles: Profiles | None
+    familiar: bool
+    guide: Surface | None = None
+    match: float | None = None
+
+    @classmethod
+    def of(
+        cls, model: ShapeModel, volume: Volume, start: np.ndarray, metric: type[Metric], way: str, progress: Progress
+    ) -> Search:
+        """The search that `way`, a choice of `FitParameters.search`, asks for."""
+        if model.template is None:
+            return cls(model, volume, start, None, False)
+        familiar, mean = metric is LocalCorrelation, model.points.mean
+        profiles = model.profiles if way == "profiles" or (way == "auto" and familiar) else None
+        detail = model.template.detail.at(model.template.detail.grid.width / 64)
+        warp, match = deform(detail, volume, metric, Warp(start), _ITERATIONS, progress, _STIFFNESS)
+        return cls(model, volume, start, profiles, familiar, mean.moved(warp.apply(mean.points)), match)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The distance between samples at each level, in mm."""
+        if self.profiles:
+            return self.profiles.steps
+        return steps_for(self.model.points, max(self.model.voxel, self.volume.grid.finest))
+
+    def fit(self, parameters: FitParameters, progress: Progress) -> tuple[State, Surface]:
+        """Pose and modes from coarse to fine, and the final surface."""
+        steps, limit = self.steps, parameters.limit
+        state = State(self.model.points, self.start, np.zeros(len(self.model.points.deviations)))
+        for _ in range(_RIGID_STEPS):
+            if self.guide is None:
+                state = state.fitted(self.evidence(state.surface, state, 0), limit, steps[0] / 3, rigid=True)
+            else:
+                offsets = ((self.guide.points - state.surface.points) * state.surface.normals()).sum(axis=1)
+                state = state.fitted(Evidence(offsets, np.zeros(len(offsets))), limit, steps[-1])
+        for level, step in enumerate(steps):
+            progress.update(level / len(steps), "Fitting the shape")
+            for _ in range(_STEPS_A_LEVEL * (1 if self.guide else 2)):
+                state = state.fitted(self.evidence(state.surface, state, level), limit, step / 3)
+        surface = state.surface
+        for _ in range(_FREE_STEPS * parameters.settle):
+            surface = settled(surface, state.surface, self.evidence(surface, state), steps[-1])
+        return state, surface
 
     def evidence(self, surface: Surface, state: State, level: int = -1) -> Evidence:
+        """What `reading` finds, weighed against the guide."""
+        found = self.reading(surface, state, level)
+        if self.guide is None:
+            return found
+        steps = self.steps
+        own = 1 / (found.variances + (steps[level] / 4) ** 2)
+        guide = ((self.profiles.slack if self.profiles else _GUIDE_FOR_EDGES) * steps[-1]) ** -2
+        offsets = ((self.guide.closest(surface.points) - surface.points) * surface.normals()).sum(axis=1)
+        return Evidence((own * found.offsets + guide * offsets) / (own + guide), 1 / (own + guide))
+
+    def reading(self, surface: Surface, state: State, level: int = -1) -> Evidence:
         """Where the boundary seems to be from a surface near that of `state`. Beyond the scan, nothing is known."""
         step = float(self.steps[level]) * state.scale**0.5
-        if self._profiles:
-            found = self._profiles.search(self.volume, surface, state.matrix[:3, :3], step, level)
+        if self.profiles:
+            found = self.profiles.search(self.volume, surface, state.matrix[:3, :3], step, level)
         else:
-            found = search_edges(self.volume, surface, step, self._known.rises if self._known else None)
+            known = self.model.profiles if self.familiar else None
+            found = search_edges(self.volume, surface, step, known.rises if known else None)
         seen = self.volume.grid.holds(surface.points)
-        return Evidence(found.offsets * seen, np.where(seen, found.variances, (10 * step) ** 2))
+        return Evidence(found.offsets * seen, np.where(seen, found.variances, (4 * step) ** 2))
+
+    def doubt(self, surface: Surface, state: State) -> np.ndarray:
+        """The expected error at each point, in mm."""
+        found = self.reading(surface, state)
+        return np.sqrt(found.variances + found.offsets**2) * (self.profiles.error if self.profiles else 1)
 
     def likeness(self, surface: Surface) -> float | None:
         """How much the image round a surface is like the training cases', as a share of what is typical, if known."""
-        if self._known is None:
+        if not self.familiar or (known := self.model.profiles) is None:
             return None
-        pattern = self._known.reader.pattern(self.volume, surface, self._known.steps[-1])
-        return float((pattern * self._known.pattern).sum()) / max(self._known.likeness, 0.1)
-
-    def support(self, surface: Surface) -> float:
-        """How well an edge runs along the surface, up to 1."""
-        return edge_support(self.volume, surface, float(self.steps[-1]))
-
-    def in_frame(self, surface: Surface) -> Surface:
-        """A surface from where the search works, in the scan's frame."""
-        return surface.mirrored() if self._mirrored else surface
-
-    def from_frame(self, points: np.ndarray) -> np.ndarray:
-        """Points of the scan's frame, where the search works."""
-        return points * (1, 1, -1) if self._mirrored else points
+        pattern = known.reader.pattern(self.volume, surface, known.steps[-1])
+        return float((pattern * known.pattern).sum()) / max(known.likeness, 0.1)

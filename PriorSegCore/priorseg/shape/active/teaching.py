@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,52 +12,64 @@ from priorseg.network import Network, train
 from priorseg.progress import Progress
 from priorseg.sampling import Volume, transform_points
 from priorseg.shape.active.levels import steps_for
-from priorseg.shape.active.profiles import DEPTHS, PRIOR_ODDS, Profiles, Reader
+from priorseg.shape.active.profiles import ANCHORS, DEPTHS, PRIOR_ODDS, Profiles, Reader
+from priorseg.shape.active.state import State
 from priorseg.shape.examples import Example
 from priorseg.shape.geometry import Surface, signed_distance
 from priorseg.shape.spreading import spread_points
 from priorseg.shape.statistics import PointModel
 
+FOLDS = 3
 _ROWS_A_CASE, _FEWEST_ROWS, _MOST_ROWS = 4000, 60_000, 400_000  # at the finest level; the others get half
-_ROWS_A_SURFACE, _ANCHORS = 400, 64
-_WIDTHS, _PASSES = (96, 48), 6
+_ROWS_A_SURFACE = 400
+_WIDTHS, _PASSES = (96, 48), 5
 _CELL = np.arange(-4.0, 4.01, 0.5)  # steps at which the true boundary is sought
 
 
 def learn_profiles(
     examples: Sequence[Example], model: PointModel, voxel: float, seed: int, progress: Progress
 ) -> Profiles:
-    """Train a network for each level, on surfaces that are about as wrong as that level will meet."""
-    reader, steps = (
-        Reader(model.mean, spread_points(model.mean, min(_ANCHORS, len(model.mean.points)))),
-        steps_for(model, voxel),
-    )
+    """Train networks for each level, on surfaces that are about as wrong as that level will meet.
+
+    The network of each fold does not see the cases whose place in `in_shape_order` has that remainder.
+    """
+    reader = Reader(model.mean, spread_points(model.mean, min(ANCHORS, len(model.mean.points))))
+    steps, order = steps_for(model, voxel), in_shape_order(model)
     images = [example.anatomy.detail for example in examples if example.anatomy]
     truths = threads.map_in_order(
-        lambda item: Volume(signed_distance(item.mask, item.grid)[None], item.grid), examples, progress.part(0, 0.05)
+        lambda item: Volume(signed_distance(item.mask, item.grid)[None], item.grid), examples, progress.silent()
     )
-    # Cases go in the order of their shapes, so that their names cannot change the model.
-    order = np.argsort((model.aligned**2).sum(axis=(1, 2)), kind="stable")
     rows_a_surface = min(_ROWS_A_SURFACE, len(model.mean.points))
 
-    def learn(level: int) -> Network:
-        step, random = float(steps[level]), np.random.default_rng([seed, level])
-        total = np.clip(_ROWS_A_CASE * len(examples), _FEWEST_ROWS, _MOST_ROWS) // (1 if step == steps[-1] else 2)
-        features, answers = [], []
-        for case in np.resize(order, max(total // rows_a_surface, len(order))):
-            progress.check()
-            surface = _wrong_surface(model, case, step, level == 0, random)
-            rows = random.choice(len(surface.points), rows_a_surface, replace=False)
-            length = step * np.cbrt(abs(np.linalg.det(model.poses[case]))) ** 0.5 * np.exp(random.normal(0, 0.05))
-            features.append(reader.read(images[case], surface, model.poses[case, :3, :3], length, rows))
-            answers.append(_inside(truths[case], surface, rows, length))
-        table, truth = np.concatenate(features), np.concatenate(answers)
-        _disturb(table[:, : table.shape[1] - reader.width(0)], random)
-        prior = np.broadcast_to(PRIOR_ODDS, truth.shape)
-        share = progress.part(0.1, 1) if level == len(steps) - 1 else progress.silent()
-        return train(table, np.zeros(len(table), int), prior, truth, 1, seed, share, _WIDTHS, _PASSES)
+    def lesson(level: int, number: int) -> tuple[np.ndarray, np.ndarray]:
+        case, random = order[number % len(order)], np.random.default_rng([seed, level, number])
+        pose = model.poses[case]
+        step = steps[level] * State(model, pose, np.zeros(0)).scale ** 0.5 * np.exp(random.normal(0, 0.05))
+        surface = _wrong_surface(model, case, steps[level], level == 0, random)
+        rows = random.choice(len(surface.points), rows_a_surface, replace=False)
+        # Any displacement puts more of a convex surface outside than inside, which would teach it to shrink.
+        swelling = _offsets(truths[case], surface, rows, step).mean() + random.normal(0, 0.2)
+        surface = surface.moved(surface.points + step * swelling * surface.normals())
+        features = reader.read(images[case], surface, pose[:3, :3], step, rows)
+        _disturb(features[:, : features.shape[1] - reader.width(0)], random)
+        inside = _offsets(truths[case], surface, rows, step)[:, None] - DEPTHS + 0.5
+        return features, inside.clip(0, 1).astype(np.float32)
 
-    networks = threads.map_in_order(learn, range(len(steps))[::-1], progress.silent())[::-1]
+    def learn(level: int, share: Progress) -> tuple[Network, ...]:
+        total = np.clip(_ROWS_A_CASE * len(order), _FEWEST_ROWS, _MOST_ROWS) // (1 if level == len(steps) - 1 else 3)
+        numbers = range(max(total // rows_a_surface, len(order)))
+        lessons = threads.map_in_order(partial(lesson, level), numbers, share.part(0, 0.2), "Reading the boundary")
+
+        def one(fold: int) -> Network:
+            seen = (item for number, item in enumerate(lessons) if number % len(order) % FOLDS != fold)
+            table, truth = map(np.concatenate, zip(*seen, strict=True))
+            kinds, prior = np.zeros(len(table), int), np.broadcast_to(PRIOR_ODDS, truth.shape)
+            return train(table, kinds, prior, truth, 1, seed + fold, share.silent(), _WIDTHS, _PASSES)
+
+        return tuple(threads.map_in_order(one, range(FOLDS), share.part(0.2, 1), "Learning the boundary"))
+
+    ends = np.array([*range(len(steps)), len(steps) + 2]) / (len(steps) + 2)
+    networks = [learn(level, progress.part(*ends[level : level + 2])) for level in range(len(steps))]
     patterns = [
         reader.pattern(image, model.mean.moved(transform_points(pose, aligned)), steps[-1])
         for image, pose, aligned in zip(images, model.poses, model.aligned, strict=True)
@@ -66,8 +79,13 @@ def learn_profiles(
     return Profiles(reader, steps, tuple(networks), total / (np.linalg.norm(total) + 1e-9), float(likeness))
 
 
+def in_shape_order(model: PointModel) -> np.ndarray:
+    """The cases by their distance from the mean shape, so that their names and order cannot change what is learned."""
+    return np.argsort(((model.aligned - model.mean.points) ** 2).sum(axis=(1, 2)), kind="stable")
+
+
 def _wrong_surface(model: PointModel, case: int, step: float, first: bool, random: np.random.Generator) -> Surface:
-    """A case's surface in its frame, drawn part of the way to the mean shape, and bent, swollen and moved at random."""
+    """A case's surface in its frame, drawn part of the way to the mean shape, and bent and moved at random."""
     mean, own = model.mean, model.aligned[case]
     deep = np.array([not mean.flat, 1, 1])
     likeness = random.uniform(0, 0.7) if first else random.uniform(0.5, 1)
@@ -76,14 +94,12 @@ def _wrong_surface(model: PointModel, case: int, step: float, first: bool, rando
     radius, size = np.sqrt((mean.points**2).sum(axis=1).mean()), step * random.uniform(0.2, 1)
     points = points + (random.normal(0, 0.7 * size, 3) + points @ random.normal(0, 0.4 * size / radius, (3, 3))) * deep
     waves = np.sin(points @ random.normal(0, 1 / (5 * step), (3, 4)) + random.uniform(0, 2 * np.pi, 4))
-    points = (
-        points + mean.normals() * (waves @ random.normal(0, 0.35 * size, 4) + random.normal(0, 0.3 * size))[:, None]
-    )
+    points = points + mean.normals() * (waves @ random.normal(0, 0.35 * size, 4))[:, None]
     return mean.moved(transform_points(model.poses[case], points))
 
 
-def _inside(truth: Volume, surface: Surface, rows: np.ndarray, step: float) -> np.ndarray:
-    """The share of each of `DEPTHS` that lies before the boundary that faces the same way as the point."""
+def _offsets(truth: Volume, surface: Surface, rows: np.ndarray, step: float) -> np.ndarray:
+    """How many steps out along each normal the nearest boundary lies that faces the same way."""
     points = surface.points[rows, None] + step * _CELL[:, None] * surface.normals()[rows, None]
     depths = truth.sample(points)[..., 0] / step
     before, after = depths[:, :-1], depths[:, 1:]
@@ -91,14 +107,11 @@ def _inside(truth: Volume, surface: Surface, rows: np.ndarray, step: float) -> n
     crossings = np.where((before > 0) & (after <= 0), crossings, np.inf)
     nearest = crossings[np.arange(len(rows)), np.abs(crossings).argmin(axis=1)]
     # A normal that misses the boundary at least moves the right way.
-    offsets = np.where(np.isfinite(nearest), nearest, depths[:, len(_CELL) // 2])
-    return np.clip(offsets[:, None] - DEPTHS + 0.5, 0, 1).astype(np.float32)
+    return np.where(np.isfinite(nearest), nearest, depths[:, len(_CELL) // 2])
 
 
 def _disturb(values: np.ndarray, random: np.random.Generator) -> None:
     """Vary the contrast, brightness and noise of each row, as other scanners would."""
-    for start in range(0, len(values), 20_000):
-        part = values[start : start + 20_000]
-        gain, shift, noise = random.standard_normal((3, len(part), 1), np.float32)
-        part *= 1 + 0.1 * gain
-        part += 0.1 * shift + 0.1 * noise * random.standard_normal(part.shape, np.float32)
+    gain, shift, noise = random.standard_normal((3, len(values), 1), np.float32)
+    values *= 1 + 0.1 * gain
+    values += 0.1 * shift + 0.1 * noise * random.standard_normal(values.shape, np.float32)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from priorseg.sampling import Grid
+from priorseg.shape.active.edges import edge_support
 from priorseg.shape.active.searching import Search
 from priorseg.shape.active.state import State
 from priorseg.shape.geometry import Surface
@@ -18,7 +19,7 @@ _MOST_FOLDED = 0.05  # of the area
 
 
 def failure(search: Search, state: State, surface: Surface, seeds: np.ndarray) -> str | None:
-    """Why a fit must not be trusted, if so. `seeds` are in the scan's frame."""
+    """Why a fit must not be trusted, if so."""
     model = search.model
     sizes = [State(model.points, pose, state.scores).scale for pose in model.points.poses]
     likeness = search.likeness(surface)
@@ -26,11 +27,11 @@ def failure(search: Search, state: State, surface: Surface, seeds: np.ndarray) -
         sign = "much of the shape lies outside the scan"
     elif not min(sizes) / _MOST_GROWTH < state.scale < max(sizes) * _MOST_GROWTH:
         sign = f"it is {state.scale:.1f} times as wide as the mean shape"
-    elif seed_gap(surface, search.from_frame(seeds)) > seed_reach(model.points.mean, model.voxel):
+    elif seed_gap(surface, seeds) > seed_reach(model.points.mean, model.voxel):
         sign = "it has drifted away from the seed"
     elif likeness is not None and likeness < _POOR_LIKENESS:
         sign = f"the image round it is unlike the training cases' ({max(likeness, 0):.0%} of the usual match)"
-    elif likeness is None and search.support(surface) < _POOR_SUPPORT:
+    elif likeness is None and edge_support(search.volume, surface, search.steps[-1]) < _POOR_SUPPORT:
         sign = "no edge runs along it"
     else:
         return None
