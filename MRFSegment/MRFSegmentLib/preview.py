@@ -19,7 +19,7 @@ from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, view_image
 from priorseg_slicer.nodes.transforms import read_matrix
-from priorseg_slicer.nodes.writing import build_image
+from priorseg_slicer.nodes.writing import add_temporary, build_image, remove_temporary
 from priorseg_slicer.payload import Volume
 
 _FAST_SMOOTHING = "-0.5"  # negative turns smoothing off, as in the previews of Slicer's own effects
@@ -97,11 +97,7 @@ class CutPreview:
 
     def close(self) -> None:
         node, self.node, self._shown = self.node, None, None
-        if node is not None and node.GetScene() is not None and not node.GetScene().IsClosing():
-            scene, display = node.GetScene(), node.GetDisplayNode()
-            scene.RemoveNode(node)
-            if display is not None and display.GetScene() is not None:
-                scene.RemoveNode(display)
+        remove_temporary(node)
 
     def _segmentIds(self) -> list[str]:
         keys = self.segmentationNode.GetSegmentation().GetSegmentIDs()
@@ -183,13 +179,7 @@ class CutPreview:
 
 
 def _addTemporaryNode(beside: Any) -> Any:
-    """A segmentation node that is not saved. Hiding it from editors too would make the subject hierarchy log errors."""
-    scene = beside.GetScene()
     node, display = slicer.vtkMRMLSegmentationNode(), slicer.vtkMRMLSegmentationDisplayNode()
     node.SetName(_("{name} preview").format(name=beside.GetName()))
     node.GetSegmentation().SetConversionParameter("Smoothing factor", _FAST_SMOOTHING)
-    for item in (display, node):
-        item.SetSaveWithScene(False)
-        scene.AddNode(item)
-    node.SetAndObserveDisplayNodeID(display.GetID())
-    return node
+    return add_temporary(beside.GetScene(), node, display)

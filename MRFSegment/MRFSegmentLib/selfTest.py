@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
 from MRFSegmentLib.methods import FIELD, METHODS
-from priorseg_slicer.jobs import POLL_SECONDS
 
 _SIZE = 48  # voxels along each edge
 _CORE, _SHELL = 10, 19  # radii, in voxels
@@ -42,9 +40,7 @@ class SegmentSelfTest(ScriptedLoadableModuleTest):
         widget.scanSelector.setCurrentNode(self.scan)
         widget.refreshNow()
         widget.jobPanel.button.click()
-        while widget.jobPanel.running:
-            slicer.app.processEvents()
-            time.sleep(POLL_SECONDS)
+        widget.jobPanel.wait()
 
         result = widget.settings.segmentation
         self.assertIsNotNone(result, widget.jobPanel.notice.text)

@@ -26,8 +26,6 @@ _NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
 
 
 class SegmentWidget(ModuleWidget):
-    _noticeIsOfResult = False  # such a notice goes when the result is deleted
-
     @property
     def settings(self) -> SegmentSettings:
         return SegmentSettings(self.logic.getParameterNode())
@@ -137,16 +135,12 @@ class SegmentWidget(ModuleWidget):
         self.resultPanel.show(settings.segmentation, settings.confidence)
         self.show3DButton.setSegmentationNode(settings.segmentation)
         self.histogram.show(settings.segmentation and settings.chart)
-        if self._noticeIsOfResult and settings.segmentation is None and settings.filtered is None:
-            self._noticeIsOfResult = False
-            self.jobPanel.notice.clear()
 
     def exit(self) -> None:
         self.histogram.show(None)
 
-    def cleanup(self) -> None:
-        self.jobPanel.cleanup()
-        super().cleanup()
+    def hasResult(self) -> bool:
+        return self.settings.segmentation is not None or self.settings.filtered is not None
 
     def _chooseMethod(self, index: int) -> None:
         settings = self.settings
@@ -159,7 +153,6 @@ class SegmentWidget(ModuleWidget):
         self.refreshSoon()  # text that is not allowed leaves the node as it was
 
     def _startJob(self) -> Job[SegmentResult]:
-        self._noticeIsOfResult = False
         return self.logic.start(self.settings.request())
 
     def _showResult(self, result: SegmentResult) -> None:
@@ -176,8 +169,7 @@ class SegmentWidget(ModuleWidget):
                 settings.source.SetDisplayVisibility(False)  # it would lie over its own copy
             if (mask := settings.mask) is not None and (display := mask[0].GetDisplayNode()) is not None:
                 display.SetSegmentVisibility2DFill(mask[1], False)  # it would tint every class
-        self.jobPanel.notice.show(Level.INFO, _summary(result), result.notes)
-        self._noticeIsOfResult = True
+        self.reportResult(Level.INFO, _summary(result), result.notes)
 
 
 def _summary(result: SegmentResult) -> str:

@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from MultiAtlasFusionLib import libraries
-from MultiAtlasFusionLib.exchange import ClassFigures, Classified, LibraryPrior, PriorMaps, SceneCase
-from MultiAtlasFusionLib.subject import Subject, marked, record
+from MultiAtlasFusionLib.exchange import ClassFigures, Classified, LibraryPrior, PriorMaps
 from priorseg.atlas_em.parameters import AtlasParameters
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.arguments import Volumes, volume_nodes
+from priorseg_slicer.cases import Library, check_cases, read_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading, tables, writing
+from priorseg_slicer.payload import SceneCase
+from priorseg_slicer.subject import Subject, marked, record
 
 _BIAS_WINDOW = (0.7, 1.3)
 
@@ -29,7 +31,7 @@ class Atlas:
     template: Any | None = None
     priors: Volumes | None = None
     outline: Any | None = None
-    library: libraries.Library | None = None
+    library: Library | None = None
     votes: bool = False
 
     def checked(self) -> Atlas:
@@ -39,7 +41,7 @@ class Atlas:
         if self.library is not None:
             if self.template is not None:
                 raise InputError(_("A library has its own template, so give no other."))
-            return replace(self, library=libraries.check(self.library))
+            return replace(self, library=check_cases(self.library))
         if self.votes:
             raise InputError(_("Only the cases of a library can vote."))
         if self.template is not None:
@@ -54,12 +56,12 @@ class Atlas:
     @property
     def title(self) -> str:
         if self.library is not None:
-            return libraries.title(libraries.check(self.library))
+            return libraries.title(check_cases(self.library))
         return ", ".join(node.GetName() for node in (self.template, self.outline, *(self.priors or ())) if node)
 
     def read(self, scanNode: Any) -> Steps[PriorMaps | SceneCase | LibraryPrior]:
         if self.library is not None:
-            return LibraryPrior((yield from libraries.read(libraries.check(self.library))), self.votes)
+            return LibraryPrior((yield from read_cases(check_cases(self.library))), self.votes)
         if self.priors is None:
             scan = yield from reading.read_scan(self.template)
             return SceneCase(scan, (yield from reading.read_labels(self.outline, self.template)))

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from MultiAtlasFusionLib.exchange import Combined, Rater, Rates
-from MultiAtlasFusionLib.libraries import distinct
-from MultiAtlasFusionLib.subject import record
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.arguments import Segments, chosen_segments
+from priorseg_slicer.cases import distinct
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
 from priorseg_slicer.nodes import finding, reading, tables, writing
+from priorseg_slicer.subject import record
 
 Chosen = tuple[Any, list[str] | None]  # a segmentation node, and the ID of one of its segments or None for all
 _DISAGREEMENT_WINDOW = (0.0, 0.5)  # up to an even split

@@ -3,33 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from priorseg_slicer.payload import Box, Companion, Labels, Scan
-
-
-@dataclass(frozen=True)
-class Target:
-    """The scan to label, with its further channels and the limits of the work, all in the scan's frame."""
-
-    scan: Scan
-    channels: tuple[Companion, ...]
-    mask: Labels | None
-    box: Box | None
-
-
-@dataclass(frozen=True)
-class SceneCase:
-    """An outlined scan. `presegmented` says that the outline began as PriorSeg's own result."""
-
-    scan: Scan
-    labels: Labels
-    presegmented: bool = False
-
-
-Cases = Path | list[SceneCase]
+from priorseg_slicer.payload import Cases, Companion, Labels, Scan
 
 
 @dataclass(frozen=True)

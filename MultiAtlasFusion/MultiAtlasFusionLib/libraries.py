@@ -1,29 +1,19 @@
-"""A library as the logic is given it: checked, read from the scene, and built."""
+"""The job that builds a library."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from MultiAtlasFusionLib.exchange import Cases, SceneCase
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg_slicer import engine
+from priorseg_slicer.cases import Checked, read_cases
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Pause, Steps
-from priorseg_slicer.nodes import reading
-from priorseg_slicer.nodes.writing import is_result
-
-Folder = str | os.PathLike[str]
-Pair = tuple[Any, Any]  # a volume node, and the segmentation node that outlines it
-Library = Folder | Iterable[Pair]
-Checked = Path | list[Pair]
+from priorseg_slicer.jobs import Steps
 
 
 @dataclass(frozen=True)
@@ -35,51 +25,9 @@ class BuildResult:
     notes: tuple[str, ...]
 
 
-def absolute(folder: Folder) -> Path:
-    """The worker has a working directory of its own."""
-    return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path raises on half-typed text
-
-
-def check(library: Library) -> Checked:
-    if isinstance(library, str | os.PathLike):
-        return absolute(library)
-    try:
-        pairs = [(volume, segmentation) for volume, segmentation in library]
-    except (TypeError, ValueError):
-        raise InputError(_("A library is a folder, or a list of (volume node, segmentation node) pairs.")) from None
-    if not pairs:
-        raise InputError(_("The library has no cases."))
-    return pairs
-
-
 def title(library: Checked) -> str:
     """What a result records of its library."""
     return library.name if isinstance(library, Path) else "scene"
-
-
-def read(library: Checked) -> Steps[Cases]:
-    if isinstance(library, Path):
-        return library
-    cases = []
-    for volumeNode, segmentationNode in library:
-        scan = yield from reading.read_scan(volumeNode)
-        labels = yield from reading.read_labels(segmentationNode, volumeNode)
-        cases.append(SceneCase(scan, labels, is_result(segmentationNode)))
-        yield Pause.BUSY
-    names = distinct([case.scan.name for case in cases])  # one scan may have been outlined twice
-    return [replace(case, scan=replace(case.scan, name=name)) for case, name in zip(cases, names, strict=True)]
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """The names, with a number after each repeat. Nodes may share a name."""
-    counts: Counter[str] = Counter()
-    result = []
-    for name in names:
-        counts[name] += 1
-        while counts[name] > 1 and f"{name} ({counts[name]})" in names:
-            counts[name] += 1
-        result.append(name if counts[name] == 1 else f"{name} ({counts[name]})")
-    return result
 
 
 def unfitForBuilding(folder: Path, library: Checked) -> str | None:
@@ -99,7 +47,7 @@ def build(library: Checked, folder: Path, learning: bool, progress: Progress) ->
         raise InputError(reason)
     worker = yield from engine.prepare(progress)
     progress.update(0.0, _("Reading the scene"))
-    cases = yield from read(library)
+    cases = yield from read_cases(library)
     with _staged(folder.resolve()) as staged:
         names, notes = yield from worker.call(
             "MultiAtlasFusionLib.task:buildLibrary", progress, cases=cases, folder=staged, learning=learning

@@ -9,15 +9,16 @@ from typing import Any
 from MultiAtlasFusionLib import classifying, combining, libraries, segmenting
 from MultiAtlasFusionLib.classifying import Atlas, AtlasResult
 from MultiAtlasFusionLib.combining import ConsensusResult
-from MultiAtlasFusionLib.libraries import BuildResult, Folder, Library
+from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.segmenting import FusionResult
-from MultiAtlasFusionLib.subject import Subject
 from priorseg.atlas_em.parameters import AtlasParameters
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer.arguments import Segments, Volumes, parameters_or_defaults
+from priorseg_slicer.cases import Folder, Library, absolute, check_cases
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.subject import Subject
 
 
 class FusionLogic:
@@ -91,10 +92,10 @@ class FusionLogic:
         self, volumes: Volumes, library: Library, roiNode: Any | None = None, parameters: FusionParameters | None = None
     ) -> Job[FusionResult]:
         subject, given = Subject.checked(volumes, None, roiNode), parameters_or_defaults(parameters, FusionParameters)
-        return Job(functools.partial(segmenting.segment, subject, libraries.check(library), given), [subject.node])
+        return Job(functools.partial(segmenting.segment, subject, check_cases(library), given), [subject.node])
 
     def startBuilding(self, library: Library, folder: Folder, learning: bool = True) -> Job[BuildResult]:
-        return Job(functools.partial(libraries.build, libraries.check(library), libraries.absolute(folder), learning))
+        return Job(functools.partial(libraries.build, check_cases(library), absolute(folder), learning))
 
     def startClassifying(
         self,

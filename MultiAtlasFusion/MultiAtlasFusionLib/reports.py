@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib.classifying import AtlasResult
 from MultiAtlasFusionLib.combining import ConsensusResult
 from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.segmenting import FusionResult
-from priorseg_slicer.panels.notice import Level
-
-Report = tuple[Level, str, Sequence[str]]
+from priorseg_slicer.panels.notice import Level, Report, failed
 
 
 def segmented(result: FusionResult) -> Report:
     details = [_("Left out {case}: {reason}").format(case=case, reason=why) for case, why in result.leftOut.items()]
     details += result.notes
     if result.failure is not None:
-        return _failed(result.failure, details)
+        return failed(result.failure, details)
     level = Level.WARNING if result.leftOut else Level.INFO
     return level, _("Done. Cases used: {count}.").format(count=len(result.used)), details
 
@@ -31,13 +27,9 @@ def built(result: BuildResult) -> Report:
 
 def classified(result: AtlasResult) -> Report:
     if result.failure is not None:
-        return _failed(result.failure, result.notes)
+        return failed(result.failure, result.notes)
     return Level.INFO, _("Done. Classes: {count}.").format(count=len(result.classes)), result.notes
 
 
 def combined(result: ConsensusResult) -> Report:
     return Level.INFO, _("Done. Raters combined: {count}.").format(count=len(result.raters)), result.notes
-
-
-def _failed(reason: str, details: Sequence[str]) -> Report:
-    return Level.ERROR, _("Do not use this result: {reason}").format(reason=reason), details

@@ -7,13 +7,14 @@ from typing import Any
 
 from MultiAtlasFusionLib import libraries
 from MultiAtlasFusionLib.exchange import Fused
-from MultiAtlasFusionLib.subject import Subject, marked, record
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.progress import Progress
 from priorseg_slicer import engine
+from priorseg_slicer.cases import Checked, read_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import writing
+from priorseg_slicer.subject import Subject, marked, record
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ class FusionResult:
 
 
 def segment(
-    subject: Subject, library: libraries.Checked, parameters: FusionParameters, progress: Progress
+    subject: Subject, library: Checked, parameters: FusionParameters, progress: Progress
 ) -> Steps[FusionResult]:
     worker = yield from engine.prepare(progress)
     progress.update(0.0, _("Reading the scene"))
     target = yield from subject.read()
-    cases = yield from libraries.read(library)
+    cases = yield from read_cases(library)
     found: Fused = yield from worker.call(
         "MultiAtlasFusionLib.task:segmentScan", progress, target=target, cases=cases, parameters=parameters
     )

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import time
-from typing import Any
-
 import slicer
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
 from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, Task
 from MultiAtlasFusionLib.settings import ATLAS_KINDS, CASE
-from priorseg_slicer.jobs import POLL_SECONDS
-from priorseg_slicer.phantoms import add_phantoms
+from priorseg_slicer.phantoms import add_phantoms, segment_dice
 
 
 class FusionSelfTest(ScriptedLoadableModuleTest):
@@ -34,7 +30,7 @@ class FusionSelfTest(ScriptedLoadableModuleTest):
     def test_phantomIsSegmentedFromCasesInTheScene(self) -> None:
         self.delayDisplay("Segmenting a phantom from five others")
         self._begin(SEGMENT, 6)
-        self.widget.library.sceneButton.click()
+        self.widget.library.scene_button.click()
         self._applyAndCompare(leastDice=0.85)
 
     def test_phantomIsClassifiedWithAnotherAsItsAtlas(self) -> None:
@@ -72,18 +68,10 @@ class FusionSelfTest(ScriptedLoadableModuleTest):
         panel = self.widget.jobPanel
         self.widget.refreshNow()
         panel.button.click()
-        while panel.running:
-            slicer.app.processEvents()
-            time.sleep(POLL_SECONDS)
+        panel.wait()
 
         result = self.widget.settings.segmentation
         self.assertIsNotNone(result, panel.notice.text or panel.status.text)
         for key in self.truth.GetSegmentation().GetSegmentIDs():
             name = self.truth.GetSegmentation().GetSegment(key).GetName()
-            expected, found = self._voxels(self.truth, name), self._voxels(result, name)
-            self.assertGreater(2 * (expected & found).sum() / (expected.sum() + found.sum()), leastDice, name)
-
-    def _voxels(self, node: Any, name: str) -> Any:
-        key = node.GetSegmentation().GetSegmentIdBySegmentName(name)
-        self.assertTrue(key, f"{node.GetName()} lacks {name}")
-        return slicer.util.arrayFromSegmentBinaryLabelmap(node, key, self.scan) > 0
+            self.assertGreater(segment_dice(result, self.truth, name, self.scan), leastDice, name)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from MultiAtlasFusionLib import libraries
 from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS, Task
 from MultiAtlasFusionLib.classifying import Atlas
-from MultiAtlasFusionLib.libraries import Library, Pair
 from MultiAtlasFusionLib.raterSettings import RaterSettings
+from priorseg_slicer.case_settings import FOLDER, CaseSettings
+from priorseg_slicer.cases import absolute, check_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes import finding
-from priorseg_slicer.nodes.writing import is_result
 from priorseg_slicer.settings import (
     FlagSetting,
     NodeListSetting,
@@ -23,18 +22,15 @@ from priorseg_slicer.settings import (
     write_parameters,
 )
 
-FOLDER, SCENE = "folder", "scene"
 PRIORS, CASE, AVERAGE, VOTES = ATLAS_KINDS = ("priors", "case", "average", "votes")
 
 
-class FusionSettings:
+class FusionSettings(CaseSettings):
     taskKey = TextSetting(SEGMENT.key)
     scan = NodeSetting()
     channels = NodeListSetting()
     mask = SegmentSetting()
     region = NodeSetting()
-    source = TextSetting(FOLDER)
-    folder = TextSetting()
     buildFolder = TextSetting()
     learning = FlagSetting(True)
     atlasKey = TextSetting(PRIORS)
@@ -47,7 +43,7 @@ class FusionSettings:
     table = NodeSetting()
 
     def __init__(self, node: Any) -> None:
-        self.node = node
+        super().__init__(node)
         self.raters = RaterSettings(node)
 
     @property
@@ -84,36 +80,10 @@ class FusionSettings:
         """The scan, and then its further channels."""
         return [self.scan, *(node for node in self.channels if self.takesChannels and node is not self.scan)]
 
-    def pairings(self) -> list[Pair]:
-        """Every segmentation of the scene, after the volume with which it forms a case, or after None.
-
-        Until the user pairs it, a segmentation goes with the volume that it seems to outline. PriorSeg's own results
-        and outlines of the scan to be segmented are left out, since they would only repeat themselves.
-        """
-        scene = self.node.GetScene()
-        scans = finding.scans(scene)
-        chosen = self._chosenPairs()
-        pairs = []
-        for segmentation in finding.segmentations(scene):
-            guess = finding.outlined_scan(segmentation, scans)
-            if guess is self.scan or is_result(segmentation):
-                guess = None
-            pairs.append((chosen.get(segmentation, guess), segmentation))
-        return pairs
-
-    def pair(self, volume: Any | None, segmentation: Any) -> None:
-        """Make the two a case of the library, or with None leave the segmentation out."""
-        chosen = {**self._chosenPairs(), segmentation: volume}
-        wasModifying = self.node.StartModify()
-        # One role a node: Slicer closes the gap that a deleted node leaves in a list, which would shift the pairs.
-        for index, (key, value) in enumerate(chosen.items()):
-            self.node.SetNodeReferenceID(f"caseSegmentation{index}", key.GetID())
-            self.node.SetNodeReferenceID(f"caseVolume{index}", value and value.GetID())
-        self.node.SetParameter("caseCount", str(len(chosen)))
-        self.node.EndModify(wasModifying)
-
-    def library(self) -> Library:
-        return self.folder if self.source == FOLDER else [pair for pair in self.pairings() if pair[0] is not None]
+    def guess_scan(self, segmentation: Any, scans: list[Any]) -> Any | None:
+        """An outline of the scan to be segmented is left out, since the result would only repeat it."""
+        guess = finding.outlined_scan(segmentation, scans)
+        return None if guess is self.scan else guess
 
     def atlas(self) -> Atlas:
         if self.usesLibrary:
@@ -154,19 +124,12 @@ class FusionSettings:
             return missing
         if not self.buildFolder:
             return _("Choose a new or empty folder for the built library.")
-        return libraries.unfitForBuilding(libraries.absolute(self.buildFolder), libraries.check(self.library()))
+        return libraries.unfitForBuilding(absolute(self.buildFolder), check_cases(self.library()))
 
     def _missingLibrary(self) -> str | None:
         if self.source != FOLDER:
             return None if self.library() else _("Load outlined cases, and pair each segmentation with its scan.")
         if not self.folder:
             return _("Choose the folder that holds the library.")
-        exists = os.path.isdir(libraries.absolute(self.folder))  # noqa: PTH112 - Path raises on half-typed text
-        return None if exists else _("The library folder does not exist.")
 
-    def _chosenPairs(self) -> dict[Any, Any | None]:
-        chosen = {}
-        for index in range(int(self.node.GetParameter("caseCount") or 0)):
-            if (segmentation := self.node.GetNodeReference(f"caseSegmentation{index}")) is not None:
-                chosen[segmentation] = self.node.GetNodeReference(f"caseVolume{index}")
-        return chosen
+        return None if self.folder_exists else _("The library folder does not exist.")

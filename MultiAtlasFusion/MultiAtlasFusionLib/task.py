@@ -10,7 +10,6 @@ import numpy as np
 import SimpleITK as sitk
 
 from MultiAtlasFusionLib.exchange import (
-    Cases,
     ClassFigures,
     Classified,
     Combined,
@@ -19,8 +18,6 @@ from MultiAtlasFusionLib.exchange import (
     PriorMaps,
     Rater,
     Rates,
-    SceneCase,
-    Target,
 )
 from priorseg.atlas_em import AtlasParameters, ProbabilisticAtlas, atlas_em
 from priorseg.consensus import ConsensusParameters, combine
@@ -32,7 +29,7 @@ from priorseg.library.probabilistic import atlas_em_from_library, make_atlas
 from priorseg.progress import Progress
 from priorseg.segmentation import Segmentation
 from priorseg_slicer.geometry import RAS_TO_LPS
-from priorseg_slicer.payload import Scan
+from priorseg_slicer.payload import Cases, Scan, SceneCase, Target
 from priorseg_slicer.remote.cases import to_case, to_mask, to_segmentation
 from priorseg_slicer.remote.images import channels_image, companion_image, components, scan_image, to_region
 from priorseg_slicer.remote.labels import to_labels

@@ -10,7 +10,6 @@ import slicer
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib.choices import COMBINE
-from MultiAtlasFusionLib.libraryControls import sideBySide
 from MultiAtlasFusionLib.raterSettings import NODES, SEGMENTS, Key
 from MultiAtlasFusionLib.settings import ATLAS_KINDS, CASE, PRIORS, FusionSettings
 from priorseg_slicer.nodes import finding
@@ -18,7 +17,7 @@ from priorseg_slicer.panels import selectors
 from priorseg_slicer.panels.check_list import CheckList
 from priorseg_slicer.panels.choosers import NodesChooser
 from priorseg_slicer.panels.module_widget import ModuleWidget
-from priorseg_slicer.panels.rows import Rows
+from priorseg_slicer.panels.rows import Rows, side_by_side
 
 NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
 
@@ -86,7 +85,7 @@ class RaterChooser:
         self.segmentsButton = qt.QRadioButton(_("Segments"))
         self.segmentsButton.toolTip = _("Each rater has one segment, and all outline the same structure.")
         self.segmentsButton.connect("toggled(bool)", owner.edit(self._chooseKind))
-        self._kinds = rows.add(_("Raters:"), sideBySide(self.nodesButton, self.segmentsButton))
+        self._kinds = rows.add(_("Raters:"), side_by_side(self.nodesButton, self.segmentsButton))
         self.list: CheckList[Key] = CheckList(
             _("Tick the outlines to combine. They are only read."), owner.edit(self._tick)
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import qt
@@ -14,15 +13,16 @@ from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS
 from MultiAtlasFusionLib.classifying import AtlasResult
 from MultiAtlasFusionLib.combining import ConsensusResult
 from MultiAtlasFusionLib.libraries import BuildResult
-from MultiAtlasFusionLib.libraryControls import LibraryBuilder, LibraryChooser
+from MultiAtlasFusionLib.libraryControls import LibraryBuilder
 from MultiAtlasFusionLib.segmenting import FusionResult
-from MultiAtlasFusionLib.settings import FOLDER, PRIORS, FusionSettings
+from MultiAtlasFusionLib.settings import PRIORS, FusionSettings
 from MultiAtlasFusionLib.taskControls import NODE_CHANGED, AtlasChooser, RaterChooser
 from priorseg.parameters import Parameters
-from priorseg_slicer.arguments import chosen_segments
+from priorseg_slicer.case_settings import FOLDER
 from priorseg_slicer.jobs import Job
 from priorseg_slicer.nodes import finding
 from priorseg_slicer.panels import selectors, views
+from priorseg_slicer.panels.case_chooser import CaseChooser
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
 from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.map_switch import MapSwitch
@@ -33,12 +33,11 @@ from priorseg_slicer.panels.result_panel import ResultPanel
 from priorseg_slicer.panels.rows import Rows
 from priorseg_slicer.panels.table_view import TableView
 
+_ROWS, _ROWS_IN_ATLAS = 5, 3  # of cases in view; any more would push Apply off a small screen
 _LAST_FOLDER = "PriorSeg/LibraryFolder"  # in the application's settings, so that a new scene starts with it
 
 
 class FusionWidget(ModuleWidget):
-    _noticeIsOfResult = False  # such a notice goes when the result is deleted
-
     @property
     def settings(self) -> FusionSettings:
         return FusionSettings(self.logic.getParameterNode())
@@ -55,7 +54,11 @@ class FusionWidget(ModuleWidget):
         )
         self.rows.add(_("More channels:"), self.channels.widget)
         self.atlas = AtlasChooser(self, self.rows)
-        self.library = LibraryChooser(self, self.rows)
+        tooltip = _(
+            "A folder that holds 'images' and 'labels' with matching file names, "
+            "a Decathlon or nnU-Net dataset, or a built library. It is only read."
+        )
+        self.library = CaseChooser(self, self.rows, _("Library:"), tooltip)
         self.raters = RaterChooser(self, self.rows)
         self.mask = SegmentChooser(_("None"), _("Optional: work only inside this segment."), self.store("mask"))
         self.rows.add(_("Mask:"), self.mask.widget)
@@ -111,7 +114,7 @@ class FusionWidget(ModuleWidget):
         others = [node for node in scans if node not in taken or node in settings.volumes[1:]]
         self.channels.show(others, settings.volumes[1:])
         self.atlas.show(settings, segmentations)
-        self.library.show(settings, scans)
+        self.library.show(settings, scans, settings.usesLibrary, _ROWS_IN_ATLAS if settings.atlasKind else _ROWS)
         self.raters.show(settings)
         if task is CLASSIFY:
             self.mask.show(segmentations, settings.mask)
@@ -141,13 +144,9 @@ class FusionWidget(ModuleWidget):
         self.show3DButton.visible = several  # a fusion always comes with its surfaces
         self.show3DButton.setSegmentationNode(result)
         self.table.show(result and settings.table)
-        if self._noticeIsOfResult and result is None:
-            self._noticeIsOfResult = False
-            self.jobPanel.notice.clear()
 
-    def cleanup(self) -> None:
-        self.jobPanel.cleanup()
-        super().cleanup()
+    def hasResult(self) -> bool:
+        return self.settings.segmentation is not None
 
     def _chooseTask(self, checked: bool) -> None:
         if checked:
@@ -157,12 +156,8 @@ class FusionWidget(ModuleWidget):
         self.settings.parameters = parameters
         self.refreshSoon()  # text that is not allowed leaves the node as it was
 
-    def _beforeJob(self) -> None:
-        self._noticeIsOfResult = False
-        self.scrollToSoon(self.jobPanel.widget)
-
     def _startJob(self) -> Job[Any]:
-        self._beforeJob()
+        self.scrollToSoon(self.jobPanel.widget)
         settings = self.settings
         if settings.task is COMBINE:
             return self.logic.startCombining(settings.raters.raters(), settings.parameters)
@@ -174,7 +169,7 @@ class FusionWidget(ModuleWidget):
         return self.logic.startSegmenting(settings.volumes, settings.library(), settings.region, settings.parameters)
 
     def _startBuilding(self) -> Job[BuildResult]:
-        self._beforeJob()
+        self.scrollToSoon(self.jobPanel.widget)
         settings = self.settings
         return self.logic.startBuilding(settings.library(), settings.buildFolder, settings.learning)
 
@@ -188,12 +183,12 @@ class FusionWidget(ModuleWidget):
     def _showResult(self, result: FusionResult | AtlasResult | ConsensusResult) -> None:
         settings = self.settings
         if isinstance(result, ConsensusResult):
-            _drawAsOutlines(settings.raters.raters())
+            views.draw_as_outlines(settings.raters.raters())
             settings.confidence, settings.table = None, result.tableNode
             settings.maps = [result.disagreementNode, result.probabilityNode]
             report = reports.combined(result)
         elif isinstance(result, AtlasResult):
-            _drawAsOutlines([] if settings.mask is None else [settings.mask])
+            views.draw_as_outlines([] if settings.mask is None else [settings.mask])
             settings.confidence, settings.table = result.confidenceNode, result.tableNode
             settings.maps = [*result.probabilityNodes, *result.biasFieldNodes]
             report = reports.classified(result)
@@ -204,8 +199,7 @@ class FusionWidget(ModuleWidget):
         if settings.usesLibrary and settings.source == FOLDER:
             qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
         views.show_segmentation(result.segmentationNode)
-        self.jobPanel.notice.show(*report)
-        self._noticeIsOfResult = True
+        self.reportResult(*report)
         self.refreshNow()
         # On a small screen the figures are out of view. A warning matters more than they do.
         calm = report[0] is Level.INFO and settings.table is not None
@@ -218,13 +212,3 @@ def _shortName(node: Any, segmentation: Any) -> str:
     names = (segmentation.GetName(), stem) if separator and number.isdigit() else (segmentation.GetName(),)
     text = next((node.GetName()[len(name) :] for name in names if node.GetName().startswith(f"{name} ")), None)
     return node.GetName() if text is None else text.strip()
-
-
-def _drawAsOutlines(inputs: Sequence[Any]) -> None:
-    """Filled, they would tint the result in the slice views and hide it in 3D."""
-    for node, segmentIds in map(chosen_segments, inputs):
-        if (display := node.GetDisplayNode()) is not None:
-            with slicer.util.NodeModify(display):
-                for key in segmentIds or node.GetSegmentation().GetSegmentIDs():
-                    display.SetSegmentVisibility2DFill(key, False)
-                    display.SetSegmentVisibility3D(key, False)

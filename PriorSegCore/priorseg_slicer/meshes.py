@@ -6,7 +6,7 @@ import numpy as np
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
-from vtkmodules.vtkFiltersCore import vtkTriangleFilter
+from vtkmodules.vtkFiltersCore import vtkTriangleFilter, vtkTriangleMeshPointNormals
 
 from priorseg_slicer.payload import Mesh
 
@@ -38,13 +38,29 @@ def to_poly_data(mesh: Mesh) -> vtkPolyData:
     surface = vtkPolyData()
     if len(mesh.triangles) > 0:
         corners = mesh.triangles.astype(np.int64, copy=False).reshape(-1)
-        offsets = np.arange(0, len(corners) + 1, 3, dtype=np.int64)
+        offsets = np.arange(0, len(corners) + 1, mesh.triangles.shape[1], dtype=np.int64)
         cells = vtkCellArray()
         cells.SetData(numpy_to_vtk(offsets, deep=True), numpy_to_vtk(corners, deep=True))
         surface.SetPoints(to_points(mesh.points))
-        surface.SetPolys(cells)
+        (surface.SetPolys if mesh.triangles.shape[1] == 3 else surface.SetLines)(cells)
         if mesh.normals is not None:
             normals = numpy_to_vtk(mesh.normals, deep=True)
             normals.SetName("Normals")
             surface.GetPointData().SetNormals(normals)
     return surface
+
+
+def shaded(surface: vtkPolyData) -> vtkPolyData:
+    """The surface with new normals at its points. Lines have none."""
+    if surface.GetNumberOfPolys() == 0:
+        return surface
+    normals = vtkTriangleMeshPointNormals()
+    normals.SetInputData(surface)
+    normals.Update()
+    return normals.GetOutput()
+
+
+def add_point_data(surface: vtkPolyData, name: str, values: np.ndarray) -> None:
+    array = numpy_to_vtk(values, deep=True)
+    array.SetName(name)
+    surface.GetPointData().AddArray(array)

@@ -6,6 +6,7 @@ Coordinates are RAS millimetres in the frame of one scan's node, before any pare
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -45,7 +46,10 @@ class Companion(Volume):
 
 @dataclass(frozen=True)
 class Mesh:
-    """A closed surface: (n, 3) points, (m, 3) indices of triangle corners, and optionally (n, 3) normals."""
+    """A closed surface: (n, 3) points, (m, 3) indices of triangle corners, and optionally (n, 3) normals.
+
+    The outline of a 2D shape has (m, 2) ends of line pieces in place of triangles.
+    """
 
     points: np.ndarray
     triangles: np.ndarray
@@ -94,3 +98,29 @@ class Histogram:
     counts: np.ndarray
     curves: np.ndarray
     thresholds: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The scan to label, with its further channels and the limits of the work, all in the scan's frame."""
+
+    scan: Scan
+    channels: tuple[Companion, ...]
+    mask: Labels | None
+    box: Box | None
+
+
+@dataclass(frozen=True)
+class SceneCase:
+    """An outlined scan. `presegmented` says that the outline began as PriorSeg's own result.
+
+    Without `has_image`, the scan is only the outline's grid.
+    """
+
+    scan: Scan
+    labels: Labels
+    presegmented: bool = False
+    has_image: bool = True
+
+
+Cases = Path | list[SceneCase]

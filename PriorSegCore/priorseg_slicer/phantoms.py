@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import slicer
 import vtk
 
 from priorseg.progress import Progress
+from priorseg_slicer.arguments import segment_id
 from priorseg_slicer.engine import shared_worker
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
@@ -31,3 +33,11 @@ def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
         return pairs
 
     return Job(work).wait()
+
+
+def segment_dice(result: Any, truth: Any, name: str, volume: Any) -> float:
+    """The overlap of the segments of that name in two segmentation nodes, on a volume's grid."""
+    found, expected = (
+        slicer.util.arrayFromSegmentBinaryLabelmap(node, segment_id(node, name), volume) > 0 for node in (result, truth)
+    )
+    return 2 * (found & expected).sum() / (found.sum() + expected.sum())

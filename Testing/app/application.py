@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MODULE_FOLDERS = (ROOT / "PriorSegCore", ROOT / "MultiAtlasFusion", ROOT / "MRFSegment")
+MODULE_FOLDERS = (ROOT / "PriorSegCore", ROOT / "MultiAtlasFusion", ROOT / "MRFSegment", ROOT / "ShapePriorSeg")
 _TIMEOUT = 600  # seconds; only a hang takes this long, even with the first compilation
 
 

@@ -20,11 +20,11 @@ def idle(seconds=0.05):
     loop.exec_()
 
 
-def wait_until(condition, seconds=500):
+def wait_until(condition, seconds=500, step=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        idle(0.02)
+        idle(step)
 
 
 def open_module(name="MultiAtlasFusion"):
@@ -42,7 +42,7 @@ def open_module(name="MultiAtlasFusion"):
 def choose(widget, scan, library):
     volume = slicer.util.loadVolume(str(scan))
     widget.scanSelector.setCurrentNode(volume)
-    widget.library.folderEdit.currentPath = str(library)
+    widget.library.folder_edit.currentPath = str(library)
     idle()
     return volume
 

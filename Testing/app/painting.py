@@ -1,12 +1,10 @@
 """Runs in Slicer: work the Segment Editor with the mouse, on a noisy ball."""
 
-import time
-
 import numpy as np
-import qt
 import slicer
 
 from app.driving import idle, wait_until
+from app.mouse import drag
 
 _IN_PLANE = {"Red": [0, 1], "Green": [0, 2], "Yellow": [1, 2]}  # the RAS axes that each view shows
 
@@ -48,24 +46,9 @@ class Editor:
         self.widget.setActiveEffectByName("Paint")
         self.widget.activeEffect().setCommonParameter("BrushDiameterIsRelative", 0)
         self.widget.activeEffect().setCommonParameter("BrushAbsoluteDiameter", 3)
-        slice_widget = slicer.app.layoutManager().sliceWidget(view)
-        target = slice_widget.sliceView().VTKWidget()
-        to_view = np.linalg.inv(slicer.util.arrayFromVTKMatrix(slice_widget.mrmlSliceNode().GetXYToRAS()))
-
-        def send(kind, point, button, held):
-            ras = np.array([0.0, 0.0, 0.0, 1.0])
-            ras[_IN_PLANE[view]] = point
-            x, y = (to_view @ ras)[:2]
-            position = qt.QPointF(x, target.height - 1 - y)
-            qt.QApplication.sendEvent(target, qt.QMouseEvent(kind, position, button, held, qt.Qt.NoModifier))
-
-        left, none = qt.Qt.LeftButton, qt.Qt.NoButton
-        send(qt.QEvent.MouseMove, points[0], none, none)
-        send(qt.QEvent.MouseButtonPress, points[0], left, left)
-        for point in points[1:]:
-            send(qt.QEvent.MouseMove, point, none, left)
-        self.released = time.perf_counter()
-        send(qt.QEvent.MouseButtonRelease, points[-1], left, none)
+        in_space = np.zeros((len(points), 3))
+        in_space[:, _IN_PLANE[view]] = points
+        self.released = drag(in_space, view)
 
     def paint_both(self, ring=16, view="Red"):
         """A line through the ball, and a ring round it."""

@@ -35,7 +35,7 @@ def prepared(scan, library):
 
 def start_up():
     assert slicer.modules.priorsegcore.hidden
-    for module in (slicer.modules.multiatlasfusion, slicer.modules.mrfsegment):
+    for module in (slicer.modules.multiatlasfusion, slicer.modules.mrfsegment, slicer.modules.shapepriorseg):
         assert "not a certified medical device" in module.helpText
         assert not module.icon.isNull()
     assert slicer.util.getModuleWidget("SegmentEditor").editor.effectByName("Graph cut") is not None
@@ -51,7 +51,7 @@ def check_apply_says_what_is_missing(scan, library):
     idle()
     assert widget.scanSelector.currentNode() is volume
     assert (panel.button.enabled, panel.status.text) == (False, "Choose the folder that holds the library.")
-    widget.library.folderEdit.currentPath = library
+    widget.library.folder_edit.currentPath = library
     idle()
     assert (panel.button.enabled, panel.status.visible) == (True, False)
 
@@ -88,9 +88,9 @@ def check_apply_shows_named_segments_in_3d(scan, library):
 def check_the_panel_fits_a_small_screen_and_every_control_has_a_tooltip(scan, library):
     widget, _ = prepared(scan, library)
     add_phantoms(slicer.mrmlScene, 8)
-    widget.library.sceneButton.click()
+    widget.library.scene_button.click()
     idle()
-    widget.library.pairTable.widget.cellWidget(0, 1).currentIndex = 0
+    widget.library.pair_table.widget.cellWidget(0, 1).currentIndex = 0
     widget.forms["segment"].controls["atlases"].value = 2
     apply(widget)
     window = slicer.util.mainWindow()
@@ -99,12 +99,12 @@ def check_the_panel_fits_a_small_screen_and_every_control_has_a_tooltip(scan, li
     assert not widget.jobPanel.button.visibleRegion().isEmpty()
     controls = [
         widget.scanSelector,
-        widget.library.folderButton,
-        widget.library.sceneButton,
-        widget.library.folderEdit,
+        widget.library.folder_button,
+        widget.library.scene_button,
+        widget.library.folder_edit,
         widget.regionSelector,
     ]
-    controls += [widget.library.pairTable.widget, widget.jobPanel.button, widget.resultPanel.doubt]
+    controls += [widget.library.pair_table.widget, widget.jobPanel.button, widget.resultPanel.doubt]
     assert all(control.toolTip for control in [*controls, *widget.forms["segment"].controls.values()])
 
 
@@ -154,7 +154,7 @@ def check_left_out_cases_and_failed_results_are_shown(scan, library):
     (target, _), (spoilt, _), *_rest = add_phantoms(slicer.mrmlScene, 5)
     idle()
     widget.scanSelector.setCurrentNode(target)
-    widget.library.sceneButton.click()
+    widget.library.scene_button.click()
     idle()
     for volume, level, text in (
         (spoilt, Level.WARNING, f"Left out {spoilt.GetName()}"),
@@ -192,21 +192,21 @@ def check_a_new_region_is_ready_to_be_drawn(scan, library):
 def check_settings_survive_saving_and_reopening_the_scene(scan, library):
     widget, _ = prepared(scan, library)
     add_phantoms(slicer.mrmlScene, 3)
-    widget.library.sceneButton.click()
+    widget.library.scene_button.click()
     idle()
-    widget.library.pairTable.widget.cellWidget(1, 1).currentIndex = 0
+    widget.library.pair_table.widget.cellWidget(1, 1).currentIndex = 0
     widget.forms["segment"].controls["atlases"].value = 7
     with tempfile.TemporaryDirectory() as folder:
         assert slicer.util.saveScene(f"{folder}/scene.mrb")
         open_module()
-        assert widget.library.folderButton.checked
+        assert widget.library.folder_button.checked
         assert widget.forms["segment"].controls["atlases"].value != 7
         slicer.util.loadScene(f"{folder}/scene.mrb")
     idle()
     assert widget.scanSelector.currentNode().GetName() == "scan"
-    assert (widget.library.sceneButton.checked, widget.library.folderEdit.currentPath) == (True, library)
+    assert (widget.library.scene_button.checked, widget.library.folder_edit.currentPath) == (True, library)
     assert widget.forms["segment"].controls["atlases"].value == 7
-    chosen = [widget.library.pairTable.widget.cellWidget(row, 1).currentText for row in range(3)]
+    chosen = [widget.library.pair_table.widget.cellWidget(row, 1).currentText for row in range(3)]
     assert chosen == ["phantom-01", "(not used)", "phantom-03"]
 
 

@@ -69,7 +69,7 @@ def assert_fits_and_explains_itself(widget):
 def check_each_task_shows_only_its_own_controls(scan, library):
     widget = open_module()
     own = {
-        "segment": [widget.library.folderEdit, widget.builder.widget],
+        "segment": [widget.library.folder_edit, widget.builder.widget],
         "classify": [widget.atlas.kindBox, widget.atlas.priors.widget],
         "combine": [widget.raters.list.widget, widget.forms["combine"].controls["method"]],
     }
@@ -85,7 +85,7 @@ def check_apply_stays_in_view_with_many_cases_in_the_scene(scan, library):
     widget = open_module()
     for number in range(8):
         add_outlines(f"outline {number}", add_volume(f"case {number}", np.zeros((2, 2, 2))))
-    widget.library.sceneButton.click()
+    widget.library.scene_button.click()
     for key, button in widget.taskButtons.items():
         button.click()
         idle()
@@ -113,7 +113,7 @@ def check_a_library_is_built_and_then_used_with_another_method(scan, library):
         wait_until(lambda: not widget.jobPanel.bar.visibleRegion().isEmpty(), 5)
         finish(widget)
         assert widget.jobPanel.notice.text.startswith("Built a library of 4 cases")
-        assert (widget.library.folderEdit.currentPath, results()) == (folder, [])
+        assert (widget.library.folder_edit.currentPath, results()) == (folder, [])
 
         methods = widget.forms["segment"].controls["method"]
         offered = tuple(methods.itemText(index) for index in range(methods.count))

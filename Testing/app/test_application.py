@@ -64,6 +64,17 @@ def test_graph_cut_effect(ready, scenario):
     ready.call(f"app.effect_scenarios:{scenario}")
 
 
+@pytest.fixture(scope="module")
+def shape_model(ready, files):
+    ready.call("app.shape_scenarios:train_and_inspect", files / "library", files / "nucleus é.npz")
+    return files / "nucleus é.npz"
+
+
+@pytest.mark.parametrize("scenario", checks("shape_scenarios"))
+def test_shape_prior_seg(ready, files, shape_model, scenario):
+    ready.call(f"app.shape_scenarios:{scenario}", files / "scan.nrrd", shape_model)
+
+
 def test_a_real_hippocampus_gets_the_labels_of_the_command_line(ready, data, tmp_path):
     scan, library = data / "hippocampus/test/images/hippocampus_003.nii.gz", data / "hippocampus/library-20"
     ready.call("app.scenarios:segment_and_save", scan, library, tmp_path / "result.seg.nrrd")

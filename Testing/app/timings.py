@@ -3,6 +3,8 @@
 import importlib
 import sys
 import time
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -10,12 +12,14 @@ import numpy as np
 import qt
 import slicer
 
+from app import shaping
 from app.driving import choose, idle, open_module, wait_until
+from app.mouse import drag
 from app.painting import Editor
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job
 
-_OURS = ("priorseg", "MultiAtlasFusion", "MRFSegment", "PriorSegCore")
+_OURS = ("priorseg", "MultiAtlasFusion", "MRFSegment", "ShapePriorSeg", "PriorSegCore")
 
 
 class Heartbeat:
@@ -39,7 +43,7 @@ def start_up():
     """Import the modules afresh, which is all that they do when Slicer starts."""
     loaded = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(_OURS)}
     start = time.perf_counter()
-    for name in ("PriorSegCore", "MultiAtlasFusion", "MRFSegment"):
+    for name in ("PriorSegCore", "MultiAtlasFusion", "MRFSegment", "ShapePriorSeg"):
         importlib.import_module(name)
     seconds = time.perf_counter() - start
     sys.modules.update(loaded)
@@ -54,7 +58,7 @@ def apply_and_cancel(scan, library, from_scene, runs):
             outline = slicer.util.loadSegmentation(str(Path(library, "labels", image.name)))
             outline.SetReferenceImageGeometryParameterFromVolumeNode(volume)
             outline.SetDisplayVisibility(False)
-        widget.library.sceneButton.click()
+        widget.library.scene_button.click()
     choose(widget, scan, library)
 
     def core_seconds():
@@ -123,3 +127,56 @@ def stroke_to_preview(runs):
         "Graph cut: the worker's CPU time (worst)": max(efforts),
         "Graph cut: longest block of the window (median)": median(blocks),
     }
+
+
+def click_to_surface(scan, model, runs):
+    """Shape Prior Segmentation with a warm worker: in the panel up to the drawn views, and in the logic alone."""
+    widget, volume = shaping.opened("Fit", scan, model)
+    fit, times = widget.fit, defaultdict(list)
+
+    def shown(name, start):
+        wait_until(lambda: fit.session is not None and shaping.is_settled(widget), step=0.002)
+        times[f"{name}, in the scene"].append(time.perf_counter() - start)
+        slicer.util.forceRenderAllViews()
+        times[f"{name}, drawn"].append(time.perf_counter() - start)
+        assert fit.session.surface is not None, widget.jobPanel.notice.text
+
+    def timed(name, call):
+        start = time.perf_counter()
+        call()
+        times[name].append(time.perf_counter() - start)
+
+    def forget():
+        """The worker would otherwise answer from the fit that it holds."""
+        fit.discard()
+        volume.GetImageData().Modified()
+        idle(0.3)
+
+    shaping.press(widget, widget.jobPanel.button)
+    inside, edge = shaping.points_of(widget).mean(axis=0), shaping.rightmost(widget)
+    points = [edge + np.array([step, 0, 0]) for step in (1, 2, 3, 2, 1)]
+    for _ in range(runs):
+        forget()
+        timed("Logic: fit to a segment", lambda: widget.logic.fit(volume, model).undo())
+        forget()
+        session = widget.logic.session(volume, model, seeds=inside)
+        timed("Logic: seed to surface", session.update)
+        for point in points:
+            session.request = replace(session.request, boundary=point)
+            timed("Logic: refit", session.update)
+        session.close()
+        timed("Logic: level set", lambda: widget.logic.levelSet(volume, model).undo())
+
+        forget()
+        start = time.perf_counter()
+        widget.jobPanel.button.click()
+        shown("Apply to surface", start)
+        forget()
+        shaping.press(widget, fit.seeds.placeButton)
+        shown("Click to surface", shaping.click(inside))
+        shaping.press(widget, fit.boundary.placeButton)
+        shaping.click(edge)
+        fit.boundary.stopPlacing()
+        shaping.settle(widget)
+        drag([edge, *points], after_move=lambda: shown("Drag to refit", time.perf_counter()))
+    return {f"Shape: {name} (median)": median(seconds) for name, seconds in times.items()}

@@ -1,10 +1,10 @@
-"""Time the extension in the real Slicer: start-up, the Graph cut effect's preview, and Multi-Atlas Fusion's Apply.
+"""Time the extension in the real Slicer: start-up, Graph cut's preview, Multi-Atlas Fusion's Apply and the shape fit.
 
 Usage, with Slicer and xvfb-run on PATH and nothing else running:
 
-    python Testing/benchmarks/slicer_timings.py [SCAN LIBRARY [--from-scene]] [--runs N]
+    python Testing/benchmarks/slicer_timings.py [SCAN LIBRARY [--from-scene]] [--shape SCAN MODEL] [--runs N]
 
-Without a scan and a library, Multi-Atlas Fusion is left out.
+Without a scan and a library, Multi-Atlas Fusion is left out, and without --shape, Shape Prior Segmentation.
 """
 
 import argparse
@@ -21,6 +21,7 @@ def main():
     parser.add_argument("scan", type=Path, nargs="?")
     parser.add_argument("library", type=Path, nargs="?")
     parser.add_argument("--from-scene", action="store_true", help="load the library's cases into the scene first")
+    parser.add_argument("--shape", type=Path, nargs=2, metavar=("SCAN", "MODEL"), help="a scan and a shape model")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     if options.scan and not options.library:
@@ -34,6 +35,9 @@ def main():
             if options.scan:
                 paths = (options.scan.resolve(), options.library.resolve())
                 figures |= application.call("app.timings:apply_and_cancel", *paths, options.from_scene, options.runs)
+            if options.shape:
+                paths = [path.resolve() for path in options.shape]
+                figures |= application.call("app.timings:click_to_surface", *paths, options.runs)
             application.quit()
         finally:
             application.kill()

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from mrml.scenes import add_volume
-from MultiAtlasFusionLib.settings import SCENE, FusionSettings
+from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.fusion.parameters import FusionParameters
+from priorseg_slicer.case_settings import SCENE
 
 
 @pytest.fixture

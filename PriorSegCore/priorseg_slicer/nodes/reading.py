@@ -21,6 +21,7 @@ from priorseg_slicer.payload import Box, Companion, Labels, Mesh, Scan, Structur
 
 LABELMAP = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
 SURFACE = slicer.vtkSegmentationConverter.GetSegmentationClosedSurfaceRepresentationName()
+REFERENCE_GEOMETRY = slicer.vtkSegmentationConverter.GetReferenceImageGeometryParameterName()
 _PROBES = 7  # points along each edge of a box that is followed through a warp
 _WARP_SAMPLES = 64  # most samples of a warp along each axis
 
@@ -54,7 +55,7 @@ def read_grid(node: Any) -> Volume:
     segmentation, converter = node.GetSegmentation(), slicer.vtkSegmentationConverter
     text = segmentation.DetermineCommonLabelmapGeometry(
         segmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS_AND_REFERENCE_GEOMETRY, vtk.vtkStringArray()
-    ) or segmentation.GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
+    ) or segmentation.GetConversionParameter(REFERENCE_GEOMETRY)
     grid = slicer.vtkOrientedImageData()
     if not text or not converter.DeserializeImageGeometry(text, grid, False) or grid.IsEmpty():
         text = _("{name} has no voxel grid. Give it a source volume in the Segment Editor first.")

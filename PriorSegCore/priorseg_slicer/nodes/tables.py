@@ -7,12 +7,12 @@ from typing import Any
 
 import vtk
 
-from priorseg_slicer.nodes.writing import Landing
+from priorseg_slicer.nodes.writing import Additions
 
 
-def add_table(landing: Landing, name: str, titles: Sequence[str], rows: Iterable[Sequence[str | float]]) -> Any:
+def add_table(additions: Additions, name: str, titles: Sequence[str], rows: Iterable[Sequence[str | float]]) -> Any:
     """A locked table node. A column holds text or numbers, as its first row does."""
-    node = landing.add_node("vtkMRMLTableNode", name)
+    node = additions.add_node("vtkMRMLTableNode", name)
     rows = list(rows)
     for index, title in enumerate(titles):
         column = vtk.vtkStringArray() if not rows or isinstance(rows[0][index], str) else vtk.vtkDoubleArray()

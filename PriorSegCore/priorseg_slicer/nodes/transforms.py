@@ -33,6 +33,12 @@ def to_vtk_matrix(array: np.ndarray) -> Any:
     return matrix
 
 
+def to_vtk_transform(array: np.ndarray) -> Any:
+    transform = vtk.vtkTransform()
+    transform.SetMatrix(to_vtk_matrix(array))
+    return transform
+
+
 def transform_between(source: Any | None, target: Any | None) -> Any:
     """The transform from one node's own coordinates to another's. None stands for the world."""
     transform = vtk.vtkGeneralTransform()

@@ -5,9 +5,9 @@ The slow part, building VTK objects, happens in steps and away from the scene. `
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import slicer
@@ -23,15 +23,15 @@ from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, read_grid
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
 from priorseg_slicer.payload import Labels, Scan, Volume
 
-_ATTRIBUTE_PREFIX = "PriorSeg."
-_FILTERED = _ATTRIBUTE_PREFIX + "Filtered"
-_SCAN_ROLE = "PriorSegScan"
+ATTRIBUTE_PREFIX = "PriorSeg."
+_FILTERED = ATTRIBUTE_PREFIX + "Filtered"
+SCAN_ROLE = "PriorSegScan"
 _VOXELS_PER_STEP = 2**21
 
 
 def is_result(node: Any) -> bool:
     """Whether PriorSeg made this node."""
-    return node.GetAttribute(_ATTRIBUTE_PREFIX + "Version") is not None
+    return node.GetAttribute(ATTRIBUTE_PREFIX + "Version") is not None
 
 
 def is_map(node: Any) -> bool:
@@ -41,7 +41,7 @@ def is_map(node: Any) -> bool:
 
 def scan_of(result: Any) -> Any | None:
     """The volume node that a result was computed from."""
-    return result.GetNodeReference(_SCAN_ROLE)
+    return result.GetNodeReference(SCAN_ROLE)
 
 
 def build_image(voxels: np.ndarray, image: Any) -> Steps[Any]:
@@ -93,8 +93,60 @@ def _build_labelmap(layer: Volume) -> Steps[Any]:
     return image
 
 
-class Landing:
-    """A `with` block that adds new nodes beside a scan, and takes them all back if it fails. It must not pause.
+def add_temporary(scene: Any, node: Any, display: Any) -> Any:
+    """Add a node that is not saved. Hiding it from editors too would make the subject hierarchy log errors."""
+    for item in (display, node):
+        item.SetSaveWithScene(False)
+        scene.AddNode(item)
+    node.SetAndObserveDisplayNodeID(display.GetID())
+    return node
+
+
+def remove_temporary(node: Any | None) -> None:
+    if node is not None and node.GetScene() is not None and not node.GetScene().IsClosing():
+        scene, display = node.GetScene(), node.GetDisplayNode()
+        scene.RemoveNode(node)
+        if display is not None and display.GetScene() is not None:
+            scene.RemoveNode(display)
+
+
+class Additions:
+    """A `with` block that adds new nodes, and takes them all back if it fails. It must not pause."""
+
+    def __init__(self, scene: Any) -> None:
+        self._scene = scene
+        self._added: list[Any] = []
+
+    @property
+    def added(self) -> tuple[Any, ...]:
+        return tuple(self._added)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            for node in reversed(self._added):
+                self._scene.RemoveNode(node)
+
+    def add_node(self, class_name: str, name: str) -> Any:
+        """Add a node that has no place in space, such as a table."""
+        return self._add(class_name, self._scene.GenerateUniqueName(name))
+
+    def add_model(self, name: str, surface: Any, color: Sequence[float]) -> Any:
+        node, display = self.add_node("vtkMRMLModelNode", name), self._add("vtkMRMLModelDisplayNode")
+        display.SetColor(*color)
+        node.SetAndObserveDisplayNodeID(display.GetID())
+        node.SetAndObservePolyData(surface)
+        return node
+
+    def _add(self, class_name: str, name: str = "") -> Any:
+        self._added.append(self._scene.AddNewNodeByClass(class_name, name))
+        return self._added[-1]
+
+
+class Landing(Additions):
+    """`Additions` beside a scan.
 
     The nodes share the scan's parent transform and its study. Each entry of `record` becomes an attribute of theirs,
     "PriorSeg.<key>", as does the version. A segmentation node may stand for the scan, as in `read_frame`.
@@ -107,17 +159,8 @@ class Landing:
             raise InputError(text.format(name=volume_node.GetName()))
         self._volume_node = volume_node
         self._ijk_to_ras = scan.ijk_to_ras
-        self._scene = volume_node.GetScene()
+        super().__init__(volume_node.GetScene())
         self._record = {**record, "Version": __version__}
-        self._added: list[Any] = []
-
-    def __enter__(self) -> Landing:
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None:
-            for node in reversed(self._added):
-                self._scene.RemoveNode(node)
 
     def add_segmentation(self, name: str, segmentation: Any) -> Any:
         node = self._add_result("vtkMRMLSegmentationNode", name)
@@ -126,7 +169,7 @@ class Landing:
             segmentation.CopyConversionParameters(self._volume_node.GetSegmentation())
             role = node.GetReferenceImageGeometryReferenceRole()
             node.SetNodeReferenceID(role, self._volume_node.GetNodeReferenceID(role))
-            node.SetNodeReferenceID(_SCAN_ROLE, self._volume_node.GetNodeReferenceID(role))
+            node.SetNodeReferenceID(SCAN_ROLE, self._volume_node.GetNodeReferenceID(role))
         else:
             node.SetReferenceImageGeometryParameterFromVolumeNode(self._volume_node)
         node.SetAndObserveDisplayNodeID(self._add("vtkMRMLSegmentationDisplayNode").GetID())
@@ -157,10 +200,6 @@ class Landing:
         node.SetAttribute(_FILTERED, "1")
         return node
 
-    def add_node(self, class_name: str, name: str) -> Any:
-        """Add a node that has no place in space, such as a table."""
-        return self._add(class_name, self._scene.GenerateUniqueName(name))
-
     def _add_volume(self, class_name: str, name: str, image: Any, display: Any) -> Any:
         node = self._add_result(class_name, name)
         node.SetIJKToRASMatrix(to_vtk_matrix(self._ijk_to_ras))
@@ -168,16 +207,12 @@ class Landing:
         node.SetAndObserveDisplayNodeID(display.GetID())
         return node
 
-    def _add(self, class_name: str, name: str = "") -> Any:
-        self._added.append(self._scene.AddNewNodeByClass(class_name, name))
-        return self._added[-1]
-
     def _add_result(self, class_name: str, name: str) -> Any:
         node = self.add_node(class_name, name)
         node.SetAndObserveTransformNodeID(self._volume_node.GetTransformNodeID())
-        node.SetNodeReferenceID(_SCAN_ROLE, self._volume_node.GetID())
+        node.SetNodeReferenceID(SCAN_ROLE, self._volume_node.GetID())
         for key, value in self._record.items():
-            node.SetAttribute(_ATTRIBUTE_PREFIX + key, value)
+            node.SetAttribute(ATTRIBUTE_PREFIX + key, value)
         hierarchy = self._scene.GetSubjectHierarchyNode()
         scan_item, item = hierarchy.GetItemByDataNode(self._volume_node), hierarchy.GetItemByDataNode(node)
         if scan_item and item:  # only the application files nodes in the hierarchy

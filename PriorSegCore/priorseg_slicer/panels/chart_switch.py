@@ -9,9 +9,13 @@ import slicer
 
 
 class ChartSwitch:
-    """Takes a layout with a plot view while there is a chart and `widget` is ticked, and then gives it back."""
+    """Takes a layout with a plot view while there is a chart and `widget` is ticked, and then gives it back.
 
-    def __init__(self, text: str, tooltip: str) -> None:
+    The plot takes the place of the 3D view, unless it is to be `beside_3d`.
+    """
+
+    def __init__(self, text: str, tooltip: str, beside_3d: bool = False) -> None:
+        self._beside_3d = beside_3d
         self._chart_id: str | None = None
         self._shown_id: str | None = None
         self._layouts: tuple[int, int] | None = None  # the user's, and the one that replaced it
@@ -32,6 +36,8 @@ class ChartSwitch:
             return
         self._shown_id, before = wanted, manager.layout
         if wanted is not None:
+            if self._beside_3d and self._layouts is None:
+                manager.setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutConventionalPlotView)
             slicer.modules.plots.logic().ShowChartInLayout(slicer.mrmlScene.GetNodeByID(wanted))
             if manager.layout != before:
                 self._layouts = (before, manager.layout)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import Any
 
 import qt
 from slicer.i18n import tr as _
 
-from priorseg_slicer.jobs import Job
+from priorseg_slicer.jobs import POLL_SECONDS, Job
 from priorseg_slicer.panels.job_runner import JobRunner
 
 
@@ -30,6 +31,12 @@ class JobPanel(JobRunner):
         """Start a job, which need not be Apply's own. The button cancels it all the same."""
         self._make_job, self._succeeded = make_job, succeeded
         self.start()
+
+    def wait(self) -> None:
+        """Keep the application responding until no job is left."""
+        while self.running:
+            qt.QApplication.processEvents()
+            time.sleep(POLL_SECONDS)
 
     def set_missing(self, missing: str | None) -> None:
         """Disable Apply with a sentence that says what the user has to do first, or enable it with None."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import qt
@@ -13,6 +13,8 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from priorseg_slicer import engine
+from priorseg_slicer.panels.job_panel import JobPanel
+from priorseg_slicer.panels.notice import Level
 
 _LAYOUT_MILLISECONDS = 30
 _FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
@@ -25,10 +27,13 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     module is shown, `refresh` runs soon after the node changes and after nodes enter or leave the scene.
     """
 
+    jobPanel: JobPanel
+
     def __init__(self, parent: Any = None) -> None:
         VTKObservationMixin.__init__(self)
         self._parameterNode: Any = None
         self._ignoringControls = False
+        self._resultNotice: str | None = None
         ScriptedLoadableModuleWidget.__init__(self, parent)
 
     @property
@@ -41,11 +46,20 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         raise NotImplementedError
 
     def createControls(self) -> None:
-        """Add the controls to `self.layout`."""
+        """Add the controls to `self.layout`, among them `self.jobPanel`."""
         raise NotImplementedError
 
     def refresh(self) -> None:
         raise NotImplementedError
+
+    def hasResult(self) -> bool:
+        """Whether the latest result is still in the scene."""
+        raise NotImplementedError
+
+    def reportResult(self, level: Level, text: str, details: Sequence[str] = ()) -> None:
+        """Show a notice that goes when the result is deleted."""
+        self.jobPanel.notice.show(level, text, details)
+        self._resultNotice = self.jobPanel.notice.text
 
     def edit(self, write: Callable[[Any], None]) -> Callable[[Any], None]:
         """A slot that hands a control's new value to `write`, unless the change is not the user's.
@@ -87,6 +101,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         engine.warm_up(f"{self.moduleName}Lib.task")
 
     def cleanup(self) -> None:
+        self.jobPanel.cleanup()
         self.removeObservers()
         self._refreshTimer.stop()
         self._ignoringControls = True
@@ -144,3 +159,5 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.refresh()
         finally:
             self._ignoringControls = False
+        if self.jobPanel.notice.text == self._resultNotice and not self.hasResult():
+            self.jobPanel.notice.clear()

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 import qt
+from slicer.i18n import tr as _
 
 _ICON_PIXELS = 20
 _MOST_DETAILS = 6
@@ -18,6 +19,13 @@ class Level(Enum):
     INFO = qt.QStyle.SP_MessageBoxInformation
     WARNING = qt.QStyle.SP_MessageBoxWarning
     ERROR = qt.QStyle.SP_MessageBoxCritical
+
+
+Report = tuple[Level, str, Sequence[str]]  # the arguments of `Notice.show`
+
+
+def failed(reason: str, details: Sequence[str]) -> Report:
+    return Level.ERROR, _("Do not use this result: {reason}").format(reason=reason), details
 
 
 def wrapping_label(text_format: Any) -> Any:

@@ -14,15 +14,17 @@ _PADDING = 6  # pixels round a row's text
 
 
 class PairTable:
-    """`paired` is called with the (volume, segmentation) that the user chose; the volume is None for "not used"."""
+    """`paired` is called with the (volume, segmentation) that the user chose; the volume is None for "not used".
 
-    def __init__(self, paired: Callable[[tuple[Any, Any]], None]) -> None:
+    With `alone` there is also the choice "no scan", which pairs a segmentation with itself.
+    """
+
+    def __init__(self, paired: Callable[[tuple[Any, Any]], None], alone: bool = False) -> None:
+        self._alone = alone
         self._paired = paired
         self._shown: object = None
         self.widget = qt.QTableWidget(0, 2)
-        self.widget.toolTip = _(
-            "Each segmentation that is paired with the scan it outlines is one case of the library."
-        )
+        self.widget.toolTip = _("Each segmentation that is paired with the scan it outlines is one case.")
         self.widget.setHorizontalHeaderLabels([_("Segmentation"), _("Its scan")])
         self.widget.horizontalHeader().setSectionResizeMode(qt.QHeaderView.Stretch)
         self.widget.verticalHeader().hide()
@@ -39,17 +41,20 @@ class PairTable:
         if content != self._shown:
             self._shown = content
             self._fill([segmentation for _volume, segmentation in pairs], volumes)
-        for row, (volume, _segmentation) in enumerate(pairs):
+        for row, (volume, segmentation) in enumerate(pairs):
+            offered = self._offered(segmentation, volumes)
             choice = self.widget.cellWidget(row, 1)
             was_blocked = choice.blockSignals(True)
-            choice.currentIndex = volumes.index(volume) + 1 if volume in volumes else 0
+            choice.currentIndex = offered.index(volume) + 1 if volume in offered else 0
             choice.blockSignals(was_blocked)
         rows = min(max(len(pairs), 1), most_rows)
         header = self.widget.horizontalHeader().sizeHint.height() + 2 * self.widget.frameWidth
         self.widget.setFixedHeight(header + rows * self.widget.verticalHeader().defaultSectionSize)
 
+    def _offered(self, segmentation: Any, volumes: Sequence[Any]) -> list[Any]:
+        return [segmentation, *volumes] if self._alone else list(volumes)
+
     def _fill(self, segmentations: Sequence[Any], volumes: Sequence[Any]) -> None:
-        volume_ids = [None, *(volume.GetID() for volume in volumes)]  # the nodes would be kept alive after deletion
         self.widget.rowCount = len(segmentations)
         for row, segmentation in enumerate(segmentations):
             item = qt.QTableWidgetItem(segmentation.GetName())
@@ -58,7 +63,10 @@ class PairTable:
             choice = ctk.ctkComboBox()
             choice.scrollWheelEffect = ctk.ctkComboBox.NeverScroll  # scrolling the table must not change a pair
             choice.toolTip = _("The scan that this segmentation outlines.")
-            choice.addItems([_("(not used)"), *(volume.GetName() for volume in volumes)])
+            offered = self._offered(segmentation, volumes)
+            names = (_("(no scan)") if node is segmentation else node.GetName() for node in offered)
+            choice.addItems([_("(not used)"), *names])
+            volume_ids = [None, *(node.GetID() for node in offered)]  # the nodes would be kept alive after deletion
             choice.connect("currentIndexChanged(int)", self._slot(volume_ids, segmentation.GetID()))
             self.widget.setCellWidget(row, 1, choice)
 

@@ -34,5 +34,18 @@ class Rows:
         control.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
         self._grid.addWidget(control, self._grid.rowCount(), 0, 1, 2)
 
+    def set_label(self, control: Any, label: str) -> None:
+        self._labels[control].text = label
+
     def set_visible(self, control: Any, visible: bool) -> None:
         control.visible = self._labels[control].visible = visible
+
+
+def side_by_side(*buttons: Any) -> Any:
+    """A row of controls, of which the last takes the spare width. Its radio buttons exclude only one another."""
+    widget = qt.QWidget()
+    layout = qt.QHBoxLayout(widget)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for button in buttons:
+        layout.addWidget(button, int(button is buttons[-1]))
+    return widget

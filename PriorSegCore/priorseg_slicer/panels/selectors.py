@@ -37,6 +37,13 @@ def segmentation_selector(tooltip: str) -> Any:
     return _selector(("vtkMRMLSegmentationNode",), tooltip, _("No segmentation is loaded"))
 
 
+def output_selector(tooltip: str) -> Any:
+    """A segmentation to add to, or none for a new one."""
+    selector = _selector(("vtkMRMLSegmentationNode",), tooltip, _("A new segmentation"))
+    selector.noneEnabled = True
+    return selector
+
+
 def likely_scan(candidates: Sequence[Any]) -> Any | None:
     """The volume that the user most probably means: the one in view, or else the last one loaded."""
     shown = {view.GetBackgroundVolumeID() for view in slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")}

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import slicer
 
+from priorseg_slicer.arguments import chosen_segments
 from priorseg_slicer.geometry import points_in_box
 from priorseg_slicer.nodes.reading import SURFACE
 from priorseg_slicer.nodes.transforms import transform_between
@@ -24,24 +26,52 @@ def show_segmentation(node: Any) -> None:
     for other in slicer.util.getNodesByClass("vtkMRMLSegmentationNode"):
         if other is not node and is_result(other) and scan_of(other) is scan:
             other.SetDisplayVisibility(False)
-    manager = slicer.app.layoutManager()
-    if manager is None:
+    if slicer.app.layoutManager() is None:
         return
+    show_scan(scan)
+    if (bounds := _surface_bounds(node)) is not None:
+        jump_slices(bounds.mean(axis=0))
+        frame_box(bounds)
+
+
+def show_scan(scan: Any | None) -> None:
+    """Make it the background of the slice views, without an earlier result's overlay."""
     for view in _slice_views():
         overlay = slicer.mrmlScene.GetNodeByID(view.GetForegroundVolumeID() or "")
-        if overlay is not None and is_result(overlay):  # an earlier result's doubt
+        if overlay is not None and is_result(overlay):
             view.SetForegroundVolumeID(None)
     if scan is not None:
         is_new_background = any(view.GetBackgroundVolumeID() != scan.GetID() for view in _slice_views())
         slicer.util.setSliceViewerLayers(background=scan, fit=is_new_background)
-    bounds = _surface_bounds(node)
-    if bounds is None:
-        return
-    center = bounds.mean(axis=0)
+
+
+def jump_slices(point: np.ndarray) -> None:
     for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
-        slice_node.JumpSliceByOffsetting(*center)
-    for index in range(manager.threeDViewCount):
+        slice_node.JumpSliceByOffsetting(*point)
+
+
+def world_bounds(node: Any) -> np.ndarray:
+    """The lowest and highest corner of a box round a model."""
+    bounds = [0.0] * 6
+    node.GetRASBounds(bounds)
+    return np.reshape(bounds, (3, 2)).T
+
+
+def frame_box(bounds: np.ndarray) -> None:
+    """Fill the 3D views with the box between two corners."""
+    manager, center = slicer.app.layoutManager(), bounds.mean(axis=0)
+    for index in range(0 if manager is None else manager.threeDViewCount):
         _frame(manager.threeDWidget(index).threeDView(), center, float(np.linalg.norm(bounds[1] - center)))
+
+
+def draw_as_outlines(inputs: Sequence[Any]) -> None:
+    """Filled, they would tint the result in the slice views and hide it in 3D."""
+    for node, segment_ids in map(chosen_segments, inputs):
+        if (display := node.GetDisplayNode()) is not None:
+            with slicer.util.NodeModify(display):
+                for key in segment_ids or node.GetSegmentation().GetSegmentIDs():
+                    display.SetSegmentVisibility2DFill(key, False)
+                    display.SetSegmentVisibility3D(key, False)
 
 
 def is_overlaid(volume: Any) -> bool:

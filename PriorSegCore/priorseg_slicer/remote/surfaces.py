@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
-from vtkmodules.vtkFiltersCore import vtkTriangleMeshPointNormals, vtkWindowedSincPolyDataFilter
+from vtkmodules.vtkFiltersCore import vtkWindowedSincPolyDataFilter
 from vtkmodules.vtkFiltersGeneral import vtkDiscreteFlyingEdges3D
 from vtkmodules.vtkImagingStencil import vtkImageStencilToImage, vtkPolyDataToImageStencil
 
 from priorseg_slicer import geometry
-from priorseg_slicer.meshes import to_mesh, to_poly_data
+from priorseg_slicer.meshes import shaded, to_mesh, to_poly_data
 from priorseg_slicer.payload import Mesh
 
 # Slicer's default smoothing, so that a surface does not change its look when the user edits the segment.
@@ -40,10 +40,7 @@ def make_surface(mask: np.ndarray, ijk_to_ras: np.ndarray) -> Mesh:
     mesh = to_mesh(smooth.GetOutput())
     points = geometry.apply(ijk_to_ras, mesh.points - 1.0).astype(np.float32)
     triangles = mesh.triangles[:, ::-1] if np.linalg.det(ijk_to_ras) < 0 else mesh.triangles
-    normals = vtkTriangleMeshPointNormals()
-    normals.SetInputData(to_poly_data(Mesh(points, triangles)))
-    normals.Update()
-    return to_mesh(normals.GetOutput())
+    return to_mesh(shaded(to_poly_data(Mesh(points, triangles))))
 
 
 def fill_surface(surface: Mesh, ijk_to_ras: np.ndarray, voxels: np.ndarray, value: int) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from MultiAtlasFusionLib.exchange import Target
 from priorseg.parameters import Parameters
 from priorseg_slicer.arguments import Segments, Volumes, chosen_segments, volume_nodes
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading
+from priorseg_slicer.payload import Target
 from priorseg_slicer.settings import to_json
 
 
@@ -23,7 +23,7 @@ class Subject:
     roiNode: Any | None
 
     @classmethod
-    def checked(cls, volumes: Volumes, mask: Segments | None, roiNode: Any | None) -> Subject:
+    def checked(cls, volumes: Volumes, mask: Segments | None = None, roiNode: Any | None = None) -> Subject:
         if mask is not None:
             chosen_segments(mask)
         return cls(volume_nodes(volumes), mask, roiNode)

@@ -1,0 +1,218 @@
+"""The interactive fit: its points, the refits that follow them, and Accept with its Undo."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import qt
+from slicer.i18n import tr as _
+
+from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes.transforms import transform_between
+from priorseg_slicer.panels import selectors, views
+from priorseg_slicer.panels.job_runner import JobRunner
+from priorseg_slicer.panels.module_widget import ModuleWidget
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.rows import Rows, side_by_side
+from ShapePriorSegLib import reports
+from ShapePriorSegLib.choices import FIT, LEVEL_SET
+from ShapePriorSegLib.exchange import Coordinates, Surface
+from ShapePriorSegLib.fitting import FitSession
+from ShapePriorSegLib.landing import ShapeResult
+from ShapePriorSegLib.pointControls import PointButtons
+from ShapePriorSegLib.points import placedPoints
+from ShapePriorSegLib.settings import FITTED, ShapeSettings
+
+_GREEN, _CYAN = (0.3, 1.0, 0.3), (0.2, 0.85, 1.0)
+
+
+@dataclass(frozen=True)
+class _Accepted:
+    """What Undo needs."""
+
+    result: ShapeResult
+    scan: Any
+    seeds: Coordinates
+    boundary: Coordinates
+
+
+class FitControls:
+    """The seed is a further one of the module's `rows`. The rest is in `widget`, which shows while there is a fit.
+
+    Placing the shape is a job of the module's panel. A refit is too short for a progress bar, and has a runner of its
+    own that is never shown. It starts from the points as they are then, so positions passed meanwhile are skipped.
+    """
+
+    def __init__(self, owner: ModuleWidget, rows: Rows, showResult: Callable[[ShapeResult], None]) -> None:
+        self.session: FitSession | None = None
+        self._owner, self._rows, self._showResult = owner, rows, showResult
+        self._accepted: _Accepted | None = None
+        self._wanted = False  # whether to start a fit without Apply
+        self.refitter = JobRunner(lambda: self._session().startUpdate(), self._report, self._afterRefit)
+
+        tooltip = _("Optional: then click inside the structure in a slice view. The point can be dragged.")
+        texts = (_("Shape seeds"), _("Click in the structure"), tooltip)
+        self.seeds = PointButtons(owner, "seeds", texts, _GREEN, False, self._afterMove)
+        rows.add(_("Seed:"), self.seeds.widget)
+
+        self.widget = qt.QWidget()
+        self._own = Rows(self.widget)
+        tooltip = _("Then click on the true boundary, or drag a point there. The surface follows. Right-click to stop.")
+        texts = (_("Shape boundary points"), _("Add boundary points"), tooltip)
+        self.boundary = PointButtons(owner, "boundary", texts, _CYAN, True, self._afterMove)
+        self._own.add(_("Correct:"), self.boundary.widget)
+        self.doubt = self._own.add("", qt.QCheckBox(_("Colour by expected error")))
+        self.doubt.toolTip = _("Yellow is where the surface is most likely to be wrong, and a point helps most.")
+        self.doubt.connect("toggled(bool)", owner.store("showDoubt"))
+        self.targetSelector = self._own.add(
+            _("Add to:"), selectors.output_selector(_("The segmentation that gets the segment. Its others stay as is."))
+        )
+        self.targetSelector.connect("currentNodeChanged(vtkMRMLNode*)", owner.store("target"))
+        self.acceptButton = self._button(_("Accept"), _("Make the surface a segment."), self._accept)
+        self.discardButton = self._button(_("Discard"), _("Remove the surface and its points."), self._discardByUser)
+        self._own.add_wide(side_by_side(self.discardButton, self.acceptButton))
+        self.undoButton = self._button(
+            _("Undo accept"), _("Remove the segment, and bring the surface and its points back."), self._undo
+        )
+        self.undoButton.shortcut = qt.QKeySequence(qt.QKeySequence.Undo)
+
+    @property
+    def busy(self) -> bool:
+        return self.refitter.running or self._owner.jobPanel.running
+
+    def show(self, settings: ShapeSettings) -> None:
+        """Also start whatever job brings the surface up to date."""
+        if self.session is not None and self.session.request.subject.node is not settings.scan:
+            self.discard()
+        if self._accepted and (not self._accepted.result.present or self._accepted.scan is not settings.scan):
+            self._accepted = None
+        fitting, ready = settings.task is FIT, settings.missing() is None
+        if self.session is not None and fitting and ready:
+            self.session.request = settings.fitRequest()
+        if self.session is not None and fitting and self.session.orphaned:
+            self.discard()
+        seeded = fitting or settings.task is LEVEL_SET
+        self.seeds.show(seeded, ready)
+        self.boundary.show(fitting or (seeded and settings.start == FITTED), ready and fitting)
+        self._rows.set_visible(self.seeds.widget, seeded)
+        self.doubt.checked = settings.showDoubt
+        self.targetSelector.setCurrentNode(settings.target)
+        surface = self.session and self.session.surface
+        self.widget.visible = fitting and bool(surface or placedPoints(settings.boundary))
+        self.acceptButton.enabled = ready and surface is not None
+        self.undoButton.visible = fitting and self._accepted is not None and self.session is None
+        if self.session is not None:
+            self.session.preview.setDisplay(fitting, settings.showDoubt)
+            self.acceptButton.text = _("Accept anyway") if surface and surface.failure else _("Accept")
+        self._wanted &= fitting and ready
+        if fitting and ready:
+            self._catchUp()
+
+    def startPlacing(self) -> Job[Surface]:
+        self._wanted = False
+        self.refitter.finish()
+        return self._session().startUpdate()
+
+    def showPlaced(self, surface: Surface) -> None:
+        """Turn the views to the surface. With a seed, the slice that was clicked stays where it is."""
+        session, scan = self._session(), self._owner.settings.scan
+        views.show_scan(scan)
+        bounds, seeds = views.world_bounds(session.preview.node), session.request.inputs().seeds
+        toWorld = transform_between(scan, None)
+        views.jump_slices(np.array(toWorld.TransformDoublePoint(*seeds[-1])) if seeds else bounds.mean(axis=0))
+        views.frame_box(bounds)
+        self._report(surface)
+        self._owner.refreshSoon()
+
+    def report(self) -> None:
+        """Say how the fit stands, if there is one."""
+        if self.session is not None and self.session.surface is not None:
+            self._report(self.session.surface)
+
+    def discard(self) -> tuple[Coordinates, Coordinates]:
+        """End the fit, and return its seeds and boundary points."""
+        self.refitter.cancel()
+        self.refitter.finish()
+        self.refitter.notice.clear()
+        if self.session is not None:
+            self.session.close()
+        self.session, self._wanted = None, False
+        self._owner.refreshSoon()
+        return self.seeds.take(), self.boundary.take()
+
+    def leave(self) -> None:
+        """Undo ends here, since it would also take away what the user does to the segment in another module."""
+        self._accepted = None
+        self.seeds.stopPlacing()
+        self.boundary.stopPlacing()
+
+    def cleanup(self) -> None:
+        self.refitter.cleanup()
+        if self.session is not None:
+            self.session.close()
+
+    def _session(self) -> FitSession:
+        if self.session is None:
+            self.session = FitSession(self._owner.settings.fitRequest())
+            self._owner.refreshSoon()
+        return self.session
+
+    def _catchUp(self) -> None:
+        session = self.session
+        if self.busy:
+            if session is not None:
+                session.dropStaleWork()
+        elif session is not None and session.outdated and session.placed:
+            self.refitter.start()
+        elif self._wanted if session is None else session.outdated:
+            self._owner.jobPanel.run(self.startPlacing, self.showPlaced)
+
+    def _afterMove(self) -> None:
+        self._wanted = self._owner.parent.isEntered
+        self._owner.refreshSoon()
+
+    def _afterRefit(self) -> None:
+        notice = self.refitter.notice
+        if not self.refitter.running:
+            if notice.level is Level.ERROR:
+                self._owner.reportResult(notice.level, notice.text)
+            self._owner.refreshSoon()
+
+    def _report(self, surface: Surface) -> None:
+        self._owner.reportResult(*reports.fitted(surface))
+
+    def _discardByUser(self) -> None:
+        self.discard()
+        self._owner.jobPanel.notice.clear()
+
+    def _accept(self) -> None:
+        self.refitter.finish()
+        self._owner.jobPanel.run(
+            lambda: self._session().startAccepting(self._owner.settings.target), self._showAccepted
+        )
+
+    def _showAccepted(self, result: ShapeResult) -> None:
+        settings = self._owner.settings
+        self._accepted = _Accepted(result, settings.scan, *self.discard())
+        settings.target = result.segmentationNode  # the next structure of this scan goes there too
+        result.segmentationNode.CreateDefaultDisplayNodes()
+        result.segmentationNode.SetDisplayVisibility(True)
+        self._showResult(result)
+        self._owner.reportResult(*reports.accepted(result))
+
+    def _undo(self) -> None:
+        accepted, self._accepted = self._accepted, None
+        if accepted is not None:
+            accepted.result.undo()
+            self.seeds.put(accepted.seeds)
+            self.boundary.put(accepted.boundary)
+            self._afterMove()
+
+    def _button(self, text: str, tooltip: str, clicked: Callable[[], object]) -> Any:
+        button = qt.QPushButton(text)
+        button.toolTip = tooltip
+        button.connect("clicked()", clicked)
+        return button

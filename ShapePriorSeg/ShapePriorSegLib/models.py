@@ -1,0 +1,124 @@
+"""The jobs that train, show and export a shape model, and the deformation of its mean shape."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from vtkmodules.util.numpy_support import vtk_to_numpy
+
+from priorseg.errors import InputError
+from priorseg.progress import Progress
+from priorseg.shape.parameters import TrainingParameters
+from priorseg_slicer import engine, meshes
+from priorseg_slicer.cases import Checked, read_cases
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes import reading
+from priorseg_slicer.nodes.tables import add_table
+from priorseg_slicer.nodes.writing import Additions
+from ShapePriorSegLib.charts import addQualityCharts
+from ShapePriorSegLib.exchange import Description
+from ShapePriorSegLib.files import takenName
+
+# The mean and the modes are point data of the shape's node, so that a saved scene can deform it without the worker.
+_MEAN, _MODE = "Mean", "Mode{number}"
+_SCORES = "PriorSeg.Scores"
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    """A model's file, and the new nodes that show it. `description` holds the same figures as arrays.
+
+    `shapeNode` is the mean shape. `qualityNode` is a table with a row for each number of modes, which `chartNodes`
+    plot, and `scoresNode` one with a row for each case.
+    """
+
+    modelFile: Path
+    shapeNode: Any
+    qualityNode: Any
+    scoresNode: Any
+    chartNodes: tuple[Any, ...]
+    description: Description
+
+
+def train(
+    scene: Any,
+    cases: Checked,
+    labels: Sequence[int | str],
+    modelFile: Path,
+    parameters: TrainingParameters,
+    progress: Progress,
+) -> Steps[ModelResult]:
+    if (reason := takenName(modelFile)) is not None:
+        raise InputError(reason)
+    worker = yield from engine.prepare(progress)
+    progress.update(0.0, _("Reading the scene"))
+    given = yield from read_cases(cases, alone=True)
+    description = yield from worker.call(
+        "ShapePriorSegLib.task:train", progress, cases=given, labels=labels, modelFile=modelFile, parameters=parameters
+    )
+    return _show(scene, modelFile, description)
+
+
+def inspect(scene: Any, modelFile: Path, progress: Progress) -> Steps[ModelResult]:
+    worker = yield from engine.prepare(progress)
+    progress.update(0.0, _("Reading the model"))
+    return _show(scene, modelFile, (yield from worker.call("ShapePriorSegLib.task:describe", modelFile=modelFile)))
+
+
+def export(modelFile: Path, folder: Path, progress: Progress) -> Steps[Path]:
+    worker = yield from engine.prepare(progress)
+    progress.update(0.0, _("Writing the meshes"))
+    yield from worker.call("ShapePriorSegLib.task:export", modelFile=modelFile, folder=folder)
+    return folder
+
+
+def scoresOf(shapeNode: Any) -> list[float]:
+    """How far the shape has been moved along each of its modes, in standard deviations."""
+    reading.require_node(shapeNode, "vtkMRMLModelNode", _("a model"))
+    if shapeNode.GetAttribute(_SCORES) is None or not shapeNode.HasPointScalarName(_MEAN):
+        raise InputError(_("{name} is not the mean shape of a shape model.").format(name=shapeNode.GetName()))
+    return json.loads(shapeNode.GetAttribute(_SCORES))
+
+
+def deform(shapeNode: Any, scores: Sequence[float]) -> None:
+    count = len(scoresOf(shapeNode))
+    if len(scores) > count or not np.isfinite(scores).all():
+        raise InputError(_("Give at most {count} scores, all of them finite.").format(count=count))
+    surface = shapeNode.GetPolyData()
+    points = vtk_to_numpy(surface.GetPointData().GetArray(_MEAN)).copy()
+    for number, score in enumerate(scores, 1):
+        points += score * vtk_to_numpy(surface.GetPointData().GetArray(_MODE.format(number=number)))
+    surface.SetPoints(meshes.to_points(points))
+    shapeNode.SetAndObservePolyData(meshes.shaded(surface))
+    shapeNode.SetAttribute(_SCORES, json.dumps([*map(float, scores), *[0.0] * (count - len(scores))]))
+
+
+def _show(scene: Any, modelFile: Path, model: Description) -> ModelResult:
+    surface = meshes.to_poly_data(model.mean)
+    meshes.add_point_data(surface, _MEAN, model.mean.points)
+    for number, mode in enumerate(model.modes, 1):
+        meshes.add_point_data(surface, _MODE.format(number=number), mode)
+    measures = np.column_stack([100 * model.compactness, model.generalisation, model.specificity])
+    with Additions(scene) as additions:
+        name = _("{name} mean shape").format(name=model.name)
+        shapeNode = additions.add_model(name, meshes.shaded(surface), model.color)
+        shapeNode.SetAttribute(_SCORES, json.dumps([0.0] * len(model.modes)))
+        quality = add_table(
+            additions,
+            _("{name} quality").format(name=model.name),
+            [_("Modes"), _("Compactness (%)"), _("Generalisation (mm)"), _("Specificity (mm)")],
+            ([count, *row] for count, row in enumerate(measures.tolist(), 1)),
+        )
+        scores = add_table(
+            additions,
+            _("{name} scores").format(name=model.name),
+            [_("Case"), *(_("Mode {number}").format(number=n + 1) for n in range(len(model.modes)))],
+            ([case, *row] for case, row in zip(model.cases, model.scores.tolist(), strict=True)),
+        )
+        return ModelResult(modelFile, shapeNode, quality, scores, addQualityCharts(additions, model), model)

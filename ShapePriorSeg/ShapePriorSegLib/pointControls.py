@@ -1,0 +1,125 @@
+"""The buttons that place and clear one list of points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from priorseg_slicer.nodes.writing import SCAN_ROLE, scan_of
+from priorseg_slicer.panels.module_widget import ModuleWidget
+from priorseg_slicer.panels.rows import side_by_side
+from ShapePriorSegLib.exchange import Coordinates
+from ShapePriorSegLib.points import placedPoints
+
+
+class PointButtons:
+    """Keeps its markups node in the setting `name`, and calls `moved` when a point is placed, dragged or removed.
+
+    With `several`, placing goes on until the user ends it.
+    """
+
+    def __init__(
+        self,
+        owner: ModuleWidget,
+        name: str,
+        texts: tuple[str, str, str],
+        color: Sequence[float],
+        several: bool,
+        moved: Callable[[], None],
+    ) -> None:
+        """`texts` are the node's name, and the button's text and tooltip."""
+        self._owner, self._name, self._color, self._several, self._moved = owner, name, color, several, moved
+        self._nodeName, text, tooltip = texts
+        self._known: Coordinates = ()
+        self.placeButton = qt.QPushButton(text)
+        self.placeButton.toolTip = tooltip
+        self.placeButton.checkable = True
+        self.placeButton.connect("clicked(bool)", lambda on: self._startPlacing() if on else self.stopPlacing())
+        self.clearButton = qt.QToolButton()
+        self.clearButton.icon = qt.QIcon(":/Icons/MarkupsDelete.png")
+        self.clearButton.toolTip = _("Remove these points. To remove only one, right-click it in a view.")
+        self.clearButton.connect("clicked()", self._clear)
+        self.widget = side_by_side(self.placeButton, self.clearButton)
+        self.widget.layout().setStretch(0, 1)
+        self.widget.layout().setStretch(1, 0)
+
+    @property
+    def node(self) -> Any:
+        return getattr(self._owner.settings, self._name)
+
+    @property
+    def placing(self) -> bool:
+        application = slicer.app.applicationLogic()
+        active = self.node is not None and application.GetSelectionNode().GetActivePlaceNodeID() == self.node.GetID()
+        interaction = application.GetInteractionNode()
+        return active and interaction.GetCurrentInteractionMode() == interaction.Place
+
+    def show(self, visible: bool, ready: bool) -> None:
+        """Points that were placed on another scan are removed. `ready` says whether a click can be answered."""
+        if self.node is not None and scan_of(self.node) is not self._owner.settings.scan:
+            self.take()
+        if not (visible and ready):
+            self.stopPlacing()
+        self._follow()
+        if self.node is not None:
+            self.node.SetDisplayVisibility(visible)
+        self.placeButton.enabled = ready
+        self.placeButton.checked = self.placing
+        self.clearButton.enabled = bool(self._known)
+
+    def take(self) -> Coordinates:
+        """Remove the points from the scene, without calling `moved`, and return them."""
+        points = placedPoints(self.node)
+        self.stopPlacing()
+        self._owner.removeObservers(self._afterChange)
+        if self.node is not None:
+            slicer.mrmlScene.RemoveNode(self.node)
+        return points
+
+    def put(self, points: Coordinates) -> None:
+        """Replace the points by those that `take` gave."""
+        self.take()
+        if points:
+            node = self._addNode()
+            for point in points:
+                node.AddControlPoint(*point)
+
+    def stopPlacing(self) -> None:
+        if self.placing:
+            slicer.app.applicationLogic().GetInteractionNode().SwitchToViewTransformMode()
+
+    def _startPlacing(self) -> None:
+        markups = slicer.modules.markups.logic()
+        markups.SetActiveList(self.node or self._addNode())
+        markups.StartPlaceMode(self._several)
+        self._follow()
+
+    def _clear(self) -> None:
+        self.node.RemoveAllControlPoints()
+
+    def _addNode(self) -> Any:
+        scan = self._owner.settings.scan
+        node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", self._nodeName)
+        node.SetNodeReferenceID(SCAN_ROLE, scan.GetID())
+        node.SetAndObserveTransformNodeID(scan.GetTransformNodeID())  # so that they move with the anatomy
+        node.CreateDefaultDisplayNodes()
+        node.GetDisplayNode().SetSelectedColor(*self._color)
+        node.GetDisplayNode().SetPointLabelsVisibility(False)
+        setattr(self._owner.settings, self._name, node)
+        return node
+
+    def _follow(self) -> None:
+        self._owner.removeObservers(self._afterChange)
+        self._known = placedPoints(node := self.node)
+        if node is not None:
+            for event in (node.PointPositionDefinedEvent, node.PointModifiedEvent, node.PointRemovedEvent):
+                self._owner.addObserver(node, event, self._afterChange)
+
+    def _afterChange(self, node: Any, _event: str) -> None:
+        if (points := placedPoints(node)) != self._known:
+            self._known = points
+            self._moved()

@@ -1,0 +1,143 @@
+"""The module's settings, kept in its parameter node and so saved with the scene."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from typing import Any
+
+from priorseg.shape.parameters import FitParameters
+from priorseg_slicer.case_settings import FOLDER, CaseSettings
+from priorseg_slicer.cases import absolute
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.nodes import finding
+from priorseg_slicer.settings import (
+    FlagSetting,
+    NodeListSetting,
+    NodeSetting,
+    SegmentSetting,
+    TextSetting,
+    read_parameters,
+    write_parameters,
+)
+from priorseg_slicer.subject import Subject
+from ShapePriorSegLib.choices import FIT, INSPECT, LEVEL_SET, TASKS, TRAIN, Task
+from ShapePriorSegLib.exchange import stamp
+from ShapePriorSegLib.files import takenName
+from ShapePriorSegLib.fitting import FitRequest
+
+ALIGNED, FITTED, SEGMENT = STARTS = ("aligned", "fitted", "segment")
+
+
+class ShapeSettings(CaseSettings):
+    taskKey = TextSetting()
+    labelText = TextSetting()  # for a folder
+    segmentNames = TextSetting("[]")  # for the scene, as JSON
+    newModelFile = TextSetting()
+    modelFile = TextSetting()
+    scan = NodeSetting()
+    channels = NodeListSetting()
+    seeds = NodeSetting()
+    boundary = NodeSetting()
+    showDoubt = FlagSetting(False)
+    target = NodeSetting()
+    startKey = TextSetting(ALIGNED)
+    startSegment = SegmentSetting()
+    shape = NodeSetting()  # from here on, the model that was last shown
+    shapeFile = TextSetting()
+    quality = NodeSetting()
+    qualityCharts = NodeListSetting()
+    segmentation = NodeSetting()  # from here on, the latest result
+    confidence = NodeSetting()
+    densityCharts = NodeListSetting()
+
+    @property
+    def task(self) -> Task:
+        """Until the user chooses, training if there is no model yet."""
+        return next((task for task in TASKS if task.key == self.taskKey), FIT if self.modelFile else TRAIN)
+
+    @property
+    def parameters(self) -> Any:
+        """Those of the current task. Each task's are kept."""
+        return read_parameters(self.node, self.task.kind)
+
+    @parameters.setter
+    def parameters(self, parameters: Any) -> None:
+        write_parameters(self.node, parameters)
+
+    @property
+    def start(self) -> str:
+        return self.startKey if self.startKey in STARTS else ALIGNED
+
+    @property
+    def volumes(self) -> list[Any]:
+        """The scan, and then its further channels."""
+        return [self.scan, *(node for node in self.channels if node is not self.scan)]
+
+    def guess_scan(self, segmentation: Any, scans: list[Any]) -> Any:
+        """A segmentation that outlines no scan is a case by itself."""
+        return finding.outlined_scan(segmentation, scans) or segmentation
+
+    def offeredSegments(self) -> list[str]:
+        """The names of the segments in the scene's cases."""
+        outlines = (node.GetSegmentation() for volume, node in self.pairings() if volume is not None)
+        names = (outline.GetSegment(key).GetName() for outline in outlines for key in outline.GetSegmentIDs())
+        return list(dict.fromkeys(name for name in names if name))
+
+    @property
+    def tickedSegments(self) -> list[str]:
+        """A single segment needs no tick."""
+        offered = self.offeredSegments()
+        return offered if len(offered) == 1 else [name for name in offered if name in json.loads(self.segmentNames)]
+
+    @tickedSegments.setter
+    def tickedSegments(self, names: list[str]) -> None:
+        self.segmentNames = json.dumps(names)
+
+    def labels(self) -> list[int | str]:
+        """What makes up the structure. In the text, a name that holds a comma stands in double quotes."""
+        if self.source != FOLDER:
+            return list(self.tickedSegments)
+        words = (word.strip() for row in csv.reader(self.labelText.splitlines(), skipinitialspace=True) for word in row)
+        return [int(word) if re.fullmatch(r"-?[0-9]{1,18}", word) else word for word in words if word]
+
+    def fitRequest(self) -> FitRequest:
+        parameters = read_parameters(self.node, FitParameters)
+        return FitRequest(
+            Subject.checked(self.volumes), absolute(self.modelFile), parameters, self.seeds, self.boundary
+        )
+
+    def unusedParameters(self) -> set[str]:
+        """The current task's parameters that have no effect as things stand."""
+        if self.task is TRAIN:
+            return set() if self.parameters.enlarge == "cavity" else {"peak_displacement"}
+        return {"front"} if self.task is LEVEL_SET and self.start != ALIGNED else set()
+
+    def missing(self) -> str | None:
+        """What the user has to do before Apply can work, if anything."""
+        if self.task is TRAIN:
+            return self._missingToTrain()
+        if not self.modelFile:
+            return _("Choose a model file, or train one.")
+        if stamp(absolute(self.modelFile)) is None:
+            return _("The model file does not exist.")
+        if self.task is not INSPECT and (self.scan is None or self.scan.GetImageData() is None):
+            return _("Load the scan to segment.")
+        if self.task is LEVEL_SET and self.start == SEGMENT and self.startSegment is None:
+            return _("Choose the segment to start from.")
+        return None
+
+    def _missingToTrain(self) -> str | None:
+        if self.source == FOLDER:
+            if not self.folder:
+                return _("Choose the folder that holds the outlined cases.")
+            if not self.folder_exists:
+                return _("The folder of cases does not exist.")
+        elif not self.offeredSegments():
+            return _("Load segmentations of the structure, with their scans if you have them.")
+        elif not self.tickedSegments:
+            return _("Tick the segments that make up the structure.")
+        if not self.newModelFile:
+            return _("Choose a file to save the model in.")
+        return takenName(absolute(self.newModelFile))

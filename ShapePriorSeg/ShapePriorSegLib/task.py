@@ -1,0 +1,163 @@
+"""The part of each job that runs in the worker, which keeps the latest model and fitter between calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg import shape
+from priorseg.colors import default_color
+from priorseg.io.outputs import check_writable
+from priorseg.progress import Progress
+from priorseg.segmentation import Case, Outline, Segment, Segmentation
+from priorseg.shape import results
+from priorseg.shape.levelset.parameters import LevelSetParameters
+from priorseg.shape.levelset.results import Evolved
+from priorseg.shape.parameters import TrainingParameters
+from priorseg_slicer import geometry
+from priorseg_slicer.payload import Cases, Labels, Mesh, Scan, Target
+from priorseg_slicer.remote.cases import to_mask, to_segmentation
+from priorseg_slicer.remote.images import channels_image, scan_image
+from priorseg_slicer.remote.labels import to_labels
+from ShapePriorSegLib.exchange import Color, Coordinates, Description, FitInputs, Outcome, Setup, Surface, stamp
+
+_COMPUTING = 0.92  # the core's share of the progress bar
+
+
+def train(
+    cases: Cases, labels: Sequence[int | str], modelFile: Path, parameters: TrainingParameters, progress: Progress
+) -> Description:
+    check_writable(modelFile, [cases] if isinstance(cases, Path) else [], extensions=("",))
+    converted: list[Case | Outline] = []
+    notes: list[str] = []
+    for item in () if isinstance(cases, Path) else cases:
+        progress.update(0.0, "Preparing the cases")
+        outline, remarks = to_segmentation(item.scan, item.labels, grid_only=not item.has_image)
+        name = item.scan.name
+        converted.append(Case(name, scan_image(item.scan), outline) if item.has_image else Outline(name, outline))
+        notes += remarks
+    model = shape.train_model(cases if isinstance(cases, Path) else converted, labels, parameters, progress)
+    description = _describe(model)
+    progress.check()
+    shape.save_model(model, modelFile)
+    return replace(description, notes=(*notes, *description.notes))
+
+
+def describe(modelFile: Path, progress: Progress) -> Description:
+    return _describe(_model(modelFile))
+
+
+def export(modelFile: Path, folder: Path, progress: Progress) -> None:
+    shape.export_model(_model(modelFile), folder)
+
+
+def fit(inputs: FitInputs, target: Target | None, voxels: bool, progress: Progress) -> Surface | Outcome | None:
+    """The fitted surface, or with `voxels` its segment. None asks for the `target`, which is otherwise not needed."""
+    if _Fit.latest is None or _Fit.latest.setup != inputs.setup:
+        if target is None:
+            return None
+        _Fit.latest = None  # two scans need not be in memory at once
+        progress.update(0.0, "Preparing the inputs")
+        _Fit.latest = _Fit(inputs.setup, target)
+    surface = _Fit.latest.surface(inputs, progress.part(0.0, _COMPUTING))
+    return _Fit.latest.outcome(progress.part(_COMPUTING, 1.0)) if voxels else surface
+
+
+def levelSet(
+    target: Target,
+    modelFile: Path,
+    parameters: LevelSetParameters,
+    seeds: Coordinates,
+    start: Labels | None,
+    progress: Progress,
+) -> Outcome:
+    progress.update(0.0, "Preparing the inputs")
+    scan = target.scan
+    found = shape.level_set(
+        channels_image(scan, target.channels),
+        _model(modelFile),
+        parameters,
+        seeds=_inPatient(seeds, scan),
+        start=None if start is None else Segmentation((to_mask(scan, start),), (Segment(1),)),
+        progress=progress.part(0.0, _COMPUTING),
+    )
+    outcome = _outcome(found, scan, progress.part(_COMPUTING, 1.0))
+    return replace(outcome, densities=tuple(found.densities.items()), iterations=found.iterations)
+
+
+class _Fit:
+    """A fitter, and the seeds with which it was last placed."""
+
+    latest: _Fit | None = None
+
+    def __init__(self, setup: Setup, target: Target) -> None:
+        self.setup = setup
+        self._scan = target.scan
+        model = _model(setup.modelFile)
+        self._segment = model.segment
+        self._fitter = shape.Fitter(channels_image(target.scan, target.channels), model, setup.parameters)
+        self._seeds: Coordinates | None = None
+
+    def surface(self, inputs: FitInputs, progress: Progress) -> Surface:
+        if inputs.seeds != self._seeds:
+            self._seeds = None  # in case placing is cancelled half-way
+            self._fitter.place(_inPatient(inputs.seeds, self._scan), progress)
+            self._seeds = inputs.seeds
+        pose = self._fitter.refit(_inPatient(inputs.boundary, self._scan))
+        mesh = _mesh(pose.mesh, np.linalg.solve(self._scan.placement, geometry.RAS_TO_LPS))
+        scores = tuple(pose.scores.tolist())
+        return Surface(self._segment.title, _color(self._segment), mesh, scores, pose.doubt, pose.failure, pose.notes)
+
+    def outcome(self, progress: Progress) -> Outcome:
+        found = self._fitter.result()
+        return replace(_outcome(found, self._scan, progress), scores=tuple(found.pose.scores.tolist()))
+
+
+def _model(path: Path) -> shape.ShapeModel:
+    return _load(path, stamp(path))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(path: Path, _stamp: object) -> shape.ShapeModel:
+    return shape.load_model(path)
+
+
+def _describe(model: shape.ShapeModel) -> Description:
+    summary = model.summary()
+    return Description(
+        summary.segment.title,
+        _color(summary.segment),
+        _mesh(summary.mean, geometry.RAS_TO_LPS),
+        geometry.apply(geometry.RAS_TO_LPS, summary.modes).astype(np.float32),
+        summary.names,
+        summary.scores,
+        summary.quality.compactness,
+        summary.quality.generalisation,
+        summary.quality.specificity,
+        summary.has_images,
+        summary.notes,
+    )
+
+
+def _outcome(found: results.Fitted | Evolved, scan: Scan, progress: Progress) -> Outcome:
+    labels = to_labels(found.segmentation, scan, progress)
+    return Outcome(labels, sitk.GetArrayFromImage(found.confidence), found.failure, found.notes)
+
+
+def _inPatient(points: Coordinates, scan: Scan) -> list[tuple[float, ...]]:
+    placed = geometry.apply(geometry.RAS_TO_LPS @ scan.placement, np.reshape(points, (-1, 3)))
+    return [tuple(point) for point in placed.tolist()]
+
+
+def _mesh(mesh: results.Mesh, matrix: np.ndarray) -> Mesh:
+    cells = mesh.cells[:, ::-1] if np.linalg.det(matrix) < 0 else mesh.cells
+    return Mesh(geometry.apply(matrix, mesh.points).astype(np.float32), cells)
+
+
+def _color(segment: Segment) -> Color:
+    return segment.color or default_color(segment.value)

@@ -1,0 +1,261 @@
+"""The module's panel."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from priorseg.parameters import Parameters
+from priorseg_slicer.cases import absolute
+from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes import finding
+from priorseg_slicer.panels import selectors, views
+from priorseg_slicer.panels.chart_switch import ChartSwitch
+from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
+from priorseg_slicer.panels.job_panel import JobPanel
+from priorseg_slicer.panels.module_widget import ModuleWidget
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.parameter_form import ParameterForm
+from priorseg_slicer.panels.paths import path_edit, show_path
+from priorseg_slicer.panels.result_panel import ResultPanel
+from priorseg_slicer.panels.rows import Rows, side_by_side
+from ShapePriorSegLib import reports
+from ShapePriorSegLib.charts import chartTitle
+from ShapePriorSegLib.choices import FIT, INSPECT, LEVEL_SET, TASKS, TRAIN
+from ShapePriorSegLib.exchange import Surface
+from ShapePriorSegLib.fitControls import FitControls
+from ShapePriorSegLib.fitting import FitSession
+from ShapePriorSegLib.landing import ShapeResult
+from ShapePriorSegLib.modelControls import MODEL_FILES, ModelView, TrainingChooser
+from ShapePriorSegLib.models import ModelResult
+from ShapePriorSegLib.settings import FITTED, SEGMENT, STARTS, ShapeSettings
+
+LAST_MODEL = "PriorSeg/ShapeModel"  # in the application's settings, so that a new scene starts with it
+
+
+class ShapeWidget(ModuleWidget):
+    @property
+    def settings(self) -> ShapeSettings:
+        return ShapeSettings(self.logic.getParameterNode())
+
+    def createControls(self) -> None:
+        self.rows = Rows(qt.QWidget())
+        self.taskBox = self.rows.add(_("Task:"), qt.QComboBox())
+        for index, task in enumerate(TASKS):
+            self.taskBox.addItem(task.title)
+            self.taskBox.setItemData(index, task.action, qt.Qt.ToolTipRole)
+        self.taskBox.connect("currentIndexChanged(int)", self.edit(self._chooseTask))
+        self.training = TrainingChooser(self, self.rows)
+        self._addSources()
+        self.fit = FitControls(self, self.rows, self._keepResult)
+        self.forms = {
+            task.key: ParameterForm(task.kind, self.edit(self._storeParameters))
+            for task in TASKS
+            if task is not INSPECT
+        }
+        self.modelView = ModelView(self, self._askForFolder)
+        inputs = [self.rows.widget, *(form.widget for form in self.forms.values())]
+        self.jobPanel = JobPanel(
+            self._startJob,
+            self._showResult,
+            tooltip=_("Run the task. Nothing is overwritten."),
+            inputs=[*inputs, self.fit.widget, self.fit.undoButton, self.modelView.exportButton],
+        )
+        self.chartSwitch = ChartSwitch(_("Plot:"), _("Show the plot beside the 3D view."), beside_3d=True)
+        self.chartBox = qt.QComboBox()
+        self.chartBox.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self.chartBox.toolTip = _("What to plot.")
+        self.chartBox.connect("currentIndexChanged(int)", lambda _index: self.refreshSoon())
+        self._chartRow = side_by_side(self.chartSwitch.widget, self.chartBox)
+        self.resultPanel = ResultPanel()
+        outputs = (self.fit.widget, self.fit.undoButton, self.modelView.widget, self._chartRow, self.resultPanel.widget)
+        for section in (*inputs, self.jobPanel.widget, *outputs):
+            self.layout.addWidget(section)
+
+    def _addSources(self) -> None:
+        tooltip = _("A model that this module or 'priorseg shape' has trained.")
+        self.modelEdit = self.rows.add(_("Model:"), path_edit(tooltip, self.edit(self._chooseModel), MODEL_FILES))
+        self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to segment.")))
+        self.scanSelector.connect("currentNodeChanged(vtkMRMLNode*)", self.edit(self._chooseScan))
+        tooltip = _("Optional: further scans of this patient, such as other contrasts, aligned with the first.")
+        self.channels = NodesChooser(_("None"), tooltip, self.store("channels"))
+        self.rows.add(_("More channels:"), self.channels.widget)
+        self.startBox = self.rows.add(_("Start from:"), qt.QComboBox())
+        self.startBox.addItems([_("The aligned mean shape"), _("The fitted shape"), _("A segment")])
+        self.startBox.toolTip = _("Where the front begins. The fitted shape passes through your boundary points.")
+        self.startBox.connect("currentIndexChanged(int)", lambda index: self.store("startKey")(STARTS[index]))
+        tooltip = _("It is only read. The result is a new segmentation.")
+        self.startSegment = SegmentChooser(_("Choose"), tooltip, self.store("startSegment"))
+        self.rows.add(_("Segment:"), self.startSegment.widget)
+
+    def refresh(self) -> None:
+        settings = self.settings
+        scans, segmentations = finding.scans(slicer.mrmlScene), finding.segmentations(slicer.mrmlScene)
+        if settings.scan is None and scans:
+            self._chooseScan(selectors.likely_scan(scans))
+        if not settings.node.HasParameter("modelFile"):
+            settings.modelFile = slicer.util.settingsValue(LAST_MODEL, "")
+        task = settings.task
+        self.followSegments(segmentations)
+        self._follow(settings)
+
+        self.taskBox.currentIndex = TASKS.index(task)
+        self.taskBox.toolTip = task.action
+        self.training.show(settings, scans)
+        show_path(self.modelEdit, settings.modelFile)
+        self.scanSelector.setCurrentNode(settings.scan)
+        others = [node for node in scans if node is not settings.scan]
+        self.channels.show(others, settings.volumes[1:])
+        self.startBox.currentIndex = STARTS.index(settings.start)
+        if task is LEVEL_SET:
+            self.startSegment.show(segmentations, settings.startSegment)
+        for control, visible in (
+            (self.modelEdit, task is not TRAIN),
+            (self.scanSelector, task in (FIT, LEVEL_SET)),
+            (self.channels.widget, task in (FIT, LEVEL_SET) and bool(others)),
+            (self.startBox, task is LEVEL_SET),
+            (self.startSegment.widget, task is LEVEL_SET and settings.start == SEGMENT),
+        ):
+            self.rows.set_visible(control, visible)
+        for key, form in self.forms.items():
+            form.widget.visible = key == task.key
+            if key == task.key:
+                form.hide(settings.unusedParameters())
+                form.show(settings.parameters)
+        self.jobPanel.set_missing(settings.missing())
+        self.fit.show(settings)
+        self._refreshResults(settings)
+
+    def _refreshResults(self, settings: ShapeSettings) -> None:
+        task = settings.task
+        inspecting = task is INSPECT and settings.shapeFile == str(absolute(settings.modelFile))
+        shape = settings.shape if inspecting else None
+        self.modelView.show(shape, settings.quality)
+        if settings.shape is not None:
+            settings.shape.SetDisplayVisibility(inspecting)  # it lies at the origin, which means nothing in a scan
+        segmenting = task is LEVEL_SET or (task is FIT and self.fit.session is None)
+        result = settings.segmentation if segmenting else None
+        self.resultPanel.show(result, settings.confidence)
+
+        charts = settings.qualityCharts if shape else settings.densityCharts if result and task is LEVEL_SET else []
+        titles = [chartTitle(chart) for chart in charts]
+        if titles != [self.chartBox.itemText(index) for index in range(self.chartBox.count)]:
+            self.chartBox.clear()
+            self.chartBox.addItems(titles)
+        self._chartRow.visible = bool(charts)
+        self.chartSwitch.show(charts[self.chartBox.currentIndex] if charts else None)
+
+    def _follow(self, settings: ShapeSettings) -> None:
+        """Also refresh when placing points ends, and when a scan or its points are changed or moved."""
+        self.removeObservers(self._afterInputChange)
+        application = slicer.app.applicationLogic()
+        interaction, selection = application.GetInteractionNode(), application.GetSelectionNode()
+        self.addObserver(interaction, interaction.InteractionModeChangedEvent, self._afterInputChange)
+        self.addObserver(selection, selection.ActivePlaceNodeIDChangedEvent, self._afterInputChange)
+        for node in filter(None, (*settings.volumes, settings.seeds, settings.boundary)):
+            self.addObserver(node, node.TransformModifiedEvent, self._afterInputChange)
+            if node.IsA("vtkMRMLVolumeNode"):
+                self.addObserver(node, node.ImageDataModifiedEvent, self._afterInputChange)
+
+    def _afterInputChange(self, _caller: Any, _event: str) -> None:
+        self.refreshSoon()
+
+    def hasResult(self) -> bool:
+        settings = self.settings
+        if settings.task is INSPECT:
+            return self.modelView.widget.isVisibleTo(self.parent)
+        return self.fit.session is not None or settings.segmentation is not None
+
+    def exit(self) -> None:
+        self.chartSwitch.show(None)
+        self.fit.leave()
+
+    def cleanup(self) -> None:
+        self.fit.cleanup()
+        super().cleanup()
+
+    def _chooseTask(self, index: int) -> None:
+        self.settings.taskKey = TASKS[index].key
+        self.jobPanel.notice.clear()
+        if TASKS[index] is FIT:
+            self.fit.report()
+
+    def _chooseModel(self, path: str) -> None:
+        settings = self.settings
+        settings.taskKey, settings.modelFile = settings.task.key, path
+
+    def _chooseScan(self, scan: Any | None) -> None:
+        """Choices that were made for another scan go."""
+        settings = self.settings
+        if scan is not settings.scan:
+            settings.scan, settings.channels, settings.target, settings.startSegment = scan, [], None, None
+
+    def _storeParameters(self, parameters: Parameters) -> None:
+        self.settings.parameters = parameters
+
+    def _startJob(self) -> Job[Any]:
+        self.scrollToSoon(self.jobPanel.widget)
+        settings = self.settings
+        if settings.task is TRAIN:
+            file = settings.newModelFile
+            return self.logic.startTraining(settings.library(), file, settings.labels(), settings.parameters)
+        if settings.task is INSPECT:
+            return self.logic.startInspecting(settings.modelFile)
+        if settings.task is FIT:
+            return self.fit.startPlacing()
+        start = settings.startSegment if settings.start == SEGMENT else None
+        return self.logic.startLevelSet(
+            settings.volumes,
+            settings.modelFile,
+            settings.parameters,
+            settings.seeds,
+            FitSession(settings.fitRequest()) if settings.start == FITTED else start,
+        )
+
+    def _showResult(self, result: ModelResult | Surface | ShapeResult) -> None:
+        settings = self.settings
+        if isinstance(result, ModelResult):
+            self._showModel(result)
+        elif isinstance(result, Surface):
+            self.fit.showPlaced(result)
+        else:
+            views.show_segmentation(result.segmentationNode)
+            if settings.start == SEGMENT and settings.startSegment is not None:
+                views.draw_as_outlines([settings.startSegment])
+            self._keepResult(result)
+            self.reportResult(*reports.evolved(result))
+        qt.QSettings().setValue(LAST_MODEL, settings.modelFile)
+
+    def _keepResult(self, result: ShapeResult) -> None:
+        settings = self.settings
+        settings.segmentation, settings.confidence = result.segmentationNode, result.confidenceNode
+        settings.densityCharts = result.chartNodes
+        if not result.chartNodes:  # an accepted fit, which the level set may refine
+            settings.startSegment = (result.segmentationNode, result.segmentId)
+
+    def _showModel(self, result: ModelResult) -> None:
+        settings = self.settings
+        saved = settings.task is TRAIN
+        if settings.shape is not None:
+            settings.shape.SetDisplayVisibility(False)
+        if saved:
+            settings.taskKey, settings.modelFile, settings.newModelFile = INSPECT.key, str(result.modelFile), ""
+        settings.shape, settings.shapeFile = result.shapeNode, str(result.modelFile)
+        settings.quality, settings.qualityCharts = result.qualityNode, result.chartNodes
+        self.refreshNow()
+        views.frame_box(views.world_bounds(result.shapeNode))
+        self.reportResult(*reports.described(result, saved))
+
+    def _askForFolder(self) -> None:
+        if folder := qt.QFileDialog.getExistingDirectory(slicer.util.mainWindow(), _("An empty folder for the meshes")):
+            self.export(folder)
+
+    def export(self, folder: str) -> None:
+        def done(written: Path) -> None:
+            self.jobPanel.notice.show(Level.INFO, _("Wrote the meshes and scores to {folder}.").format(folder=written))
+
+        self.jobPanel.run(lambda: self.logic.startExporting(self.settings.modelFile, folder), done)
