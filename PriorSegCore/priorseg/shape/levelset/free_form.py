@@ -6,30 +6,32 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.progress import Progress
-from priorseg.registration.contrast import translated
 from priorseg.sampling import Grid, Volume, Warp
 
-_PATCHES = 150  # of the control lattice; ITK's time for each sample grows with their number
-_LEVELS = ((24, 15), (48, 25))  # voxels across the image, and iterations
-_SAMPLES = 6000
+_PATCHES = 200  # of the control lattice; ITK's time for each sample grows with their number
+_ROUNDS = 2, 1, 1, 1  # the voxel width in each; ITK's optimiser cannot be stopped, so it runs briefly several times
+_ITERATIONS, _SAMPLES, _BINS = 5, 8000, 24
+_FEWEST_SAMPLES = 200
+_NEAR = 4  # voxels outside the mean shape that are compared
 
 
-def free_form(scan: Volume, template: Volume, near: Volume, start: Warp, progress: Progress) -> Warp:
+def free_form(scan: Volume, template: Volume, distance: Volume, start: Warp, progress: Progress) -> Warp:
     """The cubic B-spline map from the scan's frame to model space that follows the linear map `start`.
 
-    It minimises the squared difference from the template, whose grey levels are first translated into the scan's, where
-    `near`, a volume in model space, is positive. Of several channels it uses the one that varies most in the template.
+    It maximises the mutual information with the template in and near the mean shape, whose signed `distance` is given.
+    Of several channels it uses the one that varies most in the template.
     """
     grid, channel = scan.grid, int(np.argmax(template.array.var(axis=(1, 2, 3))))
-    moved = translated(start.resample(template, grid)[0][channel], scan.array[channel])
-    pair = Volume(np.stack([scan.array[channel], moved]), grid)
+    pair = Volume(np.stack([scan.array[channel], start.resample(template, grid)[0][channel]]), grid)
     patch = grid.width / _PATCHES ** (1 / grid.axes.sum())
     mesh = np.maximum(np.rint(grid.extent / patch), 1)[grid.axes][::-1].astype(int).tolist()
-    spline = sitk.BSplineTransformInitializer(_image(moved, grid), mesh)
-    for index, (across, iterations) in enumerate(_LEVELS):
-        level = pair.at(grid.width / across / (4 - grid.axes.sum()))
-        mask = start.resample(near, level.grid)[0][0] > 0
-        _optimise(spline, level, mask, iterations, progress.part(index / len(_LEVELS), (index + 1) / len(_LEVELS)))
+    spline = sitk.BSplineTransformInitializer(_image(pair.array[0], grid), mesh)
+    for index, width in enumerate(_ROUNDS):
+        progress.update(index / len(_ROUNDS), "Deforming")
+        level = pair.at(width * grid.finest)
+        mask = start.resample(distance, level.grid)[0][0] > -_NEAR * template.grid.voxel_width
+        if np.count_nonzero(mask) >= _FEWEST_SAMPLES and np.ptp(level.array[:, mask], axis=1).all():
+            _optimise(spline, level, mask)
     nodes = grid.binned(grid.cell_steps)
     reference = _image(np.zeros(nodes.shape, np.uint8), nodes)
     geometry = reference.GetSize(), reference.GetOrigin(), reference.GetSpacing()
@@ -39,23 +41,19 @@ def free_form(scan: Volume, template: Volume, near: Volume, start: Warp, progres
     return Warp(start.matrix, Volume(displacement, nodes))
 
 
-def _optimise(spline: sitk.Transform, pair: Volume, mask: np.ndarray, iterations: int, progress: Progress) -> None:
-    if not mask.any():
-        return
+def _optimise(spline: sitk.Transform, pair: Volume, mask: np.ndarray) -> None:
     method = sitk.ImageRegistrationMethod()
     method.SetNumberOfWorkUnits(1)  # or the sums, and so the result, would depend on the number of threads
-    method.SetMetricAsMeanSquares()
+    method.SetMetricAsMattesMutualInformation(_BINS)
     method.SetMetricFixedMask(_image(mask.view(np.uint8), pair.grid))
     method.SetMetricSamplingStrategy(method.REGULAR)
     method.SetMetricSamplingPercentage(min(1.0, _SAMPLES / np.count_nonzero(mask)), 1)
     method.SetMetricUseFixedImageGradientFilter(False)
     method.SetMetricUseMovingImageGradientFilter(False)
     method.SetInterpolator(sitk.sitkLinear)
-    method.SetOptimizerAsLBFGSB(1e-9, iterations, maximumNumberOfFunctionEvaluations=2 * iterations)
+    method.SetOptimizerAsLBFGSB(1e-9, _ITERATIONS, maximumNumberOfFunctionEvaluations=_ITERATIONS + 2)
     method.SetInitialTransform(spline, inPlace=True)
-    progress.update(0, "Deforming")
     method.Execute(*(_image(array, pair.grid) for array in pair.array))
-    progress.check()
 
 
 def _image(array: np.ndarray, grid: Grid) -> sitk.Image:

@@ -17,7 +17,7 @@ from priorseg.sampling import Grid, Volume, Warp, blur
 from priorseg.sampling.grid import bounding_box
 from priorseg.shape.examples import Example
 from priorseg.shape.geometry import Surface, signed_distance
-from priorseg.shape.levelset.aligning import bend, likeness
+from priorseg.shape.levelset.aligning import bend
 from priorseg.shape.levelset.calibrating import Trial, calibrate
 from priorseg.shape.levelset.densities import distance_odds
 from priorseg.shape.levelset.evidence import Evidence
@@ -95,8 +95,8 @@ def _align(example: Example, pose: np.ndarray, template: Anatomy | None, progres
         return _Aligned(example, depth, (linear, linear))
     scan = example.anatomy.detail
     linear = Warp(np.linalg.inv(template.focus(scan, LocalCorrelation, pose, progress=progress).matrix))
-    bent = bend(scan, template.detail, LocalCorrelation, linear, progress)
-    return _Aligned(example, depth, (linear, bent), likeness(scan, template.detail, bent))
+    bent, likeness = bend(scan, template.detail, LocalCorrelation, linear, progress)
+    return _Aligned(example, depth, (linear, bent), likeness)
 
 
 def _grid_round(surface: Surface, margin: float, spacing: np.ndarray) -> Grid:

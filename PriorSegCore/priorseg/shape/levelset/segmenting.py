@@ -12,10 +12,11 @@ from priorseg.intensity.lcg import DensityPlot
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Frame, Grid, Volume, Warp
 from priorseg.segmentation import Segment, Segmentation
+from priorseg.shape.active.fitting import fit_shape
 from priorseg.shape.levelset.densities import chance, distance_odds
 from priorseg.shape.levelset.evidence import Evidence
 from priorseg.shape.levelset.front import Front, evolve
-from priorseg.shape.levelset.judging import judge_front, judge_scan
+from priorseg.shape.levelset.judging import judge_front, judge_place, judge_scan
 from priorseg.shape.levelset.parameters import LevelSetParameters
 from priorseg.shape.levelset.placing import Placed, place
 from priorseg.shape.levelset.prior import DistancePrior
@@ -50,37 +51,28 @@ def level_set(
     start
         A segment on any grid, as the first front. It also serves as a seed.
     """
+    notes: tuple[str, ...] = ()
     if start is None and parameters.front == "fitted":
-        from priorseg.shape.active.fitting import fit_shape
-
-        start = fit_shape(image, model, seeds=seeds, progress=progress.part(0, 0.3)).segmentation
-        progress = progress.part(0.3, 1)
+        fitted, progress = fit_shape(image, model, seeds=seeds, progress=progress.part(0, 0.3)), progress.part(0.3, 1)
+        if fitted.failure:
+            notes = ("the active shape did not fit, so the front started on the mean shape",)
+        else:
+            start = fitted.segmentation
     first = None if start is None else Start.of(start, model.segment, image)
-    located = locate(image, model, [first.seed] if first and not len(seeds) else seeds, progress=progress.part(0, 0.4))
-    placed = place(located, model, parameters.alignment, progress.part(0.4, 0.8))
-    result = evolve_placed(placed, located.scan.frame, model, parameters, first, progress.part(0.8, 1))
-    return replace(result, failure=located.failure or result.failure)
-
-
-def evolve_placed(
-    placed: Placed,
-    frame: Frame,
-    model: ShapeModel,
-    parameters: LevelSetParameters,
-    first: Start | None = None,
-    progress: Progress = SILENT,
-) -> Evolved:
-    """The level set from the point where the mean shape has been aligned."""
-    progress.update(0, "Fitting the densities")
-    prior, grid, notes = model.prior, placed.scan.grid, []
-    evidence, odds, plots = weigh(placed, prior, parameters)
+    located = locate(image, model, [first.seed] if first and not len(seeds) else seeds, progress=progress.part(0, 0.3))
+    placed = place(located, model, parameters.alignment, progress.part(0.3, 0.85))
+    progress.update(0.85, "Fitting the densities")
+    evidence, odds, plots = weigh(placed, model.prior, parameters)
+    grid, frame = placed.scan.grid, located.scan.frame
     phi = odds if parameters.front == "decision" else placed.distance / np.float32(model.voxel)
-    front = evolve(first.on(grid) if first else phi, odds, grid, progress=progress.part(0.3, 1))
-    failure = judge_scan(prior, evidence.contrast, placed.likeness)
+    front = evolve(first.on(grid) if first else phi, odds, grid, progress=progress.part(0.9, 1))
+
+    failure, remarks = judge_place(located, model)
+    failure = failure or judge_scan(model.prior, evidence.contrast, placed.likeness)
     failure = failure or judge_front(front, placed.distance, evidence.band, grid)
     if not np.array_equal(grid.spacing, frame.grid.spacing):
-        notes.append(f"the structure covers so many voxels that the front moved on {grid.voxel_width:.2g} mm ones")
-    return Evolved(*_on_scan(front, grid, frame, model.segment), plots, front.iterations, failure, tuple(notes))
+        notes += (f"the structure covers so many voxels that the front moved on ones of {grid.voxel_width:.2g} mm",)
+    return Evolved(*_on_scan(front, grid, frame, model.segment), plots, front.iterations, failure, notes + remarks)
 
 
 def weigh(
