@@ -56,10 +56,9 @@ class FitInputs:
 
 @dataclass(frozen=True)
 class Surface:
-    """As `priorseg.shape.results.Pose`, with the structure's name and colour."""
+    """As `priorseg.shape.results.Pose`, with the structure's name."""
 
     name: str
-    color: Color
     mesh: Mesh
     scores: tuple[float, ...]
     doubt: np.ndarray

@@ -26,6 +26,7 @@ from ShapePriorSegLib.pointControls import PointButtons
 from ShapePriorSegLib.points import placedPoints
 from ShapePriorSegLib.settings import FITTED, ShapeSettings
 
+_SAME_FRAME_SECONDS = 0.04  # a refit this quick is awaited, so that the views draw a point and its surface together
 _GREEN, _CYAN = (0.3, 1.0, 0.3), (0.2, 0.85, 1.0)
 
 
@@ -72,7 +73,7 @@ class FitControls:
         )
         self.targetSelector.connect("currentNodeChanged(vtkMRMLNode*)", owner.store("target"))
         self.acceptButton = self._button(_("Accept"), _("Make the surface a segment."), self._accept)
-        self.discardButton = self._button(_("Discard"), _("Remove the surface and its points."), self._discardByUser)
+        self.discardButton = self._button(_("Discard"), _("Remove the surface and its points."), self.discard)
         self._own.add_wide(side_by_side(self.discardButton, self.acceptButton))
         self.undoButton = self._button(
             _("Undo accept"), _("Remove the segment, and bring the surface and its points back."), self._undo
@@ -85,14 +86,15 @@ class FitControls:
 
     def show(self, settings: ShapeSettings) -> None:
         """Also start whatever job brings the surface up to date."""
-        if self.session is not None and self.session.request.subject.node is not settings.scan:
+        idle = not self._owner.jobPanel.running  # a job ends by itself when its scan is deleted
+        if idle and self.session is not None and self.session.request.subject.node is not settings.scan:
             self.discard()
         if self._accepted and (not self._accepted.result.present or self._accepted.scan is not settings.scan):
             self._accepted = None
         fitting, ready = settings.task is FIT, settings.missing() is None
-        if self.session is not None and fitting and ready:
+        if idle and self.session is not None and fitting and ready:
             self.session.request = settings.fitRequest()
-        if self.session is not None and fitting and self.session.orphaned:
+        if idle and self.session is not None and fitting and self.session.orphaned:
             self.discard()
         seeded = fitting or settings.task is LEVEL_SET
         self.seeds.show(seeded, ready)
@@ -103,7 +105,7 @@ class FitControls:
         surface = self.session and self.session.surface
         self.widget.visible = fitting and bool(surface or placedPoints(settings.boundary))
         self.acceptButton.enabled = ready and surface is not None
-        self.undoButton.visible = fitting and self._accepted is not None and self.session is None
+        self.undoButton.visible = fitting and self._accepted is not None
         if self.session is not None:
             self.session.preview.setDisplay(fitting, settings.showDoubt)
             self.acceptButton.text = _("Accept anyway") if surface and surface.failure else _("Accept")
@@ -114,6 +116,7 @@ class FitControls:
     def startPlacing(self) -> Job[Surface]:
         self._wanted = False
         self.refitter.finish()
+        self._session().request = self._owner.settings.fitRequest()
         return self._session().startUpdate()
 
     def showPlaced(self, surface: Surface) -> None:
@@ -137,6 +140,7 @@ class FitControls:
         self.refitter.cancel()
         self.refitter.finish()
         self.refitter.notice.clear()
+        self._owner.dropReport()
         if self.session is not None:
             self.session.close()
         self.session, self._wanted = None, False
@@ -156,8 +160,7 @@ class FitControls:
 
     def _session(self) -> FitSession:
         if self.session is None:
-            self.session = FitSession(self._owner.settings.fitRequest())
-            self._owner.refreshSoon()
+            self.session, self._accepted = FitSession(self._owner.settings.fitRequest()), None
         return self.session
 
     def _catchUp(self) -> None:
@@ -173,6 +176,10 @@ class FitControls:
     def _afterMove(self) -> None:
         self._wanted = self._owner.parent.isEntered
         self._owner.refreshSoon()
+        session = self.session
+        if self._wanted and self.widget.visible and session and not (self.busy or session.orphaned) and session.placed:
+            self.refitter.start()
+            self.refitter.hurry(_SAME_FRAME_SECONDS)
 
     def _afterRefit(self) -> None:
         notice = self.refitter.notice
@@ -184,10 +191,6 @@ class FitControls:
     def _report(self, surface: Surface) -> None:
         self._owner.reportResult(*reports.fitted(surface))
 
-    def _discardByUser(self) -> None:
-        self.discard()
-        self._owner.jobPanel.notice.clear()
-
     def _accept(self) -> None:
         self.refitter.finish()
         self._owner.jobPanel.run(
@@ -197,7 +200,8 @@ class FitControls:
     def _showAccepted(self, result: ShapeResult) -> None:
         settings = self._owner.settings
         self._accepted = _Accepted(result, settings.scan, *self.discard())
-        settings.target = result.segmentationNode  # the next structure of this scan goes there too
+        if result.failure is None:
+            settings.target = result.segmentationNode  # the next structure of this scan goes there too
         result.segmentationNode.CreateDefaultDisplayNodes()
         result.segmentationNode.SetDisplayVisibility(True)
         self._showResult(result)

@@ -12,7 +12,7 @@ from priorseg_slicer.nodes.writing import add_temporary, remove_temporary
 from priorseg_slicer.subject import marked
 from ShapePriorSegLib.exchange import Surface
 
-_FAILED_COLOR = (1.0, 0.0, 0.0)
+_COLOR, _FAILED_COLOR = (1.0, 0.85, 0.2), (1.0, 0.0, 0.0)  # not the segment's own, which may be red too
 _DOUBT = "Expected error (mm)"
 _LINE_PIXELS = 2
 
@@ -35,7 +35,7 @@ class Preview:
         self.node.SetAndObserveTransformNodeID(volumeNode.GetTransformNodeID())
         self.node.SetAndObservePolyData(meshes.shaded(polyData))
         display = self.node.GetDisplayNode()
-        display.SetColor(*(_FAILED_COLOR if self._failed else surface.color))
+        display.SetColor(*(_FAILED_COLOR if self._failed else _COLOR))
         # A 2D outline lies in its slice, which therefore cuts nothing from it.
         flat = polyData.GetNumberOfLines() > 0
         display.SetSliceDisplayMode(display.SliceDisplayProjection if flat else display.SliceDisplayIntersection)

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg import shape
 from priorseg.colors import default_color
 from priorseg.io.outputs import check_writable
 from priorseg.progress import Progress
 from priorseg.segmentation import Case, Outline, Segment, Segmentation
-from priorseg.shape import results
+from priorseg.shape import Fitter, ShapeModel, export_model, level_set, load_model, results, save_model, train_model
 from priorseg.shape.levelset.parameters import LevelSetParameters
 from priorseg.shape.levelset.results import Evolved
 from priorseg.shape.parameters import TrainingParameters
@@ -24,7 +23,7 @@ from priorseg_slicer.payload import Cases, Labels, Mesh, Scan, Target
 from priorseg_slicer.remote.cases import to_mask, to_segmentation
 from priorseg_slicer.remote.images import channels_image, scan_image
 from priorseg_slicer.remote.labels import to_labels
-from ShapePriorSegLib.exchange import Color, Coordinates, Description, FitInputs, Outcome, Setup, Surface, stamp
+from ShapePriorSegLib.exchange import Coordinates, Description, FitInputs, Outcome, Setup, Surface, stamp
 
 _COMPUTING = 0.92  # the core's share of the progress bar
 
@@ -41,10 +40,10 @@ def train(
         name = item.scan.name
         converted.append(Case(name, scan_image(item.scan), outline) if item.has_image else Outline(name, outline))
         notes += remarks
-    model = shape.train_model(cases if isinstance(cases, Path) else converted, labels, parameters, progress)
+    model = train_model(cases if isinstance(cases, Path) else converted, labels, parameters, progress)
     description = _describe(model)
     progress.check()
-    shape.save_model(model, modelFile)
+    save_model(model, modelFile)
     return replace(description, notes=(*notes, *description.notes))
 
 
@@ -53,7 +52,7 @@ def describe(modelFile: Path, progress: Progress) -> Description:
 
 
 def export(modelFile: Path, folder: Path, progress: Progress) -> None:
-    shape.export_model(_model(modelFile), folder)
+    export_model(_model(modelFile), folder)
 
 
 def fit(inputs: FitInputs, target: Target | None, voxels: bool, progress: Progress) -> Surface | Outcome | None:
@@ -78,7 +77,7 @@ def levelSet(
 ) -> Outcome:
     progress.update(0.0, "Preparing the inputs")
     scan = target.scan
-    found = shape.level_set(
+    found = level_set(
         channels_image(scan, target.channels),
         _model(modelFile),
         parameters,
@@ -99,8 +98,8 @@ class _Fit:
         self.setup = setup
         self._scan = target.scan
         model = _model(setup.modelFile)
-        self._segment = model.segment
-        self._fitter = shape.Fitter(channels_image(target.scan, target.channels), model, setup.parameters)
+        self._name = model.segment.title
+        self._fitter = Fitter(channels_image(target.scan, target.channels), model, setup.parameters)
         self._seeds: Coordinates | None = None
 
     def surface(self, inputs: FitInputs, progress: Progress) -> Surface:
@@ -111,27 +110,27 @@ class _Fit:
         pose = self._fitter.refit(_inPatient(inputs.boundary, self._scan))
         mesh = _mesh(pose.mesh, np.linalg.solve(self._scan.placement, geometry.RAS_TO_LPS))
         scores = tuple(pose.scores.tolist())
-        return Surface(self._segment.title, _color(self._segment), mesh, scores, pose.doubt, pose.failure, pose.notes)
+        return Surface(self._name, mesh, scores, pose.doubt, pose.failure, pose.notes)
 
     def outcome(self, progress: Progress) -> Outcome:
         found = self._fitter.result()
         return replace(_outcome(found, self._scan, progress), scores=tuple(found.pose.scores.tolist()))
 
 
-def _model(path: Path) -> shape.ShapeModel:
+def _model(path: Path) -> ShapeModel:
     return _load(path, stamp(path))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(path: Path, _stamp: object) -> shape.ShapeModel:
-    return shape.load_model(path)
+def _load(path: Path, _stamp: object) -> ShapeModel:
+    return load_model(path)
 
 
-def _describe(model: shape.ShapeModel) -> Description:
+def _describe(model: ShapeModel) -> Description:
     summary = model.summary()
     return Description(
         summary.segment.title,
-        _color(summary.segment),
+        summary.segment.color or default_color(summary.segment.value),
         _mesh(summary.mean, geometry.RAS_TO_LPS),
         geometry.apply(geometry.RAS_TO_LPS, summary.modes).astype(np.float32),
         summary.names,
@@ -157,7 +156,3 @@ def _inPatient(points: Coordinates, scan: Scan) -> list[tuple[float, ...]]:
 def _mesh(mesh: results.Mesh, matrix: np.ndarray) -> Mesh:
     cells = mesh.cells[:, ::-1] if np.linalg.det(matrix) < 0 else mesh.cells
     return Mesh(geometry.apply(matrix, mesh.points).astype(np.float32), cells)
-
-
-def _color(segment: Segment) -> Color:
-    return segment.color or default_color(segment.value)

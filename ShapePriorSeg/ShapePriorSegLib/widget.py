@@ -64,8 +64,9 @@ class ShapeWidget(ModuleWidget):
             self._showResult,
             tooltip=_("Run the task. Nothing is overwritten."),
             inputs=[*inputs, self.fit.widget, self.fit.undoButton, self.modelView.exportButton],
+            changed=self.refreshSoon,
         )
-        self.chartSwitch = ChartSwitch(_("Plot:"), _("Show the plot beside the 3D view."), beside_3d=True)
+        self.chartSwitch = ChartSwitch(_("Plot:"), _("Show the plot, in a layout with a plot view."))
         self.chartBox = qt.QComboBox()
         self.chartBox.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
         self.chartBox.toolTip = _("What to plot.")
@@ -147,7 +148,7 @@ class ShapeWidget(ModuleWidget):
             self.chartBox.clear()
             self.chartBox.addItems(titles)
         self._chartRow.visible = bool(charts)
-        self.chartSwitch.show(charts[self.chartBox.currentIndex] if charts else None)
+        self.chartSwitch.show(charts[self.chartBox.currentIndex] if charts else None, beside_3d=task is INSPECT)
 
     def _follow(self, settings: ShapeSettings) -> None:
         """Also refresh when placing points ends, and when a scan or its points are changed or moved."""

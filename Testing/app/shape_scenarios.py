@@ -7,7 +7,7 @@ import numpy as np
 import qt
 import slicer
 
-from app.driving import apply, finish, idle, open_module, results
+from app.driving import apply, finish, idle, open_module, results, wait_until
 from app.mouse import drag, send
 from app.mrf_scenarios import FOUR_UP, pick, segment_names
 from app.shaping import click, gap, opened, points_of, press, rightmost, settle
@@ -161,8 +161,35 @@ def check_apply_starts_by_itself_and_accepts_into_a_chosen_segmentation(scan, mo
     widget.fit.targetSelector.setCurrentNode(truth)
     press(widget, widget.fit.acceptButton)
     assert segment_names(truth) == [*names, STRUCTURE]
-    press(widget, widget.fit.undoButton)
-    assert segment_names(truth) == names
+    window = slicer.util.mainWindow()
+    qt.QApplication.setActiveWindow(window)
+    qt.QApplication.sendEvent(window, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_Z, qt.Qt.ControlModifier))
+    wait_until(lambda: segment_names(truth) == names, 10)
+
+
+def check_a_dragged_seed_fits_afresh_and_a_reopened_scene_has_the_points(scan, model):
+    widget, _, _, inside = phantom("Fit", model)
+    press(widget, widget.fit.seeds.placeButton)
+    click(inside)
+    settle(widget)
+    drag([inside + step * RIGHT for step in (0, 1, 2, 3)], after_move=idle)
+    settle(widget)
+    assert widget.jobPanel.notice.text.startswith("Fitted"), widget.jobPanel.notice.text
+    np.testing.assert_allclose(widget.fit.session.request.inputs().seeds, [inside + 3 * RIGHT], atol=0.8)
+    press(widget, widget.fit.boundary.placeButton)
+    click(rightmost(widget) + 3 * RIGHT)
+    settle(widget)
+    before = points_of(widget)
+    with tempfile.TemporaryDirectory() as folder:
+        assert slicer.util.saveScene(f"{folder}/scene.mrb")
+        open_module("ShapePriorSeg")
+        slicer.util.loadScene(f"{folder}/scene.mrb")
+    settle(widget)
+    assert (widget.fit.session, widget.taskBox.currentText[:3]) == (None, "Fit")
+    apply(widget)
+    np.testing.assert_allclose(points_of(widget), before, atol=0.01)
+    press(widget, widget.fit.boundary.clearButton)
+    assert rightmost(widget)[0] < before[:, 0].max() - 2
 
 
 def check_a_failed_fit_and_a_seed_outside_are_errors(scan, model):

@@ -34,6 +34,7 @@ def settle(widget):
 
 
 def press(widget, button):
+    idle()
     assert button.visible
     assert button.enabled, widget.jobPanel.notice.text or widget.jobPanel.status.text
     button.click()

@@ -14,7 +14,7 @@ import slicer
 
 from app import shaping
 from app.driving import choose, idle, open_module, wait_until
-from app.mouse import drag
+from app.mouse import LEFT, send
 from app.painting import Editor
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job
@@ -178,5 +178,14 @@ def click_to_surface(scan, model, runs):
         shaping.click(edge)
         fit.boundary.stopPlacing()
         shaping.settle(widget)
-        drag([edge, *points], after_move=lambda: shown("Drag to refit", time.perf_counter()))
+        send(qt.QEvent.MouseMove, edge, "Red")
+        send(qt.QEvent.MouseButtonPress, edge, "Red", LEFT, LEFT)
+        for point in points:
+            idle(0.3)
+            start = time.perf_counter()
+            send(qt.QEvent.MouseMove, point, "Red", held=LEFT)
+            shown("Drag to refit", start)
+            assert shaping.gap(widget, point) < 1
+        send(qt.QEvent.MouseButtonRelease, points[-1], "Red", LEFT)
+        timed("Drawing all views once", slicer.util.forceRenderAllViews)
     return {f"Shape: {name} (median)": median(seconds) for name, seconds in times.items()}

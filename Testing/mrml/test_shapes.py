@@ -30,7 +30,8 @@ from mrml.scenes import (
 from priorseg.demo import make_cases
 from priorseg.errors import InputError
 from priorseg.io import read_image
-from priorseg.shape import fit_shape, load_model
+from priorseg.segmentation import Segment
+from priorseg.shape import fit_shape, load_model, save_model
 from priorseg_slicer import engine
 from priorseg_slicer.case_settings import SCENE
 from priorseg_slicer.errors import Superseded
@@ -232,11 +233,11 @@ def test_the_fit_from_an_outdated_seed_is_dropped(logic, scan, model, told):
     assert (session.preview.node, engine.shared_worker().pid) == (None, pid)
 
 
-def test_a_model_file_that_is_replaced_is_read_again(logic, scan, files, model, tmp_path):
+def test_a_model_file_that_is_replaced_is_read_again(logic, scan, model, tmp_path):
     path = shutil.copy(model, tmp_path / "model.npz")
     assert logic.session(scan, path).update().name == STRUCTURE
-    logic.train(files / "library", tmp_path / "other.npz", 1).modelFile.replace(path)
-    assert logic.session(scan, path).update().name == "Ventricle"
+    save_model(replace(load_model(model), segment=Segment(1, "Other")), path)
+    assert logic.session(scan, path).update().name == "Other"
 
 
 def test_a_failed_fit_is_marked_wherever_it_shows_and_starts_no_level_set(scene, logic, model):

@@ -9,13 +9,10 @@ import slicer
 
 
 class ChartSwitch:
-    """Takes a layout with a plot view while there is a chart and `widget` is ticked, and then gives it back.
+    """Takes a layout with a plot view while there is a chart and `widget` is ticked, and then gives it back."""
 
-    The plot takes the place of the 3D view, unless it is to be `beside_3d`.
-    """
-
-    def __init__(self, text: str, tooltip: str, beside_3d: bool = False) -> None:
-        self._beside_3d = beside_3d
+    def __init__(self, text: str, tooltip: str) -> None:
+        self._beside_3d = False
         self._chart_id: str | None = None
         self._shown_id: str | None = None
         self._layouts: tuple[int, int] | None = None  # the user's, and the one that replaced it
@@ -24,7 +21,11 @@ class ChartSwitch:
         self.widget.checked = True
         self.widget.connect("toggled(bool)", self._update)
 
-    def show(self, chart: Any | None) -> None:
+    def show(self, chart: Any | None, beside_3d: bool = False) -> None:
+        """The plot takes the place of the 3D view, unless it is to be `beside_3d`."""
+        if beside_3d != self._beside_3d:
+            self._chart_id, self._beside_3d = None, beside_3d
+            self._update()
         self._chart_id = None if chart is None else chart.GetID()
         self.widget.visible = chart is not None
         self._update()

@@ -17,9 +17,19 @@ class JobPanel(JobRunner):
     """A `JobRunner` under a button. The `inputs` widgets are disabled while the job runs."""
 
     def __init__(
-        self, make_job: Callable[[], Job[Any]], succeeded: Callable[[Any], None], *, tooltip: str, inputs: list[Any]
+        self,
+        make_job: Callable[[], Job[Any]],
+        succeeded: Callable[[Any], None],
+        *,
+        tooltip: str,
+        inputs: list[Any],
+        changed: Callable[[], None] = lambda: None,
     ) -> None:
-        super().__init__(make_job, succeeded, self._refresh)
+        def announce() -> None:
+            self._refresh()
+            changed()
+
+        super().__init__(make_job, succeeded, announce)
         self._tooltip = tooltip
         self._inputs = inputs
         self.button = qt.QPushButton()

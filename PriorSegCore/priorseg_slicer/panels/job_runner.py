@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from priorseg_slicer.panels.notice import Level, Notice, wrapping_label
 from priorseg_slicer.panels.setup_dialog import ask_to_install
 
 _BAR_STEPS = 1000
+_HURRIED_POLL_SECONDS = 0.001
 _log = logging.getLogger(__name__)
 
 
@@ -76,6 +78,14 @@ class JobRunner:
             self._timer.stop()
             self.job.finish()
             self._take_turn()
+
+    def hurry(self, seconds: float) -> None:
+        """Block until the job has ended, but no longer than this. The timer sees to the rest."""
+        deadline = time.monotonic() + seconds
+        while self.job is not None and time.monotonic() < deadline:
+            self._take_turn()
+            if self.job is not None:
+                time.sleep(_HURRIED_POLL_SECONDS)
 
     def cleanup(self) -> None:
         self._timer.stop()

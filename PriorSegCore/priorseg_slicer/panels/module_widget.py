@@ -61,6 +61,11 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.jobPanel.notice.show(level, text, details)
         self._resultNotice = self.jobPanel.notice.text
 
+    def dropReport(self) -> None:
+        """Take that notice away, unless another has replaced it."""
+        if self.jobPanel.notice.text == self._resultNotice:
+            self.jobPanel.notice.clear()
+
     def edit(self, write: Callable[[Any], None]) -> Callable[[Any], None]:
         """A slot that hands a control's new value to `write`, unless the change is not the user's.
 
@@ -159,5 +164,5 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.refresh()
         finally:
             self._ignoringControls = False
-        if self.jobPanel.notice.text == self._resultNotice and not self.hasResult():
-            self.jobPanel.notice.clear()
+        if not self.hasResult():
+            self.dropReport()
