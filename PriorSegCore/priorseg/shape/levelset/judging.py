@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from priorseg.sampling import Grid, blur, transform_points
+from priorseg.sampling import blur, transform_points
+from priorseg.shape.levelset.densities import contrast
+from priorseg.shape.levelset.evidence import Evidence
 from priorseg.shape.levelset.front import Front
+from priorseg.shape.levelset.placing import Placed
 from priorseg.shape.levelset.prior import DistancePrior
 from priorseg.shape.locating import Located
 from priorseg.shape.model import ShapeModel
 
 _LEAST_SEEN, _NEARLY_ALL = 0.6, 0.95  # of the mean shape's surface
 _MOST_GROWTH = 1.5  # beyond the smallest and the largest training shape
+_WITHIN_TWO_VOXELS = 0.02
 _LEAST_OVERLAP = 0.4  # Dice with the aligned mean shape
-_MOST_AT_EDGE = 0.05  # of the front's voxels
-_CONTRAST, _LIKENESS = 0.35, 0.6  # the least shares of what training saw
-_UNTRAINED_CONTRAST = 0.2
+_MOST_AT_EDGE = 0.02  # of the voxels just inside the front
+_CONTRAST, _LIKENESS = 0.35, 0.8  # the least shares of what training saw
+_EDGE, _TRAINED_EDGE = 0.38, 0.6  # the contrast across the front; no more is asked than this share of training's
 
 
 def judge_place(located: Located, model: ShapeModel) -> tuple[str | None, tuple[str, ...]]:
@@ -34,28 +38,30 @@ def judge_place(located: Located, model: ShapeModel) -> tuple[str | None, tuple[
     return None, ("the structure may go on beyond the scan",) * int(seen < _NEARLY_ALL)
 
 
-def judge_scan(prior: DistancePrior, contrast: float, likeness: float | None) -> str | None:
-    """Why the scan does not show what the model was trained on, if so. `likeness` is None where it cannot be told."""
-    if likeness is not None and likeness < _LIKENESS * prior.likeness:
-        return (
-            f"the scan matches the model poorly (score {likeness:.2f}, against {prior.likeness:.2f} in training); "
-            "it may not show the same anatomy"
-        )
-    if contrast < (_CONTRAST * prior.contrast or _UNTRAINED_CONTRAST):
-        return "the grey levels inside and outside the shape hardly differ; the scan may not show the structure"
-    return None
-
-
-def judge_front(front: Front, distance: np.ndarray, band: np.ndarray, grid: Grid) -> str | None:
+def judge_front(front: Front, placed: Placed, evidence: Evidence, prior: DistancePrior) -> str | None:
     """Why the front must not be trusted, if so."""
-    mask, mean = front.phi > 0, distance > 0
-    if not mask.any():
-        return "the front vanished, so the result is empty"
-    if not front.stopped:
-        return f"the front was still moving after {front.iterations} steps"
-    near_outside, near_edge = blur(np.array([~mask, ~band], np.float32), grid.axes * 0.5) > 0
-    if np.count_nonzero(mask & near_edge) > _MOST_AT_EDGE * np.count_nonzero(mask & near_outside):
-        return "the front ran to the edge of its band; the structure has no boundary there, or is unlike the model"
-    if 2 * np.count_nonzero(mask & mean) < _LEAST_OVERLAP * (np.count_nonzero(mask) + np.count_nonzero(mean)):
-        return "the result is unlike the model's shape"
-    return None
+    mask, mean, scan = front.phi > 0, placed.distance > 0, placed.scan
+    regions = np.array([mask, ~mask, ~evidence.band], np.float32)
+    near_inside, near_outside, near_edge = blur(regions, scan.grid.axes * 1.0) > _WITHIN_TWO_VOXELS
+    rim = near_inside & near_outside
+    if placed.likeness is not None and placed.likeness < _LIKENESS * prior.likeness:
+        sign = f"the scan matches the model poorly (score {placed.likeness:.2f}, but {prior.likeness:.2f} in training)"
+    elif evidence.contrast < _CONTRAST * prior.contrast:
+        sign = "the grey levels inside and outside the shape hardly differ"
+    elif not mask.any():
+        sign = "the front vanished, so the result is empty"
+    elif not front.stopped:
+        sign = f"the front was still moving after {front.iterations} steps"
+    elif np.count_nonzero(mask & near_edge) > _MOST_AT_EDGE * np.count_nonzero(mask & rim):
+        sign = "the front ran to the edge of its band"
+    elif 2 * np.count_nonzero(mask & mean) < _LEAST_OVERLAP * (np.count_nonzero(mask) + np.count_nonzero(mean)):
+        sign = "the result is unlike the model's shape"
+    elif placed.likeness is None and _lacks_edge(scan.array[:, rim], mask[rim], prior):
+        sign = "no edge runs along the front"
+    else:
+        return None
+    return f"{sign}; check that the scan shows the structure, or give a point in it"
+
+
+def _lacks_edge(values: np.ndarray, inside: np.ndarray, prior: DistancePrior) -> bool:
+    return not inside.size or contrast(values, inside) < min(_EDGE, _TRAINED_EDGE * prior.contrast or _EDGE)

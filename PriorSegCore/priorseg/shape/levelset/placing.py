@@ -8,6 +8,7 @@ import numpy as np
 
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import MAX_VOXELS
+from priorseg.registration.metrics import LocalCorrelation
 from priorseg.sampling import Volume, Warp, transform_points
 from priorseg.shape.levelset.aligning import bend
 from priorseg.shape.levelset.free_form import free_form
@@ -19,7 +20,7 @@ from priorseg.shape.model import ShapeModel
 class Placed:
     """The scan round the structure, and on its grid the mean shape's signed `distance` in the model's millimetres.
 
-    `bent` says whether the shape was deformed as in training. `likeness` is None for a model without images.
+    `bent` says whether the shape was deformed as in training. `likeness` needs a model with the same contrast.
     """
 
     scan: Volume
@@ -43,4 +44,5 @@ def place(located: Located, model: ShapeModel, alignment: str, progress: Progres
             warp = free_form(fixed, template, distance, warp, progress.part(split, 1))
         elif bent:
             warp = deformed
+    likeness = likeness if located.metric is LocalCorrelation else None
     return Placed(scan, warp.resample(distance, scan.grid)[0][0], bent, likeness)

@@ -16,7 +16,7 @@ from priorseg.shape.active.fitting import fit_shape
 from priorseg.shape.levelset.densities import chance, distance_odds
 from priorseg.shape.levelset.evidence import Evidence
 from priorseg.shape.levelset.front import Front, evolve
-from priorseg.shape.levelset.judging import judge_front, judge_place, judge_scan
+from priorseg.shape.levelset.judging import judge_front, judge_place
 from priorseg.shape.levelset.parameters import LevelSetParameters
 from priorseg.shape.levelset.placing import Placed, place
 from priorseg.shape.levelset.prior import DistancePrior
@@ -59,7 +59,9 @@ def level_set(
         else:
             start = fitted.segmentation
     first = None if start is None else Start.of(start, model.segment, image)
-    located = locate(image, model, [first.seed] if first and not len(seeds) else seeds, progress=progress.part(0, 0.3))
+    located = locate(
+        image, model, first.seed[None] if first and not len(seeds) else seeds, progress=progress.part(0, 0.3)
+    )
     placed = place(located, model, parameters.alignment, progress.part(0.3, 0.85))
     progress.update(0.85, "Fitting the densities")
     evidence, odds, plots = weigh(placed, model.prior, parameters)
@@ -68,8 +70,7 @@ def level_set(
     front = evolve(first.on(grid) if first else phi, odds, grid, progress=progress.part(0.9, 1))
 
     failure, remarks = judge_place(located, model)
-    failure = failure or judge_scan(model.prior, evidence.contrast, placed.likeness)
-    failure = failure or judge_front(front, placed.distance, evidence.band, grid)
+    failure = failure or judge_front(front, placed, evidence, model.prior)
     if not np.array_equal(grid.spacing, frame.grid.spacing):
         notes += (f"the structure covers so many voxels that the front moved on ones of {grid.voxel_width:.2g} mm",)
     return Evolved(*_on_scan(front, grid, frame, model.segment), plots, front.iterations, failure, notes + remarks)
