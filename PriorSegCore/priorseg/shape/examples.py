@@ -9,6 +9,8 @@ import numpy as np
 from priorseg.registration.anatomy import Anatomy
 from priorseg.sampling import Grid, Volume
 
+FEWEST_SHAPES = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Example:

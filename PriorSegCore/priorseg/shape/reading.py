@@ -22,12 +22,11 @@ from priorseg.registration.anatomy import Anatomy, check_comparable
 from priorseg.sampling import Frame, Scan
 from priorseg.sampling.grid import bounding_box
 from priorseg.segmentation import Case, Outline, Segment
-from priorseg.shape.examples import Example
+from priorseg.shape.examples import FEWEST_SHAPES, Example
 from priorseg.structures import MatchedSegments
 
 Readers = Mapping[str, Callable[[], Case | Outline]]
 
-FEWEST_SHAPES = 3
 _RIM = 2  # empty voxels round a mask
 _CONTEXT, _CONTEXT_SHARE = 14, 0.2  # the image kept round a shape: in voxels, and at least as a share of its width
 _DETAIL_VOXELS = 3_000_000

@@ -19,7 +19,7 @@ from priorseg.shape.levelset import learn_prior
 from priorseg.shape.model import ShapeModel
 from priorseg.shape.parameters import TrainingParameters
 from priorseg.shape.reading import read_examples, readers_of
-from priorseg.shape.statistics import clean_shapes, correspond, learn_points, measure_quality
+from priorseg.shape.statistics import clean_shapes, correspond, learn_points, measure_quality, note_misfits
 from priorseg.shape.template import make_template
 
 _DEFAULTS = TrainingParameters()
@@ -47,8 +47,9 @@ def train_model(
     """
     examples, segment, notes = read_examples(readers_of(cases), labels, progress.part(0, 0.1))
     ensure_compiled(progress.part(0.1, 0.1))
-    examples, cleaned = clean_shapes(examples)
-    surfaces = correspond(examples, parameters.points, progress.part(0.1, 0.4))
+    examples, cleaned = clean_shapes(examples, progress.part(0.1, 0.12))
+    surfaces = correspond(examples, parameters.points, progress.part(0.12, 0.4))
+    misfits = note_misfits(examples, surfaces)
     if parameters.enlarge != "none":
         examples = _enlarged(examples, parameters, progress.part(0.4, 0.45))
     states = [
@@ -69,12 +70,12 @@ def train_model(
         np.array([example.to_patient for example in examples]),
         voxel,
         points,
-        measure_quality(points, parameters.seed),
+        measure_quality(points, parameters.seed, progress.silent()),
         prior,
         template,
         typical_match,
         profiles,
-        (*notes, *cleaned),
+        (*notes, *cleaned, *misfits),
     )
     return replace(model, profiles=profiles and calibrated(model, profiles, examples, progress.part(0.9, 1)))
 

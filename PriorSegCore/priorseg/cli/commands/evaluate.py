@@ -59,7 +59,9 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.output:
         columns = ["name", "value", *_FIGURES]
-        tables.write_csv([columns, *([getattr(score, field) for field in columns] for score in scores)], args.output)
+        from priorseg.io.tables import write_csv
+
+        write_csv([columns, *([getattr(score, field) for field in columns] for score in scores)], args.output)
     print(_table(scores))
     return 0
 

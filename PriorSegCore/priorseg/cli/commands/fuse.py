@@ -66,7 +66,9 @@ def run(args: argparse.Namespace) -> int:
         write_image(getattr(result, name), path)
     if args.rates:
         rows = [[row.structure.title, row.structure.value, row.rater, *_figures(row)] for row in result.rates]
-        tables.write_csv([["name", "value", "rater", *_FIGURES], *rows], args.rates)
+        from priorseg.io.tables import write_csv
+
+        write_csv([["name", "value", "rater", *_FIGURES], *rows], args.rates)
     for note in result.notes:
         console.say(note)
     structures = console.counted(len(result.segmentation.segments), "structure")

@@ -34,11 +34,10 @@ def search_edges(volume: Volume, surface: Surface, step: float, expected: np.nda
 
 
 def edge_support(volume: Volume, surface: Surface, step: float) -> float:
-    """How alike the changes across the surface are all over it, and how much they exceed those beside it, up to 1."""
+    """How alike the changes across the surface are all over it, and how far they exceed those beside it, up to 1."""
     slopes, depths = edge_slopes(volume, surface, step), np.abs(_DEPTHS[1:-1])
-    on, beside = slopes[:, depths == 0][:, 0], slopes[:, depths >= 3]
-    usual = np.sqrt((beside**2).sum(axis=-1).mean())
-    return float(np.linalg.norm((on / (np.linalg.norm(on, axis=-1, keepdims=True) + usual + 1e-3)).mean(axis=0)))
+    on, beside = slopes[:, depths == 0][:, 0], float(np.median(np.linalg.norm(slopes[:, depths >= 2], axis=-1)))
+    return float(np.linalg.norm((on / (np.linalg.norm(on, axis=-1, keepdims=True) + 3 * beside + 1e-3)).mean(axis=0)))
 
 
 def edge_slopes(volume: Volume, surface: Surface, step: float) -> np.ndarray:

@@ -58,6 +58,8 @@ class Fitter:
         notes = ("the model was fitted in mirror image",) * located.mirrored
         if self._model.profiles and not search.familiar:
             notes += ("the scan's contrast differs from the model's, so the result is less exact than usual",)
+        if self._model.template is None:
+            notes += ("the model was trained without images, so any outline of this shape attracts it",)
         doubt, surface = search.doubt(surface, state), surface.mirrored() if located.mirrored else surface
         pose = Pose(surface.mesh(frame.to_patient), state.scores, doubt, failure, notes)
         self._placed = self._latest = _Placed(surface, state.variety() @ flip[:3, :3], pose)

@@ -9,7 +9,7 @@ from priorseg.shape.geometry import Surface
 
 _TENSION, _LEASH = 0.5, 4.0  # deviations in steps: of the difference between neighbours, and of leaving the model
 _SWEEPS = 20
-_NARROWEST, _WIDTH_A_MISS = 2.5, 0.8  # a point's reach, in voxels, and what each mm of error adds to it
+_NARROWEST, _WIDTH_A_MISS = 1.5, 0.5  # a point's reach, in voxels, and what each mm of error adds to it
 _PULLS = 4
 
 

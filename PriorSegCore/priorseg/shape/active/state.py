@@ -13,7 +13,7 @@ from priorseg.shape.geometry import Surface
 from priorseg.shape.statistics import PointModel
 
 _INDEPENDENT = 400  # neighbouring points err together, so all of them count as about this many measurements
-_POSE_STEP, _STRETCH = 0.15, 0.04  # deviations: of one step's turn and scale, and of any further stretch
+_TURN, _GROWTH, _STRETCH = 0.15, 0.05, 0.04  # deviations: of one step's turn, of the scale, and of a stretch
 _OUTLIER = 3.0  # deviations at which a point's weight has halved
 
 
@@ -79,10 +79,12 @@ class State:
         size = float(np.ptp(self.model.mean.points, axis=0).max())
         linear = motions[:, :, :3]
         is_shift = ~linear.any(axis=(1, 2))
-        is_stretch = ~is_shift & (linear == linear.mT).all(axis=(1, 2)) & (np.trace(linear, axis1=1, axis2=2) == 0)
-        deviations = np.where(is_shift, size / 8, np.where(is_stretch, _STRETCH, _POSE_STEP))
+        is_turn = (linear != linear.mT).any(axis=(1, 2))
+        is_growth = np.trace(linear, axis1=1, axis2=2) != 0
+        deviations = np.select([is_shift, is_turn, is_growth], [size / 8, _TURN, _GROWTH], _STRETCH)
         stretch = self.matrix[:3, :3].T @ self.matrix[:3, :3] / (2 * self.scale**2)
-        rest = is_stretch * (linear * stretch).sum(axis=(1, 2)) / np.maximum((linear**2).sum(axis=(1, 2)), 1)
+        rest = (linear * stretch).sum(axis=(1, 2)) / np.maximum((linear**2).sum(axis=(1, 2)), 1)
+        rest[is_growth] = np.log(self.scale)
         modes = np.full(len(self.scores), 1e9 if rigid else 1.0)
         return np.concatenate([deviations**-2.0, modes]), np.concatenate([rest, self.scores * (not rigid)])
 

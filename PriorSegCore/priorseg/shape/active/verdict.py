@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from priorseg.registration.metrics import MutualInformation
 from priorseg.sampling import Grid
 from priorseg.shape.active.edges import edge_support
 from priorseg.shape.active.searching import Search
@@ -11,8 +12,8 @@ from priorseg.shape.active.state import State
 from priorseg.shape.geometry import Surface
 from priorseg.shape.starts.found import seed_gap, seed_reach
 
-_POOR_LIKENESS = 0.6  # of a typical case's
-_POOR_SUPPORT = 0.3
+_POOR_MATCH, _POOR_LIKENESS = 0.62, 0.55  # as shares of a typical case's
+_POOR_SUPPORT = 0.53
 _LEAST_SEEN = 0.6  # of the surface
 _MOST_GROWTH = 1.5  # beyond the smallest and the largest training shape
 _MOST_FOLDED = 0.05  # of the area
@@ -29,13 +30,23 @@ def failure(search: Search, state: State, surface: Surface, seeds: np.ndarray) -
         sign = f"it is {state.scale:.1f} times as wide as the mean shape"
     elif seed_gap(surface, seeds) > seed_reach(model.points.mean, model.voxel):
         sign = "it has drifted away from the seed"
-    elif likeness is not None and likeness < _POOR_LIKENESS:
-        sign = f"the image round it is unlike the training cases' ({max(likeness, 0):.0%} of the usual match)"
-    elif likeness is None and edge_support(search.volume, surface, search.steps[-1]) < _POOR_SUPPORT:
+    elif search.match is not None and _match_share(search) < _POOR_MATCH:
+        sign = f"its surroundings are unlike the training cases' (match {search.match:.2f})"
+    elif likeness is not None and likeness * min(_match_share(search), 1) < _POOR_LIKENESS:
+        sign = f"its boundary is unlike the training cases' ({max(likeness, 0):.0%} of the usual match)"
+    elif search.match is None and edge_support(search.volume, surface, search.steps[-1]) < _POOR_SUPPORT:
         sign = "no edge runs along it"
     else:
         return None
     return f"the shape does not fit this scan: {sign}. Check that the scan shows the structure, or click in it"
+
+
+def _match_share(search: Search) -> float:
+    """The mean image's match as a share of what is usual."""
+    known = search.model.profiles
+    return (search.match or 0) / (
+        known.match if search.familiar and known else MutualInformation.poor_score / _POOR_MATCH
+    )
 
 
 def failure_of_points(before: Surface, after: Surface, points: np.ndarray, grid: Grid) -> str | None:

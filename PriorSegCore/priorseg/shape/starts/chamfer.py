@@ -11,10 +11,10 @@ from priorseg.progress import Progress
 from priorseg.sampling import Volume, blur
 from priorseg.shape.starts.poses import Judge
 
-_EDGE_SHARE = 0.3  # of the voxels that are not flat, the steepest
+_EDGE_SHARE = 0.7  # of the voxels that are not flat, the steepest
 _REACH = 2.5  # steps; farther edges count as equally far
 _SCALES = (-0.2, 0.0, 0.2)  # logarithms
-_KEPT = 300  # places for each turn and scale
+_KEPT = 8000  # places in all, for the finer judge to choose from
 
 
 def chamfer_poses(judge: Judge, field: Volume, progress: Progress) -> np.ndarray:
@@ -26,11 +26,11 @@ def chamfer_poses(judge: Judge, field: Volume, progress: Progress) -> np.ndarray
     shape = tuple(
         fft.next_fast_len(int(length), True) for length in grid.shape + grid.axes * judge.size / grid.spacing / 2
     )
-    spectra = fft.rfftn(_nearness(field, _REACH * judge.step), shape, axes=(2, 3, 4))
+    spectra = fft.rfftn(_nearness(field, _REACH * judge.step), shape, axes=(1, 2, 3))
     turns = np.arange(24) * np.pi / 12 if judge.flat else [0.0]
     # Without images, the structure may be the darker or the brighter.
     polarities = (1.0, -1.0) if judge.rises is None else (judge.rises,)
-    found = []
+    found, kept = [], _KEPT // (len(turns) * len(_SCALES) * len(polarities))
     for turn, scale, rises in itertools.product(turns, _SCALES, polarities):
         progress.check()
         pose = np.array([0, 0, 0, turn, 0, 0, scale])
@@ -39,11 +39,11 @@ def chamfer_poses(judge: Judge, field: Volume, progress: Progress) -> np.ndarray
         slopes = (judge.normals @ linear.T * np.reshape(rises, (-1, 1)))[:, axes]
         facing = np.abs(slopes).argmax(axis=1)
         slope = slopes[np.arange(len(slopes)), facing]
-        stencil = np.zeros((2, len(axes), *shape), np.float32)
-        np.add.at(stencil, ((slope < 0).astype(int), facing, *offsets.T), np.abs(slope))
-        product = (spectra * fft.rfftn(stencil, axes=(2, 3, 4)).conj()).sum(axis=(0, 1))
+        stencil = np.zeros((len(axes), *shape), np.float32)
+        np.add.at(stencil, (facing, *offsets.T), slope)
+        product = (spectra * fft.rfftn(stencil, axes=(1, 2, 3)).conj()).sum(axis=0)
         scores = fft.irfftn(product, shape)[tuple(map(slice, grid.shape))].ravel()
-        best = np.argpartition(-scores, min(_KEPT, len(scores) - 1))[:_KEPT]
+        best = np.argpartition(-scores, min(kept, len(scores) - 1))[:kept]
         poses = np.tile(pose, (len(best), 1))
         poses[:, :3] = grid.origin + np.column_stack(np.unravel_index(best, grid.shape)) * grid.spacing
         found.append(poses)
@@ -51,17 +51,20 @@ def chamfer_poses(judge: Judge, field: Volume, progress: Progress) -> np.ndarray
 
 
 def _nearness(field: Volume, reach: float) -> np.ndarray:
-    """`reach` less the distance to the nearest rising and falling edge along each axis, shape (2, axes, z, y, x)."""
+    """How much nearer a rising edge is than a falling one along each axis, shape (axes, z, y, x).
+
+    Distances stop at `reach`. Taking their difference keeps clutter, which has edges of both kinds, from attracting.
+    """
     grid = field.grid
     slopes = Volume(blur(field.array.mean(axis=0, keepdims=True), grid.axes * 0.5), grid).slopes()[:, 0]
     steepness = np.linalg.norm(slopes, axis=0)
     steep = steepness > np.quantile(steepness[steepness >= 0.02 * steepness.max()], 1 - _EDGE_SHARE)
-    nearness = np.zeros((2, *slopes.shape), np.float32)
+    nearness = np.zeros_like(slopes)
     for index, axis in enumerate(np.flatnonzero(grid.axes)):
         crest = steep & (steepness >= np.maximum(np.roll(steepness, 1, axis), np.roll(steepness, -1, axis)))
-        for side, sign in enumerate((1, -1)):
+        for sign in 1, -1:
             edges = sitk.GetImageFromArray((crest & (sign * slopes[index] > 0.5 * steepness)).view(np.uint8))
             edges.SetSpacing(grid.spacing[::-1].tolist())
             distance = sitk.SignedMaurerDistanceMap(edges, squaredDistance=False, useImageSpacing=True)
-            nearness[side, index] = reach - np.clip(sitk.GetArrayViewFromImage(distance), 0, reach)
+            nearness[index] -= sign * np.clip(sitk.GetArrayViewFromImage(distance), 0, reach)
     return nearness

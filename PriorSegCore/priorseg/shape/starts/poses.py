@@ -15,7 +15,8 @@ from priorseg.shape.spreading import spread_points
 _POINTS = 100
 _POPULATION, _GENERATIONS, _CROSSOVER = 60, 50, 0.8
 _TURN, _SCALE = 0.12, 0.1  # the deviations of random poses, in radians and as a share
-_MOST_SCALE = 0.45  # as a logarithm
+_ODDNESS_COST = 0.003  # of a squared deviation
+_CONTRAST = 0.08  # in standard intensities; a difference that counts half
 _POSES_AT_ONCE = 2000
 
 
@@ -28,12 +29,12 @@ class Judge:
         self.flat, self.size = mean.flat, float(np.ptp(mean.points, axis=0).max())
         self.points, self.normals = mean.points[chosen], mean.normals()[chosen]
         self.step = max(self.size / 30, field.grid.voxel_width)
-        depths = np.array([-1.0, 1.0] if model.template is None else [-1.0, 1.0, 3.5]) * self.step
+        depths = np.array([-1.0, 1.0, -2.0] if model.template is None else [-1.0, 1.0, 3.5]) * self.step
         self._places = (self.points + depths[:, None, None] * self.normals).astype(np.float32)
         self._expected = None if model.template is None else model.template.detail.sample(self._places)
         variances = field.grid.axes * np.minimum((0.6 * self.step / field.grid.spacing) ** 2, 3)
         self._field, self._seeds, self._reach = Volume(blur(field.array, variances), field.grid), seeds, reach
-        self._mean = mean
+        self._filling = np.median(self._field.sample(seeds), axis=0) if len(seeds) else None
 
     @property
     def rises(self) -> np.ndarray | None:
@@ -66,10 +67,7 @@ class Judge:
         places = self._places.reshape(-1, 3) @ linears.mT.astype(np.float32) + shifts[:, None].astype(np.float32)
         values = self._field.sample(places).reshape(len(poses), *self._places.shape[:2], -1)
         if self._expected is None:
-            rises = values[:, 1] - values[:, 0]
-            # An outline that is brighter or darker all round beats a few strong edges.
-            squashed = rises / (np.linalg.norm(rises, axis=-1, keepdims=True) + 0.1)
-            scores = np.linalg.norm(squashed.mean(axis=1), axis=-1)
+            scores = self._contrasts(values)
         else:
             own, expected = (_centered(array) for array in (values, self._expected[None]))
             scores = (
@@ -77,7 +75,16 @@ class Judge:
                 @ expected[0]
                 / (np.sqrt((own**2).sum(axis=1) * (expected**2).sum()) + 0.02 * len(self.points) ** 0.5)
             )
-        return scores - (np.abs(poses[:, 6]) > _MOST_SCALE) - self._misses(linears, shifts)
+        oddness = (poses[:, 6] / _SCALE) ** 2 + (not self.flat) * (poses[:, 3:6] ** 2).sum(axis=1) / _TURN**2
+        return scores - _ODDNESS_COST * oddness - self._misses(linears, shifts)
+
+    def _contrasts(self, values: np.ndarray) -> np.ndarray:
+        """How evenly each pose is filled, with the seeds' intensity if there are any, and how unlike its outside is."""
+        within = values[:, ::2]
+        filling = np.median(within, axis=(1, 2), keepdims=True) if self._filling is None else self._filling
+        inner, outer = (np.linalg.norm(part - filling, axis=-1) for part in (within, values[:, 1:2]))
+        # An outline that differs all round beats a few strong edges.
+        return (outer / (outer + _CONTRAST)).mean(axis=(1, 2)) - (inner / (inner + _CONTRAST)).mean(axis=(1, 2))
 
     def _misses(self, linears: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """A cost for leaving a seed outside the shape."""

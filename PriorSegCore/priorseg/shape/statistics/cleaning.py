@@ -10,7 +10,7 @@ import numpy as np
 from priorseg import threads
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Grid, transform_points
-from priorseg.shape.examples import Example
+from priorseg.shape.examples import FEWEST_SHAPES, Example
 from priorseg.shape.geometry import Surface
 from priorseg.shape.statistics.correspondence import content_order, evenly
 from priorseg.shape.statistics.posing import Figure, find_poses, mismatch, most_typical
@@ -20,7 +20,6 @@ _WITNESSES = 15  # cases that are asked whether they have a piece
 _PROBES = 32  # voxels that stand for a piece
 _USUAL = 0.9  # twice this quantile of the distances between the cases' main parts is still the same place
 _UNLIKE = 2.5  # times the usual mismatch between cases
-_FEWEST_CASES = 3
 _POOR_OVERLAP = 0.85
 _NAMED = 5  # cases in a note
 _MESSAGE = "Looking for stray islands"
@@ -85,7 +84,7 @@ def clean_shapes(examples: Sequence[Example], progress: Progress = SILENT) -> tu
     errors = {index: mismatch(reference, cores[index], poses[index]) for index in involved}
     allowed = _UNLIKE * np.quantile([errors[index] for index in witnesses], 0.75)
     lacking = [index for index in doubtful if mains[index] < usual and errors[index] > allowed]
-    lacking = lacking if len(cases) - len(lacking) >= _FEWEST_CASES else []
+    lacking = lacking if len(cases) - len(lacking) >= FEWEST_SHAPES else []
     cleaned, changed = dict(enumerate(cases)), []
     for number, index in enumerate(doubtful):
         progress.update(0.7 + 0.3 * number / len(doubtful), _MESSAGE)

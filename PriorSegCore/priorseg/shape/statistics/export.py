@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from priorseg.cli.tables import write_csv
 from priorseg.io.formats import PathLike
 from priorseg.io.outputs import check_new_folder, new_folder
+from priorseg.io.tables import write_csv
 from priorseg.shape.results import Mesh, ModelSummary
 
 _LONGEST_NAME = 120  # bytes
