@@ -6,9 +6,13 @@ from typing import Any
 
 from MRFSegmentLib.methods import CLASSIFIERS, CLEAN, FIELD, METHODS, Method
 from MRFSegmentLib.request import Request
-from priorseg.parameters import Parameters
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.settings import NodeListSetting, NodeSetting, TextSetting, read_parameters, write_parameters
+from priorseg_slicer.settings import (
+    NodeListSetting,
+    NodeSetting,
+    ParametersSetting,
+    TextSetting,
+)
 
 MIXTURE, STROKES, PROBABILITIES, REFINE = DATA_TERMS = ("mixture", "strokes", "probabilities", "refine")
 
@@ -17,6 +21,7 @@ class SegmentSettings:
     scan = NodeSetting()
     channels = NodeListSetting()
     methodKey = TextSetting(FIELD.key)
+    parameters = ParametersSetting(lambda settings: settings.method.kind)
     dataTermKey = TextSetting(MIXTURE)
     source = NodeSetting()  # the segmentation to clean or refine, or of strokes
     onlySegment = TextSetting()
@@ -46,15 +51,6 @@ class SegmentSettings:
     @property
     def needsSource(self) -> bool:
         return self.method is CLEAN or self.dataTerm in (STROKES, REFINE)
-
-    @property
-    def parameters(self) -> Parameters:
-        """Those of the current method. Each method's are kept."""
-        return read_parameters(self.node, self.method.kind)
-
-    @parameters.setter
-    def parameters(self, parameters: Parameters) -> None:
-        write_parameters(self.node, parameters)
 
     @property
     def mask(self) -> tuple[Any, str] | None:

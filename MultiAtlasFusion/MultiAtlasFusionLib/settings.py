@@ -16,10 +16,9 @@ from priorseg_slicer.settings import (
     FlagSetting,
     NodeListSetting,
     NodeSetting,
+    ParametersSetting,
     SegmentSetting,
     TextSetting,
-    read_parameters,
-    write_parameters,
 )
 
 PRIORS, CASE, AVERAGE, VOTES = ATLAS_KINDS = ("priors", "case", "average", "votes")
@@ -27,6 +26,7 @@ PRIORS, CASE, AVERAGE, VOTES = ATLAS_KINDS = ("priors", "case", "average", "vote
 
 class FusionSettings(CaseSettings):
     taskKey = TextSetting(SEGMENT.key)
+    parameters = ParametersSetting(lambda settings: settings.task.kind)
     scan = NodeSetting()
     channels = NodeListSetting()
     mask = SegmentSetting()
@@ -49,15 +49,6 @@ class FusionSettings(CaseSettings):
     @property
     def task(self) -> Task:
         return next((task for task in TASKS if task.key == self.taskKey), SEGMENT)
-
-    @property
-    def parameters(self) -> Any:
-        """Those of the current task. Each task's are kept."""
-        return read_parameters(self.node, self.task.kind)
-
-    @parameters.setter
-    def parameters(self, parameters: Any) -> None:
-        write_parameters(self.node, parameters)
 
     @property
     def atlasKind(self) -> str | None:

@@ -6,7 +6,7 @@ Slicer's `parameterNodeWrapper` does the same, but imports Qt.
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -77,6 +77,19 @@ class NodeListSetting(_Setting):
         for node in nodes:
             settings.node.AddNodeReferenceID(self._name, node.GetID())
         settings.node.EndModify(was_modifying)
+
+
+class ParametersSetting:
+    """The parameters of whichever class `kind(settings)` gives. Those of each class are kept."""
+
+    def __init__(self, kind: Callable[[Any], type[Parameters]]) -> None:
+        self._kind = kind
+
+    def __get__(self, settings: Any, owner: type) -> Any:
+        return read_parameters(settings.node, self._kind(settings))
+
+    def __set__(self, settings: Any, parameters: Parameters) -> None:
+        write_parameters(settings.node, parameters)
 
 
 def to_json(parameters: Parameters) -> str:

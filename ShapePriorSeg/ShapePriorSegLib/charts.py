@@ -20,8 +20,8 @@ _THICK, _THIN = 3.0, 1.0
 
 
 def addQualityCharts(additions: Additions, model: Description) -> tuple[Any, ...]:
-    """One chart of the two errors and one of compactness, against the number of modes. Without modes, none."""
-    if len(model.compactness) == 0:
+    """One chart of the two errors and one of compactness, against the number of modes. A line needs two modes."""
+    if len(model.compactness) < 2:
         return ()
     errors = {_("Generalisation"): (model.generalisation, _BLUE), _("Specificity"): (model.specificity, _ORANGE)}
     shares = {_("Compactness"): (100 * model.compactness, _GREEN)}

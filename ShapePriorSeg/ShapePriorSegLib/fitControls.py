@@ -174,10 +174,10 @@ class FitControls:
             self._owner.jobPanel.run(self.startPlacing, self.showPlaced)
 
     def _afterMove(self) -> None:
-        self._wanted = self._owner.parent.isEntered
+        self._wanted = self._owner.parent.isEntered and any(map(placedPoints, (self.seeds.node, self.boundary.node)))
         self._owner.refreshSoon()
         session = self.session
-        if self._wanted and self.widget.visible and session and not (self.busy or session.orphaned) and session.placed:
+        if self.widget.visible and session and not (self.busy or session.orphaned) and session.placed:
             self.refitter.start()
             self.refitter.hurry(_SAME_FRAME_SECONDS)
 
@@ -213,7 +213,8 @@ class FitControls:
             accepted.result.undo()
             self.seeds.put(accepted.seeds)
             self.boundary.put(accepted.boundary)
-            self._afterMove()
+            self._wanted = True
+            self._owner.refreshSoon()
 
     def _button(self, text: str, tooltip: str, clicked: Callable[[], object]) -> Any:
         button = qt.QPushButton(text)

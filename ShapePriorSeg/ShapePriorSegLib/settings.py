@@ -16,10 +16,10 @@ from priorseg_slicer.settings import (
     FlagSetting,
     NodeListSetting,
     NodeSetting,
+    ParametersSetting,
     SegmentSetting,
     TextSetting,
     read_parameters,
-    write_parameters,
 )
 from priorseg_slicer.subject import Subject
 from ShapePriorSegLib.choices import FIT, INSPECT, LEVEL_SET, TASKS, TRAIN, Task
@@ -32,6 +32,7 @@ ALIGNED, FITTED, SEGMENT = STARTS = ("aligned", "fitted", "segment")
 
 class ShapeSettings(CaseSettings):
     taskKey = TextSetting()
+    parameters = ParametersSetting(lambda settings: settings.task.kind)
     labelText = TextSetting()  # for a folder
     segmentNames = TextSetting("[]")  # for the scene, as JSON
     newModelFile = TextSetting()
@@ -56,15 +57,6 @@ class ShapeSettings(CaseSettings):
     def task(self) -> Task:
         """Until the user chooses, training if there is no model yet."""
         return next((task for task in TASKS if task.key == self.taskKey), FIT if self.modelFile else TRAIN)
-
-    @property
-    def parameters(self) -> Any:
-        """Those of the current task. Each task's are kept."""
-        return read_parameters(self.node, self.task.kind)
-
-    @parameters.setter
-    def parameters(self, parameters: Any) -> None:
-        write_parameters(self.node, parameters)
 
     @property
     def start(self) -> str:

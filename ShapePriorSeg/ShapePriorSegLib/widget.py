@@ -9,7 +9,6 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from priorseg.parameters import Parameters
 from priorseg_slicer.cases import absolute
 from priorseg_slicer.jobs import Job
 from priorseg_slicer.nodes import finding
@@ -53,9 +52,7 @@ class ShapeWidget(ModuleWidget):
         self._addSources()
         self.fit = FitControls(self, self.rows, self._keepResult)
         self.forms = {
-            task.key: ParameterForm(task.kind, self.edit(self._storeParameters))
-            for task in TASKS
-            if task is not INSPECT
+            task.key: ParameterForm(task.kind, self.store("parameters")) for task in TASKS if task is not INSPECT
         }
         self.modelView = ModelView(self, self._askForFolder)
         inputs = [self.rows.widget, *(form.widget for form in self.forms.values())]
@@ -194,9 +191,6 @@ class ShapeWidget(ModuleWidget):
         settings = self.settings
         if scan is not settings.scan:
             settings.scan, settings.channels, settings.target, settings.startSegment = scan, [], None, None
-
-    def _storeParameters(self, parameters: Parameters) -> None:
-        self.settings.parameters = parameters
 
     def _startJob(self) -> Job[Any]:
         self.scrollToSoon(self.jobPanel.widget)

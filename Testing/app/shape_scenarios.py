@@ -248,6 +248,24 @@ def check_the_level_set_runs_from_each_start_and_plots(scan, model):
     assert (manager.layout, widget.jobPanel.notice.text) == (FOUR_UP, "")
 
 
+def check_a_2d_shape_is_seen_face_on(scan, model):
+    widget, _ = opened("Train")
+    y, x = np.indices((50, 60)) - 25
+    for width in (14, 17, 20):
+        mask = (np.hypot(x / width, y / 10) < 1)[None].astype(np.uint8)
+        labels = slicer.util.addVolumeFromArray(mask, nodeClassName="vtkMRMLLabelMapVolumeNode")
+        outline = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+        slicer.modules.segmentations.logic().ImportLabelmapToSegmentationNode(labels, outline)
+        outline.GetSegmentation().GetNthSegment(0).SetName("oval")
+    widget.training.cases.scene_button.click()
+    with tempfile.TemporaryDirectory() as folder:
+        widget.training.fileEdit.currentPath = f"{folder}/oval.npz"
+        press(widget, widget.jobPanel.button)
+    assert "without scans" in widget.jobPanel.notice.text
+    camera = slicer.app.layoutManager().threeDWidget(0).threeDView().cameraNode()
+    np.testing.assert_allclose(camera.GetCamera().GetDirectionOfProjection(), (0, 0, 1), atol=1e-6)
+
+
 def check_every_control_has_a_tooltip(scan, model):
     widget, _ = opened("Fit", scan, model)
     sections = [

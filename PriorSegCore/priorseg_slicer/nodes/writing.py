@@ -136,6 +136,7 @@ class Additions:
     def add_model(self, name: str, surface: Any, color: Sequence[float]) -> Any:
         node, display = self.add_node("vtkMRMLModelNode", name), self._add("vtkMRMLModelDisplayNode")
         display.SetColor(*color)
+        display.SetLineWidth(3)  # for a 2D outline
         node.SetAndObserveDisplayNodeID(display.GetID())
         node.SetAndObservePolyData(surface)
         return node

@@ -18,6 +18,7 @@ _SURE = 0.9  # confidence above which the overlay is clear
 _FAINT = 0.02  # a map's value below which the overlay is clear
 _OVERLAY_OPACITY = 0.7
 _VIEW_MARGIN = 1.15
+_FLAT = 0.01  # a box's thickness, as a share of its length
 
 
 def show_segmentation(node: Any) -> None:
@@ -58,10 +59,15 @@ def world_bounds(node: Any) -> np.ndarray:
 
 
 def frame_box(bounds: np.ndarray) -> None:
-    """Fill the 3D views with the box between two corners."""
+    """Fill the 3D views with the box between two corners. A flat one is seen face on."""
+    size = bounds[1] - bounds[0]
     manager, center = slicer.app.layoutManager(), bounds.mean(axis=0)
     for index in range(0 if manager is None else manager.threeDViewCount):
-        _frame(manager.threeDWidget(index).threeDView(), center, float(np.linalg.norm(bounds[1] - center)))
+        view = manager.threeDWidget(index).threeDView()
+        if size.min() < _FLAT * size.max():
+            sides = slicer.vtkMRMLCameraNode
+            view.cameraNode().RotateTo((sides.Left, sides.Anterior, sides.Inferior)[size.argmin()])
+        _frame(view, center, float(np.linalg.norm(bounds[1] - center)))
 
 
 def draw_as_outlines(inputs: Sequence[Any]) -> None:
