@@ -55,7 +55,7 @@ _SCORES = (
     "Failed",
 )
 _STARFISH = 20, 10  # for training and for the test
-_EXPERIMENTS = "starfish", "phantom", "phantom-whole", "ventricles"
+_EXPERIMENTS = "starfish", "phantom", "phantom-whole", "ventricles", "ventricles-variants"
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,17 @@ def main() -> None:
     args = parser.parse_args()
     set_threads(1)
     for name in args.experiments:
-        training, tests = _shapes(name, args.data / "brain")
-        model = _model(training, args.models and args.models / f"{name}.npz")
+        shapes = name.removesuffix("-variants")
+        training, tests = _shapes(shapes, args.data / "brain")
+        model = _model(training, args.models and args.models / f"{shapes}.npz")
+        print(f"\n{name}: {len(training)} training shapes, means over {len(tests)} test shapes", flush=True)
+        del training  # or they would count toward the peak memory
         level_set(tests[0].image, model)  # loads the compiled code
-        print(f"\n{name}: {len(training)} training shapes, means over {len(tests)} test shapes\n")
-        print(markdown(_noise_rows(name, model, tests), ("SNR dB", "Method", "Paper's error, %", *_SCORES)), flush=True)
-        if name == "ventricles":
+        if name == shapes:
+            print(
+                f"\n{markdown(_noise_rows(name, model, tests), ('SNR dB', 'Method', 'Error in the paper', *_SCORES))}"
+            )
+        else:
             print(f"\n{markdown(_variant_rows(model, tests), ('Without added noise', *_SCORES))}")
             columns = "Scan", "Iterations", "Front, CPU ms", "SimpleITK, CPU ms", "Of that, set-up", "Ratio"
             print(f"\n{markdown([_race(model, case) for case in tests], columns)}")
@@ -121,7 +126,12 @@ def _noise_rows(name: str, model: ShapeModel, tests: Sequence[Case]) -> Iterator
         noisy = [cases.noisy(case, level, np.random.default_rng(index)) for index, case in enumerate(tests)]
         for method, parameters in _METHODS.items():
             paper = _PAPER.get((name.removesuffix("-whole"), level, method), "")
-            yield [f"{level:g}", method, paper, *_cells([_run(case, model, parameters) for case in noisy])]
+            yield [
+                f"{level:g}",
+                method,
+                paper and f"{paper}%",
+                *_cells([_run(case, model, parameters) for case in noisy]),
+            ]
 
 
 def _variant_rows(model: ShapeModel, tests: Sequence[Case]) -> Iterator[list[str]]:
