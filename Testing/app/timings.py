@@ -130,7 +130,7 @@ def stroke_to_preview(runs):
 
 
 def click_to_surface(scan, model, runs):
-    """Shape Prior Segmentation with a warm worker: in the panel up to the drawn views, and in the logic alone."""
+    """Shape Prior Segmentation: in the panel up to the drawn views, and in the logic alone."""
     widget, volume = shaping.opened("Fit", scan, model)
     fit, times = widget.fit, defaultdict(list)
 
@@ -152,7 +152,7 @@ def click_to_surface(scan, model, runs):
         volume.GetImageData().Modified()
         idle(0.3)
 
-    shaping.press(widget, widget.jobPanel.button)
+    timed("First Apply, with the worker starting", lambda: shaping.press(widget, widget.jobPanel.button))
     inside, edge = shaping.points_of(widget).mean(axis=0), shaping.rightmost(widget)
     points = [edge + np.array([step, 0, 0]) for step in (1, 2, 3, 2, 1)]
     for _ in range(runs):
