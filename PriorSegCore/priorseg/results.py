@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import SimpleITK as sitk
 
-from priorseg.segmentation import Segmentation
+from priorseg.segmentation import Segment, Segmentation
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Segmented:
 
     `confidence` is the winning label's share of each voxel's vote, from 0 to 1. `used` names the cases that voted, and
     `left_out` gives the reason for each case that could not. `failure` says why the result must not be trusted, if so.
+    `reliability` estimates each segment's Dice with the truth.
     """
 
     segmentation: Segmentation
@@ -23,3 +24,4 @@ class Segmented:
     left_out: dict[str, str]
     failure: str | None = None
     notes: tuple[str, ...] = ()
+    reliability: dict[Segment, float] = field(default_factory=dict)

@@ -19,6 +19,7 @@ from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.results import Segmented
+from priorseg.review import expected_dice
 from priorseg.segmentation import Segmentation
 
 _DEFAULTS = FusionParameters()
@@ -73,7 +74,9 @@ def segment(
         notes.append("the scan's contrast differs from the library's, so the result is less exact than usual")
     progress.update(1, "Done")
     used = tuple(member.title for member in laid.members)
-    return Segmented(Segmentation(layers, segments), confidence, used, left_out, failure, tuple(notes))
+    segmentation = Segmentation(layers, segments)
+    reliability = expected_dice(segmentation, confidence)
+    return Segmented(segmentation, confidence, used, left_out, failure, tuple(notes), reliability)
 
 
 def _corrected(fused: Fused, laid: Laid, knowledge: Knowledge) -> Fused:

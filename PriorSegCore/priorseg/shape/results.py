@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.review import expected_dice
 from priorseg.segmentation import Segment, Segmentation
 
 
@@ -81,3 +83,9 @@ class Fitted:
     def notes(self) -> tuple[str, ...]:
         """What else the user should know."""
         return self.pose.notes
+
+    @cached_property
+    def reliability(self) -> dict[Segment, float]:
+        """The segment's expected Dice with the truth; 0 for a failure."""
+        estimates = expected_dice(self.segmentation, self.confidence)
+        return dict.fromkeys(estimates, 0.0) if self.failure else estimates

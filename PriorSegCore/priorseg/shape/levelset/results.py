@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import SimpleITK as sitk
 
 from priorseg.intensity.lcg import DensityPlot
-from priorseg.segmentation import Segmentation
+from priorseg.review import expected_dice
+from priorseg.segmentation import Segment, Segmentation
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +27,9 @@ class Evolved:
     iterations: int
     failure: str | None = None
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def reliability(self) -> dict[Segment, float]:
+        """The segment's expected Dice with the truth; 0 for a failure."""
+        estimates = expected_dice(self.segmentation, self.confidence)
+        return dict.fromkeys(estimates, 0.0) if self.failure else estimates

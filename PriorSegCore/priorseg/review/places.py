@@ -1,0 +1,63 @@
+"""The places in a result that most need a human's look."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.segmentation import Segment, Segmentation
+
+_CELL = 3  # voxels along the finest axis; doubt is summed in blocks of three such cells a side
+_APART = 3  # cells between two places
+_LEAST_DOUBT = 0.1  # of a voxel that is counted
+
+
+@dataclass(frozen=True)
+class Place:
+    """An LPS point in mm, the segment at or nearest to it, and the volume round it that is expected to be wrong."""
+
+    point: tuple[float, ...]
+    segment: Segment | None
+    millilitres: float
+
+
+def doubtful_places(segmentation: Segmentation, confidence: sitk.Image, count: int = 50) -> list[Place]:
+    """Up to `count` places that lie well apart, the most doubtful first.
+
+    Every boundary has a skin of doubt a voxel thick. The places that lead are those where it is thicker.
+    """
+    sure, spacing = sitk.GetArrayViewFromImage(confidence), np.array(confidence.GetSpacing()[::-1])
+    voxels = np.argwhere(sure < 1 - _LEAST_DOUBT)
+    if not len(voxels):
+        return []
+    doubt = 1 - sure[tuple(voxels.T)].astype(float)
+    finest = spacing[np.array(sure.shape) > 1].min(initial=spacing.max())
+    cells = (voxels - voxels.min(axis=0)) // np.maximum(np.rint(_CELL * finest / spacing), 1).astype(int)
+    shape = tuple(cells.max(axis=0) + 1)
+    flat = np.ravel_multi_index(tuple(cells.T), shape)
+    own = np.bincount(flat, doubt, np.prod(shape)).reshape(shape)
+    sums = np.lib.stride_tricks.sliding_window_view(np.pad(own, 1), (3, 3, 3)).sum(axis=(3, 4, 5))
+    ranks = np.where(own > 0, sums + own, 0)
+    places: list[Place] = []
+    while len(places) < count and ranks.flat[best := int(ranks.argmax())] > 0:
+        members = np.flatnonzero(flat == best)
+        voxel = voxels[members[doubt[members].argmax()]]
+        point = confidence.TransformIndexToPhysicalPoint(voxel[::-1].tolist())
+        places.append(Place(point, _nearest(segmentation, voxel), float(sums.flat[best] * spacing.prod() / 1000)))
+        ranks[_around(cells[members[0]], _APART)] = 0
+    return places
+
+
+def _nearest(segmentation: Segmentation, voxel: np.ndarray) -> Segment | None:
+    for reach in range(2 * _CELL):
+        near = [sitk.GetArrayViewFromImage(layer)[_around(voxel, reach)] for layer in segmentation.layers]
+        present = {(number, value) for number, layer in enumerate(near) for value in np.unique(layer).tolist()}
+        if found := [segment for segment in segmentation.segments if (segment.layer, segment.value) in present]:
+            return found[0]
+    return None
+
+
+def _around(center: np.ndarray, reach: int) -> tuple[slice, ...]:
+    return tuple(slice(max(index - reach, 0), index + reach + 1) for index in center)

@@ -1,0 +1,41 @@
+"""Estimate each segment's Dice with the unknown truth from a confidence map."""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.evaluation.structures import Structures
+from priorseg.segmentation import Segment, Segmentation
+
+_REACH = 3  # voxels; doubt farther from a segment is not about it
+
+
+def expected_dice(segmentation: Segmentation, confidence: sitk.Image) -> dict[Segment, float]:
+    """The Dice that each segment has if every label is right with the probability that `confidence` gives it.
+
+    Doubt inside a segment counts as voxels wrongly taken, and doubt just outside it as voxels missed. An empty segment
+    gets 0. Both images lie on one grid.
+    """
+    structures, sure = Structures(segmentation), sitk.GetArrayViewFromImage(confidence).T
+    estimates = dict.fromkeys(segmentation.segments, 0.0)
+    for segment in segmentation.segments:
+        if (structure := structures.get(segment)) is not None:
+            first, last = np.maximum(structure.start - _REACH, 0), np.minimum(structure.end + _REACH, sure.shape)
+            inside = np.pad(structure.mask, np.column_stack([structure.start - first, last - structure.end]))
+            doubt = 1 - sure[tuple(map(slice, first, last))]
+            taken, missed = (float(doubt[part].sum()) for part in (inside, grown(inside, _REACH) & ~inside))
+            right = np.count_nonzero(inside) - taken
+            estimates[segment] = float(2 * right / (2 * right + taken + missed))
+    return estimates
+
+
+def grown(mask: np.ndarray, steps: int) -> np.ndarray:
+    """The voxels that are at most so many steps through faces from `mask`."""
+    for _ in range(steps):
+        before, mask = mask, mask.copy(order="K")
+        for axis in range(mask.ndim):
+            own, other = np.moveaxis(mask, axis, 0), np.moveaxis(before, axis, 0)
+            own[1:] |= other[:-1]
+            own[:-1] |= other[1:]
+    return mask
