@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Sequence
 from priorseg.segmentation import Segment
 
 _PLACEHOLDER = re.compile(r"(segment|label) \d+")
+_SIDE = re.compile(r"\b(left|right|(l|r|lt|rt|lh|rh)\b)")
+_SIDE_CODES = ("7771000", "24028007", "G-A101", "G-A100")  # SNOMED's left and right, new and old
 _TISSUE = ("85756007", "T-D0050")  # the type that Slicer gives every new segment
 
 
@@ -32,6 +34,11 @@ def match_segments(
         *((partners.get(item), item) for item in reference),
         *((item, None) for item in result if item not in taken),
     ]
+
+
+def has_side(segment: Segment) -> bool:
+    """Whether a segment's name or terminology says left or right."""
+    return bool(_SIDE.search(_name(segment))) or any(code[-1] in _SIDE_CODES for code in _codes(segment))
 
 
 def _unique(segments: Sequence[Segment], key: Callable[[Segment], Hashable]) -> dict[Hashable, Segment]:

@@ -4,6 +4,7 @@ from priorseg.library.building import add_case, build_library, export_cases, rem
 from priorseg.library.cases import Library, library_from_cases, open_library
 from priorseg.library.checking import check_library
 from priorseg.library.segmenting import segment
+from priorseg.library.suspects import find_suspects
 
 __all__ = [
     "Library",
@@ -11,6 +12,7 @@ __all__ = [
     "build_library",
     "check_library",
     "export_cases",
+    "find_suspects",
     "library_from_cases",
     "open_library",
     "remove_cases",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -47,6 +48,12 @@ class Atlas:
     def can_be_mirrored(self) -> bool:
         """Whether its frame's x runs from right to left, which a picture's or a slab's need not."""
         return min(self.anatomy.overview.grid.shape) >= MIN_LENGTH
+
+    def labels_as(self, numbers: Sequence[int]) -> np.ndarray:
+        """The labels with a number for each of `classes` in place of its index."""
+        table = np.full(ABSTAIN + 1, ABSTAIN, np.uint16)
+        table[: len(numbers)] = numbers
+        return table[self.labels]
 
     def mirrored(self) -> Atlas:
         """Its mirror image. The labels keep their classes, so those with a side are now on the wrong one."""

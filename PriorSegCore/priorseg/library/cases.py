@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -49,6 +49,12 @@ class Library:
             raise InputError(f"{self.folder or 'the library'}: already has a case called {case.name}")
         library = Library({**self._readers, case.name: lambda: case}, self.folder)
         library.presegmented = self.presegmented | ({case.name} if presegmented else set())
+        return library
+
+    def only(self, names: Collection[str]) -> Library:
+        """Some of these cases, without what a build has learned from all. The prepared atlases are shared."""
+        library = copy(self)
+        library.names, library.store = tuple(name for name in self.names if name in names), None
         return library
 
     def stored_in(self, store: Store) -> Library:

@@ -17,10 +17,20 @@ _WEAK_SCORE = 0.7  # of the typical case's
 
 @dataclass(frozen=True)
 class Contents:
-    """A library's structures, and for each case whatever there is to say of it."""
+    """A library's structures, what is amiss in each case, and the cases that can vote."""
 
     segments: tuple[Segment, ...]
-    remarks: dict[str, list[str]]
+    faults: dict[str, list[str]]
+    usable: frozenset[str]
+    presegmented: frozenset[str]
+
+    @property
+    def remarks(self) -> dict[str, list[str]]:
+        """For each case, whatever there is to say of it."""
+        return {
+            name: faults + ["pre-segmented by PriorSeg"] * (name in self.presegmented)
+            for name, faults in self.faults.items()
+        }
 
 
 def check_library(library: Library, progress: Progress = SILENT) -> Contents:
@@ -43,17 +53,16 @@ def check_library(library: Library, progress: Progress = SILENT) -> Contents:
             said.append(
                 "is {}D with {} channels, unlike most cases, so the library cannot be used".format(*kinds[name])
             )
-    return Contents(structures.segments, remarks)
+    usable = frozenset(name for name in outlined if kinds[name] == mode(kinds.values()))
+    return Contents(structures.segments, remarks, usable, frozenset(library.presegmented))
 
 
 def stored_remarks(library: Library) -> dict[str, list[str]]:
-    """What a built library records of its cases, without reading any."""
+    """What a built library records against its cases, without reading any."""
     entries = library.store.entries if library.store else {}
     remarks: dict[str, list[str]] = {name: [] for name in entries}
     typical = median([entry.score for entry in entries.values()] or [0])
     for name, entry in entries.items():
         if entry.score < _WEAK_SCORE * typical:
             remarks[name].append(f"matches the others poorly ({entry.score:.2f}, where {typical:.2f} is typical)")
-        if entry.presegmented:
-            remarks[name].append("pre-segmented by PriorSeg")
     return remarks

@@ -56,9 +56,8 @@ def lay_atlases(plan: Plan, library: Library, method: Method, progress: Progress
         groups = [structures.of(member.name, group) for group in atlas.classes]
         if member.mirrored:  # a structure without a partner is now on the wrong side, and says nothing
             groups = [frozenset(partners.get(own, -1) for own in group) for group in groups]
-        table = np.full(ABSTAIN + 1, ABSTAIN, np.uint16)
-        table[: len(groups)] = [numbers.get(group, ABSTAIN) for group in groups]
-        return _register(stack, index, atlas, table, plan.starts[member](), plan, method, progress.silent())
+        labels = atlas.labels_as([numbers.get(group, ABSTAIN) for group in groups])
+        return _register(stack, index, atlas, labels, plan.starts[member](), plan, method, progress.silent())
 
     scores, cues = zip(
         *threads.map_in_order(lay, range(len(members)), progress.part(0.05, 1), "Aligning atlases"), strict=True
@@ -83,7 +82,7 @@ def _register(
     stack: Stack,
     index: int,
     atlas: Atlas,
-    table: np.ndarray,
+    labels: np.ndarray,
     start: Warp,
     plan: Plan,
     method: Method,
@@ -102,7 +101,7 @@ def _register(
         fixed, detail, plan.metric, start, plan.iterations if method.deformable else _CHECK_ONLY, progress
     )
     warp = warp if method.deformable else Warp(start.matrix)
-    stack.labels[index] = warp.resample_labels(table[atlas.labels], atlas.label_grid, stack.grid)
+    stack.labels[index] = warp.resample_labels(labels, atlas.label_grid, stack.grid)
     stack.images[index] = image(warp)
     if method.cue == "jacobian":
         return score, Warp().resample(warp.local_volumes(), stack.grid)[0]

@@ -17,6 +17,7 @@ from priorseg.library.knowledge import Knowledge
 from priorseg.library.laying import lay_atlases
 from priorseg.library.planning import make_plan
 from priorseg.library.store import Store
+from priorseg.library.workspace import Hint
 from priorseg.progress import Progress
 from priorseg.sampling import Warp
 
@@ -35,7 +36,7 @@ def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
     for done, index in enumerate(np.linspace(0, len(names) - 1, count).round().astype(int)):
         progress.update(0.9 * done / count, "Segmenting each case from the others")
         name, quiet = names[index], progress.silent()
-        plan = make_plan(library.case(name).image, None, library, FusionParameters(), quiet, without=name)
+        plan = make_plan(library.case(name).image, Hint(), library, FusionParameters(), quiet, without=name)
         if not plan.as_built:
             continue
         laid = lay_atlases(plan, library, joint, quiet)
@@ -48,9 +49,8 @@ def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
             [ABSTAIN if group & lacking else numbers.get(group, ABSTAIN) for group in laid.classes], np.uint16
         )
         atlas = library.outlined_atlas(name)
-        table = np.full(ABSTAIN + 1, ABSTAIN, np.uint16)
-        table[: len(atlas.classes)] = [numbers.get(laid.structures.of(name, group), ABSTAIN) for group in atlas.classes]
-        truth = Warp().resample_labels(table[atlas.labels], atlas.label_grid, plan.workspace.volume.grid)
+        own = atlas.labels_as([numbers.get(laid.structures.of(name, group), ABSTAIN) for group in atlas.classes])
+        truth = Warp().resample_labels(own, atlas.label_grid, plan.workspace.volume.grid)
         lessons.append(
             Lesson.of(replace(contests, classes=learned[contests.classes]), learned[fused.labels], truth, len(classes))
         )

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from priorseg import threads
-from priorseg.fusion.stack import ABSTAIN
 from priorseg.library.atlas import Atlas
 from priorseg.library.structures import Structures
 from priorseg.library.template import align
@@ -46,9 +45,8 @@ def find_mirror(
     def laid(index: int) -> tuple[np.ndarray, float]:
         atlas = both[index]
         alignment = align(template, atlas.anatomy.detail, np.linalg.inv(starts[index]), progress.silent())
-        table = np.full(ABSTAIN + 1, count, np.uint16)
-        table[1 : len(atlas.classes)] = [min(structures.of(atlas.name, group)) for group in atlas.classes[1:]]
-        return alignment.warp.resample_labels(table[atlas.labels], atlas.label_grid, grid).ravel(), alignment.score
+        own = atlas.labels_as([min(structures.of(atlas.name, group), default=count) for group in atlas.classes])
+        return alignment.warp.resample_labels(own, atlas.label_grid, grid).clip(max=count).ravel(), alignment.score
 
     labels, scores = zip(
         *threads.map_in_order(laid, range(len(both)), progress.part(0.2, 1), "Trying mirror images"), strict=True

@@ -16,9 +16,8 @@ from priorseg.library.atlas import Member
 from priorseg.library.cases import Library
 from priorseg.library.store import Store
 from priorseg.library.template import align
-from priorseg.library.workspace import Subject, Workspace
+from priorseg.library.workspace import Hint, Subject, Workspace
 from priorseg.progress import Progress
-from priorseg.region import Region
 from priorseg.registration.anatomy import check_comparable
 from priorseg.registration.contrast import choose_metric, same_contrast
 from priorseg.registration.linear import distortion, nearest_rigid
@@ -40,6 +39,7 @@ class Plan:
 
     `segments` holds what every case has outlined, chosen or not. `distortion` is typical of the affine maps.
     `as_built` says that the scan lies and is sampled like the library's own cases, so that what was learned applies.
+    `as_hinted` says that the anatomy was found where the user put it.
     """
 
     workspace: Workspace
@@ -49,11 +49,12 @@ class Plan:
     segments: dict[str, tuple[Segment, ...]]
     distortion: float
     as_built: bool
+    as_hinted: bool
 
 
 def make_plan(
     image: sitk.Image,
-    region: Region | None,
+    hint: Hint,
     library: Library,
     parameters: FusionParameters,
     progress: Progress,
@@ -64,15 +65,15 @@ def make_plan(
     sides = (False, True) if store is not None and store.knowledge.mirror else (False,)
     members = [Member(name, side) for name in library.names if name != without for side in sides]
     if store is not None and parameters.metric != "mutual-information":
-        if plan := _through_template(image, region, store, members, parameters.atlases, progress.part(0, 0.5)):
+        if plan := _through_template(image, hint, store, members, parameters.atlases, progress.part(0, 0.5)):
             return plan
         progress = progress.part(0.5, 1)
-    return _case_by_case(image, region, library, members, parameters, progress)
+    return _case_by_case(image, hint, library, members, parameters, progress)
 
 
 def _case_by_case(
     image: sitk.Image,
-    region: Region | None,
+    hint: Hint,
     library: Library,
     members: list[Member],
     parameters: FusionParameters,
@@ -87,7 +88,7 @@ def _case_by_case(
         sketches[name].anatomy.mirrored() if mirrored else sketches[name].anatomy for name, mirrored in members
     ]
     spacing = float(np.median([sketch.spacing for sketch in sketches.values()]))
-    subject = Subject(image, region, spacing, float(np.median([item.overview.grid.extent.max() for item in anatomies])))
+    subject = Subject(image, hint, spacing, float(np.median([item.overview.grid.extent.max() for item in anatomies])))
     for member, anatomy in zip(members, anatomies, strict=True):
         check_comparable(subject.target.overview, "the scan", anatomy.overview, f"case {member.name} of the library")
 
@@ -95,7 +96,8 @@ def _case_by_case(
         parameters.metric, lambda metric: place(anatomies, subject.target, metric, progress.part(0.4, 1))
     )
     ranked = sorted(zip(members, placed, strict=True), key=lambda pair: -pair[1].score)[: parameters.atlases]
-    workspace = subject.workspace(consensus_outline([placement for _, placement in ranked]))
+    outline = consensus_outline([placement for _, placement in ranked])
+    workspace = subject.workspace(outline)
     chosen = dict(ranked[: _affordable(parameters.atlases, workspace)])
     return Plan(
         workspace,
@@ -105,14 +107,15 @@ def _case_by_case(
         {name: sketch.segments for name, sketch in sketches.items()},
         float(np.median([distortion(placement.matrix) for placement in chosen.values()])),
         library.store is not None and metric is LocalCorrelation and _as_built(library.store, workspace, ranked[0][1]),
+        subject.agrees(outline),
     )
 
 
 def _through_template(
-    image: sitk.Image, region: Region | None, store: Store, members: list[Member], count: int, progress: Progress
+    image: sitk.Image, hint: Hint, store: Store, members: list[Member], count: int, progress: Progress
 ) -> Plan | None:
     template = store.template
-    subject = Subject(image, region, template.detail.grid.finest, template.overview.grid.extent.max())
+    subject = Subject(image, hint, template.detail.grid.finest, template.overview.grid.extent.max())
     check_comparable(subject.target.overview, "the scan", template.overview, "the library")
     (placed,), dependence = place([template], subject.target, LocalCorrelation, progress.part(0, 0.3))
     if not same_contrast(dependence):
@@ -140,7 +143,16 @@ def _through_template(
     segments = {name: entry.outlined_segments for name, entry in store.entries.items()}
     starts: dict[Member, Callable[[], Warp]] = {member: partial(through, member) for member in chosen}
     as_built = _as_built(store, workspace, placed)
-    return Plan(workspace, LocalCorrelation, starts, _FROM_TEMPLATE, segments, distortion(placed.matrix), as_built)
+    return Plan(
+        workspace,
+        LocalCorrelation,
+        starts,
+        _FROM_TEMPLATE,
+        segments,
+        distortion(placed.matrix),
+        as_built,
+        subject.agrees(placed.outline),
+    )
 
 
 def _typical_score(store: Store) -> float:

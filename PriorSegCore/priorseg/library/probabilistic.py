@@ -27,6 +27,7 @@ from priorseg.library.cases import Library
 from priorseg.library.laying import Laid, lay_atlases
 from priorseg.library.planning import Plan, make_plan
 from priorseg.library.template import make_template
+from priorseg.library.workspace import Hint
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
 from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, check_comparable
@@ -44,7 +45,7 @@ def make_atlas(library: Library, progress: Progress = SILENT) -> ProbabilisticAt
     """
     ensure_compiled(progress)
     template = _whole(_template(library, progress.part(0, 0.4)))
-    plan = make_plan(template, None, library, FusionParameters(atlases=MOST_CASES), progress.part(0.4, 0.55))
+    plan = make_plan(template, Hint(), library, FusionParameters(atlases=MOST_CASES), progress.part(0.4, 0.55))
     laid = lay_atlases(plan, library, METHODS["joint"], progress.part(0.55, 0.9))
     if vetting.failure(plan, laid.score, laid.agreement):
         raise InputError(
@@ -75,7 +76,11 @@ def atlas_em_from_library(
     channels = image.GetNumberOfComponentsPerPixel()
     aligned = one_channel(image, parameters.channel) if channels > 1 and library.channels() == 1 else image
     plan = make_plan(
-        aligned, region, library, FusionParameters(atlases=atlases, metric=parameters.metric), progress.part(0, 0.25)
+        aligned,
+        Hint(region),
+        library,
+        FusionParameters(atlases=atlases, metric=parameters.metric),
+        progress.part(0, 0.25),
     )
     laid = lay_atlases(plan, library, METHODS["joint"], progress.part(0.25, 0.6))
     fused = METHODS["joint"].fuse(laid.stack, progress.part(0.6, 0.75))

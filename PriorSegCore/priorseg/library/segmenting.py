@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import SimpleITK as sitk
 
@@ -10,11 +13,13 @@ from priorseg.fusion.contests import find_contests
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.stack import Fused
-from priorseg.library import vetting
+from priorseg.library import sides, vetting
 from priorseg.library.cases import Library
 from priorseg.library.knowledge import Knowledge
 from priorseg.library.laying import Laid, lay_atlases
 from priorseg.library.planning import make_plan
+from priorseg.library.workspace import Hint
+from priorseg.matching import has_side
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
 from priorseg.registration.metrics import LocalCorrelation
@@ -31,6 +36,7 @@ def segment(
     parameters: FusionParameters = _DEFAULTS,
     region: Region | None = None,
     progress: Progress = SILENT,
+    point: Sequence[float] | None = None,
 ) -> Segmented:
     """Register the library's most similar cases to `image`, and fuse their labels.
 
@@ -45,6 +51,9 @@ def segment(
         How many atlases are used, and how.
     region
         If given, the anatomy is sought round this box, and nothing outside the box is labelled.
+    point
+        If given, the anatomy is sought round this LPS point in it. With a point or a region, a library of small crops
+        serves on either side of the body, unless its segments are named for one.
 
     Returns
     -------
@@ -52,7 +61,32 @@ def segment(
         Check its `failure`: a scan that the library does not fit still gives labels, but they are marked as failed.
     """
     ensure_compiled(progress)
-    plan = make_plan(image, region, library, parameters, progress.part(0, 0.3))
+    hint = Hint(region, None if point is None else tuple(point))
+    if not (samples := sides.samples_if_crops(image, library)):
+        return _segment(image, hint, library, parameters, progress)
+    if hint == Hint():
+        result = _segment(image, hint, library, parameters, progress)
+        return _noted(result, "the library's cases show far less than the scan; give a point to say which side")
+    if not sides.fits_mirrored(image, hint, samples, parameters.metric, progress.part(0, 0.2)):
+        return _segment(image, hint, library, parameters, progress.part(0.2, 1))
+
+    result = _segment(sides.mirrored(image), sides.mirrored_hint(hint), library, parameters, progress.part(0.2, 1))
+    segmentation = replace(result.segmentation, layers=tuple(map(sides.mirrored, result.segmentation.layers)))
+    result = replace(result, segmentation=segmentation, confidence=sides.mirrored(result.confidence))
+    if named := [item.title for item in segmentation.segments if has_side(item)]:
+        failure = result.failure or f"this place is the mirror image of the library's, so it is not {named[0]}"
+        return replace(result, failure=failure, reliability=dict.fromkeys(result.reliability, 0.0))
+    return _noted(result, "the library was used in mirror image")
+
+
+def _noted(result: Segmented, note: str) -> Segmented:
+    return replace(result, notes=(*result.notes, note))
+
+
+def _segment(
+    image: sitk.Image, hint: Hint, library: Library, parameters: FusionParameters, progress: Progress
+) -> Segmented:
+    plan = make_plan(image, hint, library, parameters, progress.part(0, 0.3))
     method = METHODS[parameters.method]
     laid = lay_atlases(plan, library, method, progress.part(0.3, 0.75))
     fused = method.fuse(laid.stack, progress.part(0.75, 0.95))
@@ -63,9 +97,7 @@ def segment(
 
     failure = vetting.failure(plan, laid.score, laid.agreement)
     if failure is None and not any(sitk.GetArrayViewFromImage(layer).any() for layer in layers):
-        failure = (
-            f"none of the library's structures was found in the {'scan' if region is None else 'region of interest'}"
-        )
+        failure = f"none of the library's structures was found in the {'scan' if hint.region is None else 'region of interest'}"
     left_out = {name: "nothing in it is outlined" for name in library.names if name not in plan.segments}
     left_out |= laid.misfits
     lacks = {member.name: laid.structures.describe_lacking(member.name) for member in laid.members}

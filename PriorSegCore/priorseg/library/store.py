@@ -29,6 +29,7 @@ from priorseg.sampling.arrays import (
     open_arrays,
     pack_image,
     pack_volume,
+    stored_shape,
     unpack_image,
     unpack_volume,
     write_arrays,
@@ -128,6 +129,11 @@ class Store:
         with self._arrays(self._case_folder(name) / "voxels.npz") as arrays:
             layers = tuple(unpack_image(f"layer{layer}", arrays) for layer in range(entry.layers))
             return Case(name, unpack_image("image", arrays), Segmentation(layers, entry.segments))
+
+    def read_shape(self, name: str) -> tuple[int, ...]:
+        """The (k, j, i) size of a case's image, without reading its voxels."""
+        with self._reading(self._case_folder(name) / "voxels.npz") as path:
+            return stored_shape(path, "image")[:3]
 
     def read_warp(self, member: Member) -> Warp:
         """The warp from the template to a case."""

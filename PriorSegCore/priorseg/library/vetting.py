@@ -55,6 +55,8 @@ def failure(plan: Plan, score: float, agreement: float) -> str | None:
         sign = f"they fit only when stretched {plan.distortion:.1f} times out of shape"
     elif agreement < _POOR_AGREEMENT:
         sign = f"their labels do not land in the same place (Dice {agreement:.2f})"
+    elif not plan.as_hinted:
+        sign = "they match best away from the place that was given"
     else:
         return None
     return f"the library's cases do not fit this scan: {sign}. Check that both show the same anatomy"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -18,21 +19,40 @@ from priorseg.sampling.grid import Box
 
 _MARGIN = 4  # voxels round the expected labels
 _SEARCH = 1.5  # the area searched round a region, as a multiple of the atlases' field of view
+_SEARCH_AT_POINT = 1.7  # a point may lie at the structure's very end
 _CUBE = Volume(np.zeros((1, 2, 2, 2), np.float32), Grid((2, 2, 2), np.ones(3), np.full(3, -0.5)))  # from -1 to 1
+
+
+class Hint(NamedTuple):
+    """Where the user says that the structures are: within `region`, at the LPS `point`, both, or neither."""
+
+    region: Region | None = None
+    point: tuple[float, ...] | None = None
 
 
 class Subject:
     """A scan to be segmented, perhaps only within a region.
 
-    `spacing` is the atlases' resolution, beyond which finer work gains nothing. A region also says where to search, but
-    the search takes in at least `field_of_view` millimetres, so that a small region does not spoil the alignment.
+    `spacing` is the atlases' resolution, beyond which finer work gains nothing. A hint says where to search, but the
+    search takes in more than `field_of_view` millimetres, so that a small region does not spoil the alignment.
     """
 
-    def __init__(self, image: sitk.Image, region: Region | None, spacing: float, field_of_view: float) -> None:
-        self.spacing, self.region = spacing, region
-        self.scan = Scan(image, within=None if region is None else _search_box(Frame(image), region, field_of_view))
+    def __init__(self, image: sitk.Image, hint: Hint, spacing: float, field_of_view: float) -> None:
+        frame = Frame(image)
+        self.spacing, self.region = spacing, hint.region
+        self._point = None if hint.point is None else frame.points_within([hint.point], "point")[0]
+        self.scan = Scan(image, within=self._search_box(frame, field_of_view))
         around = partial(self.scan.around, max_voxels=MAX_VOXELS, spacing=spacing)
         self.target = Target(self.scan.frame.to_patient, self.scan.overview(), around)
+
+    def agrees(self, outline: np.ndarray) -> bool:
+        """Whether labels within the box of the points `outline` are where the hint says."""
+        low, high = outline.min(axis=0), outline.max(axis=0)
+        slack = 2 * _MARGIN * max(self.spacing, self.scan.frame.grid.finest)
+        if self._point is not None:
+            return bool(((low - slack <= self._point) & (self._point <= high + slack)).all())
+        corners = outline if self.region is None else _corners(self.scan.frame, self.region)
+        return bool(((low <= corners.max(axis=0)) & (corners.min(axis=0) <= high)).all())
 
     def workspace(self, outline: np.ndarray) -> Workspace:
         """The workspace for labels that are expected within the box of the points `outline`."""
@@ -42,6 +62,17 @@ class Subject:
         if self.region is not None:
             box = frame.grid.box(_corners(frame, self.region), 2 * margin, box)
         return Workspace(frame, box, self.scan.volume(box, MAX_VOXELS, self.spacing), self.region)
+
+    def _search_box(self, frame: Frame, field_of_view: float) -> Box | None:
+        grid = frame.grid
+        if self.region is None:
+            return None if self._point is None else grid.box(self._point[None], _SEARCH_AT_POINT * field_of_view / 2)
+        corners = _corners(frame, self.region)
+        low, high = corners.min(axis=0), corners.max(axis=0)
+        if (np.abs((low + high) / 2 - grid.center) >= (high - low + grid.extent) / 2).any():
+            raise InputError("the region of interest lies outside the scan")
+        reach = np.maximum(high - low, _SEARCH * field_of_view) / 2
+        return grid.box((low + high) / 2 + np.array([-reach, reach]), 0)
 
 
 @dataclass(frozen=True)
@@ -68,12 +99,3 @@ class Workspace:
 
 def _corners(frame: Frame, region: Region) -> np.ndarray:
     return transform_points(np.linalg.inv(frame.to_patient), region.corners())
-
-
-def _search_box(frame: Frame, region: Region, field_of_view: float) -> Box:
-    corners, grid = _corners(frame, region), frame.grid
-    low, high = corners.min(axis=0), corners.max(axis=0)
-    if (np.abs((low + high) / 2 - grid.center) >= (high - low + grid.extent) / 2).any():
-        raise InputError("the region of interest lies outside the scan")
-    reach = np.maximum(high - low, _SEARCH * field_of_view) / 2
-    return grid.box((low + high) / 2 + np.array([-reach, reach]), 0)

@@ -14,8 +14,9 @@ from priorseg.registration.anatomy import Anatomy, Focused
 from priorseg.registration.linear import Fit, nearest_rigid
 from priorseg.registration.metrics import Metric
 from priorseg.registration.search import search
-from priorseg.sampling import Volume, transform_points
+from priorseg.sampling import Grid, Volume, transform_points
 
+_CROP = 2.0
 _DOUBTFUL = 0.7  # of the typical score; below it, a placement gets a second try
 
 
@@ -128,3 +129,8 @@ def consensus_outline(placements: Sequence[Placement]) -> np.ndarray:
 
 def _better_half(placements: Sequence[Placement]) -> list[Placement]:
     return sorted(placements, key=lambda placement: -placement.score)[: (len(placements) + 1) // 2]
+
+
+def is_crop_of(anatomy: Anatomy, scan: Grid) -> bool:
+    """Whether an anatomy shows so much less than a scan that it may lie on either side of it."""
+    return scan.width > _CROP * anatomy.overview.grid.width

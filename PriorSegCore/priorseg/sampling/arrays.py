@@ -40,6 +40,13 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
         raise ValueError("it is truncated or corrupt") from error
 
 
+def stored_shape(path: Path, name: str) -> tuple[int, ...]:
+    """The shape of one array of an NPZ file, from its header."""
+    with open_arrays(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+        np.lib.format.read_magic(file)
+        return np.lib.format.read_array_header_1_0(file)[0]
+
+
 def pack_volume(name: str, volume: Volume) -> dict[str, np.ndarray]:
     """The arrays that hold a volume."""
     return {name: volume.array, f"{name}_spacing": volume.grid.spacing, f"{name}_origin": volume.grid.origin}

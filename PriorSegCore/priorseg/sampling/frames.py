@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
-from priorseg.sampling.grid import MIN_LENGTH, Box, Grid
+from priorseg.sampling.grid import MIN_LENGTH, Box, Grid, transform_points
 
 
 class Frame:
@@ -54,6 +55,18 @@ class Frame:
         image.SetSpacing(spacing)
         image.SetDirection(direction)
         return image
+
+    def points_within(self, points: Sequence[Sequence[float]] | np.ndarray, kind: str) -> np.ndarray:
+        """A user's LPS points in this frame, once they are known to lie in the image. `kind` names one in errors."""
+        try:
+            given = np.array(points, float).reshape(len(points), 3)
+        except (TypeError, ValueError):
+            raise InputError(f"each {kind} needs three coordinates") from None
+        inside = transform_points(np.linalg.inv(self.to_patient), given)
+        for (left, back, up), held in zip(given, self.grid.holds(inside), strict=True):
+            if not held:
+                raise InputError(f"the {kind} at R, A, S = {0 - left:g}, {0 - back:g}, {up:g} lies outside the scan")
+        return inside * self.grid.axes
 
     def _oriented(self, stored: np.ndarray) -> np.ndarray:
         return stored.transpose(3, *self._order)[(slice(None), *self._flips)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from priorseg.cli import console, options
@@ -36,6 +37,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
     info = actions.add_parser("info", help="list the cases and structures, and what is amiss")
     info.add_argument("library", type=Path, metavar="LIBRARY", help="a folder of cases or a built library")
+    info.add_argument("--labels", action="store_true", help="also compare the cases, to find labels that look wrong")
     info.set_defaults(run=_info)
 
     export = actions.add_parser("export", help="write a library's cases out as ordinary files")
@@ -85,12 +87,14 @@ def _remove(args: argparse.Namespace) -> int:
 
 
 def _info(args: argparse.Namespace) -> int:
-    from priorseg.library import check_library, open_library
+    from priorseg.library import check_library, find_suspects, open_library
 
     library = open_library(args.library)
     console.set_up(args.threads)
     with console.progress_bar() as progress:
-        contents = check_library(library, progress)
+        contents = check_library(library, progress.part(0, 0.2 if args.labels else 1))
+        if args.labels:
+            contents = replace(contents, faults=contents.faults | find_suspects(library, progress.part(0.2, 1)))
     kind = "a built library" if library.store else "a folder"
     lines = [f"{args.library}: {kind} of {console.counted(len(library.names), 'case')}"]
     lines += ["Structures", *(f"  {segment.value:>5}  {segment.title}" for segment in contents.segments), "Cases"]

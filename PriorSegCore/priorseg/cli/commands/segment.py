@@ -30,6 +30,12 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--confidence", type=Path, metavar="OUT", help="also write the confidence map; a folder likewise"
     )
+    parser.add_argument(
+        "--point",
+        type=options.position,
+        metavar="R,A,S",
+        help="a point in the structure, for a library of crops; in mm as Slicer shows them, written as --point=R,A,S",
+    )
     options.add_region(parser)
     options.add_parameters(parser, FusionParameters)
     options.add_threads(parser)
@@ -62,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
         output = outputs[index]
         check_holds_grid(output, image)
         with console.progress_bar() as progress:
-            result = segment(image, library, options.chosen(args, FusionParameters), region, progress)
+            result = segment(image, library, options.chosen(args, FusionParameters), region, progress, args.point)
         if len(result.segmentation.layers) > 1 and output != args.output:  # no other format holds overlaps
             output = output.with_name(f"{case_name(output)}.seg.nrrd")
             check_outputs([output, *outputs[:index], *outputs[index + 1 :]], inputs)

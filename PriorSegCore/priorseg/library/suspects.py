@@ -1,0 +1,90 @@
+"""Point out the cases of a library whose labels look wrong."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from priorseg import threads
+from priorseg.compilation import ensure_compiled
+from priorseg.consensus import vote
+from priorseg.fusion.stack import ABSTAIN
+from priorseg.library.atlas import Member
+from priorseg.library.cases import Library
+from priorseg.library.checking import check_library
+from priorseg.library.structures import Structures
+from priorseg.library.template import align, make_template
+from priorseg.progress import SILENT, Progress
+from priorseg.registration.metrics import LocalCorrelation
+from priorseg.registration.placement import Target, place
+
+_FEWEST_CASES = 3
+_MOST_VOXELS = 200_000_000  # of all cases together, as they are compared
+_CLEAR = 0.5  # the typical Dice that a structure needs for any case to stand out
+_DEVIATIONS, _LEAST_GAP = 4.0, 0.2  # how far below the typical Dice a suspect lies
+
+
+def find_suspects(library: Library, progress: Progress = SILENT) -> dict[str, list[str]]:
+    """The cases that are empty or incomplete, or whose structures lie elsewhere than the other cases', with reasons.
+
+    All cases are laid over the library's mean image, and each is compared with their vote. This finds exchanged labels,
+    outlines of another scan, and structures that are far too small or large. It does not find a slightly careless one.
+    """
+    ensure_compiled(progress)
+    contents = check_library(library, progress.part(0, 0.2))
+    found = {name: list(faults) for name, faults in contents.faults.items()}
+    sketches = {name: sketch for name in library.names if name in contents.usable and (sketch := library.sketch(name))}
+    if len(sketches) >= _FEWEST_CASES:
+        structures = Structures({name: sketch.segments for name, sketch in sketches.items()})
+        labels = _laid_over_template(library, list(sketches), structures, progress.part(0.2, 1))
+        for name, reasons in zip(sketches, _reasons(labels, structures), strict=True):
+            found[name] += reasons
+    return {name: reasons for name, reasons in found.items() if reasons}
+
+
+def _laid_over_template(library: Library, names: list[str], structures: Structures, progress: Progress) -> np.ndarray:
+    """Each case's structures, counted from 1, on one grid."""
+    if (store := library.store) is None:
+        anatomies = [library.outlined_atlas(name).anatomy.coarse() for name in names]
+        template = make_template(library.only(names), anatomies, progress.part(0, 0.3))
+        placed = place(anatomies, Target.of(template), LocalCorrelation, progress.part(0.3, 0.4))[0]
+    else:
+        template = store.template
+    grid = template.detail.grid
+    while grid.size > min(_MOST_VOXELS / len(names), 2_000_000):
+        grid = grid.binned(grid.cell_steps)
+
+    def laid(index: int) -> np.ndarray:
+        atlas = library.outlined_atlas(names[index])
+        if store is None:
+            warp = align(template, atlas.anatomy.detail, np.linalg.inv(placed[index].matrix), progress.silent()).warp
+        else:
+            warp = store.read_warp(Member(atlas.name))
+        numbers = [min(structures.of(atlas.name, group), default=-1) + 1 for group in atlas.classes]
+        return warp.resample_labels(atlas.labels_as(numbers), atlas.label_grid, grid)
+
+    return np.array(threads.map_in_order(laid, range(len(names)), progress.part(0.4, 1), "Comparing the cases"))
+
+
+def _reasons(labels: np.ndarray, structures: Structures) -> list[list[str]]:
+    titles = [segment.title for segment in structures.segments]
+    usual, count = vote(labels).labels.astype(np.int64), len(titles) + 1
+    dice, rivals = np.empty((len(labels), len(titles))), np.empty((len(labels), len(titles)), int)
+    for index, own in enumerate(labels):
+        seen = own != ABSTAIN
+        joint = np.bincount(usual[seen] + count * own[seen].astype(np.int64), minlength=count**2).reshape(count, -1)
+        pairs = (2 * joint / np.maximum(joint.sum(axis=1, keepdims=True) + joint.sum(axis=0), 1))[1:, 1:]
+        dice[index] = np.where(joint[1:].any(axis=1), pairs.diagonal(), np.nan)
+        rivals[index] = np.where(pairs.max(axis=1) > _CLEAR, pairs.argmax(axis=1), range(len(titles)))
+
+    reasons: list[list[str]] = [[] for _ in labels]
+    for structure, scores in enumerate(dice.T):
+        if len(known := scores[np.isfinite(scores)]) < _FEWEST_CASES or (typical := np.median(known)) < _CLEAR:
+            continue
+        gap = max(_DEVIATIONS * 1.48 * np.median(np.abs(known - typical)), _LEAST_GAP)
+        for index in np.flatnonzero(scores < typical - gap).tolist():
+            if (rival := rivals[index, structure]) != structure:
+                reasons[index].append(f"{titles[structure]} lies where the other cases have {titles[rival]}")
+            else:
+                figures = f"Dice {scores[index]:.2f}, where {typical:.2f} is typical"
+                reasons[index].append(f"{titles[structure]} disagrees with the other cases ({figures})")
+    return reasons
