@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+Coordinates = tuple[tuple[float, float, float], ...]
+
 
 @dataclass(frozen=True)
 class Volume:

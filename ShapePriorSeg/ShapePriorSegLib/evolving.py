@@ -12,11 +12,11 @@ from priorseg_slicer.arguments import Segments, chosen_segments
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading
+from priorseg_slicer.nodes.points import Points, readPoints
 from priorseg_slicer.payload import Labels
 from priorseg_slicer.subject import Subject
 from ShapePriorSegLib.fitting import FitRequest, FitSession
 from ShapePriorSegLib.landing import Origin, ShapeResult, land
-from ShapePriorSegLib.points import Points, readPoints
 
 Start = FitRequest | Segments | None
 _FITTING = 0.3  # the share of the progress bar for a fit to start from

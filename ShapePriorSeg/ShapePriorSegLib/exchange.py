@@ -9,9 +9,8 @@ import numpy as np
 
 from priorseg.intensity.lcg import DensityPlot
 from priorseg.shape.parameters import FitParameters
-from priorseg_slicer.payload import Labels, Mesh
+from priorseg_slicer.payload import Coordinates, Labels, Mesh
 
-Coordinates = tuple[tuple[float, float, float], ...]
 Color = tuple[float, float, float]
 
 

@@ -11,19 +11,20 @@ import qt
 from slicer.i18n import tr as _
 
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes.points import placedPoints
 from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.job_runner import JobRunner
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.point_buttons import PointButtons
 from priorseg_slicer.panels.rows import Rows, side_by_side
+from priorseg_slicer.payload import Coordinates
 from ShapePriorSegLib import reports
 from ShapePriorSegLib.choices import FIT, LEVEL_SET
-from ShapePriorSegLib.exchange import Coordinates, Surface
+from ShapePriorSegLib.exchange import Surface
 from ShapePriorSegLib.fitting import FitSession
 from ShapePriorSegLib.landing import ShapeResult
-from ShapePriorSegLib.pointControls import PointButtons
-from ShapePriorSegLib.points import placedPoints
 from ShapePriorSegLib.settings import FITTED, ShapeSettings
 
 _SAME_FRAME_SECONDS = 0.04  # a refit this quick is awaited, so that the views draw a point and its surface together

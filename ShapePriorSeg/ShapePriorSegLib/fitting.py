@@ -15,12 +15,12 @@ from priorseg_slicer.errors import Superseded
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import reading
+from priorseg_slicer.nodes.points import Points, readPoints
 from priorseg_slicer.nodes.transforms import read_matrix
 from priorseg_slicer.payload import Scan
 from priorseg_slicer.subject import Subject
 from ShapePriorSegLib.exchange import FitInputs, Outcome, Setup, Surface, stamp
 from ShapePriorSegLib.landing import Origin, ShapeResult, land
-from ShapePriorSegLib.points import Points, readPoints
 from ShapePriorSegLib.preview import Preview
 
 

@@ -18,13 +18,13 @@ from priorseg_slicer.arguments import Volumes, chosen_segments, parameters_or_de
 from priorseg_slicer.cases import check_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes.points import Points
 from priorseg_slicer.subject import Subject
 from ShapePriorSegLib import evolving, models
 from ShapePriorSegLib.files import File, checkedPath
 from ShapePriorSegLib.fitting import FitRequest, FitSession
 from ShapePriorSegLib.landing import ShapeResult
 from ShapePriorSegLib.models import ModelResult
-from ShapePriorSegLib.points import Points
 
 Cases = Any  # a folder, or (volume node, segmentation node) pairs, or segmentation nodes alone
 Labels = int | str | Sequence[int | str]

@@ -19,11 +19,11 @@ from priorseg.shape.levelset.parameters import LevelSetParameters
 from priorseg.shape.levelset.results import Evolved
 from priorseg.shape.parameters import TrainingParameters
 from priorseg_slicer import geometry
-from priorseg_slicer.payload import Cases, Labels, Mesh, Scan, Target
+from priorseg_slicer.payload import Cases, Coordinates, Labels, Mesh, Scan, Target
 from priorseg_slicer.remote.cases import to_mask, to_segmentation
-from priorseg_slicer.remote.images import channels_image, scan_image
+from priorseg_slicer.remote.images import channels_image, scan_image, to_patient
 from priorseg_slicer.remote.labels import to_labels
-from ShapePriorSegLib.exchange import Coordinates, Description, FitInputs, Outcome, Setup, Surface, stamp
+from ShapePriorSegLib.exchange import Description, FitInputs, Outcome, Setup, Surface, stamp
 
 _COMPUTING = 0.92  # the core's share of the progress bar
 
@@ -81,7 +81,7 @@ def levelSet(
         channels_image(scan, target.channels),
         _model(modelFile),
         parameters,
-        seeds=_inPatient(seeds, scan),
+        seeds=to_patient(seeds, scan),
         start=None if start is None else Segmentation((to_mask(scan, start),), (Segment(1),)),
         progress=progress.part(0.0, _COMPUTING),
     )
@@ -105,9 +105,9 @@ class _Fit:
     def surface(self, inputs: FitInputs, progress: Progress) -> Surface:
         if inputs.seeds != self._seeds:
             self._seeds = None  # in case placing is cancelled half-way
-            self._fitter.place(_inPatient(inputs.seeds, self._scan), progress)
+            self._fitter.place(to_patient(inputs.seeds, self._scan), progress)
             self._seeds = inputs.seeds
-        pose = self._fitter.refit(_inPatient(inputs.boundary, self._scan))
+        pose = self._fitter.refit(to_patient(inputs.boundary, self._scan))
         mesh = _mesh(pose.mesh, np.linalg.solve(self._scan.placement, geometry.RAS_TO_LPS))
         scores = tuple(pose.scores.tolist())
         return Surface(self._name, mesh, scores, pose.doubt, pose.failure, pose.notes)
@@ -146,11 +146,6 @@ def _describe(model: ShapeModel) -> Description:
 def _outcome(found: results.Fitted | Evolved, scan: Scan, progress: Progress) -> Outcome:
     labels = to_labels(found.segmentation, scan, progress)
     return Outcome(labels, sitk.GetArrayFromImage(found.confidence), found.failure, found.notes)
-
-
-def _inPatient(points: Coordinates, scan: Scan) -> list[tuple[float, ...]]:
-    placed = geometry.apply(geometry.RAS_TO_LPS @ scan.placement, np.reshape(points, (-1, 3)))
-    return [tuple(point) for point in placed.tolist()]
 
 
 def _mesh(mesh: results.Mesh, matrix: np.ndarray) -> Mesh:

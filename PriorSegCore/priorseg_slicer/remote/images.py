@@ -10,8 +10,8 @@ import SimpleITK as sitk
 from priorseg.errors import InputError
 from priorseg.grids import image_like, same_grid
 from priorseg.region import Region
-from priorseg_slicer.geometry import RAS_TO_LPS, split_axes
-from priorseg_slicer.payload import Box, Companion, Scan, Volume
+from priorseg_slicer.geometry import RAS_TO_LPS, apply, split_axes
+from priorseg_slicer.payload import Box, Companion, Coordinates, Scan, Volume
 
 
 def set_geometry(image: sitk.Image, ijk_to_ras: np.ndarray) -> sitk.Image:
@@ -73,6 +73,11 @@ def components(images: Sequence[sitk.Image]) -> tuple[np.ndarray, ...]:
     """The voxels of each channel of each image."""
     arrays = [sitk.GetArrayFromImage(image).reshape(*image.GetSize()[::-1], -1) for image in images]
     return tuple(np.ascontiguousarray(part) for array in arrays for part in np.moveaxis(array, 3, 0))
+
+
+def to_patient(points: Coordinates, scan: Scan) -> list[tuple[float, ...]]:
+    """Points in the frame of a scan's node, in the LPS of `scan_image(scan)`."""
+    return [tuple(point) for point in apply(RAS_TO_LPS @ scan.placement, np.reshape(points, (-1, 3))).tolist()]
 
 
 def to_region(box: Box) -> Region:

@@ -9,11 +9,11 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from priorseg_slicer.nodes.points import placedPoints
 from priorseg_slicer.nodes.writing import SCAN_ROLE, scan_of
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.rows import side_by_side
-from ShapePriorSegLib.exchange import Coordinates
-from ShapePriorSegLib.points import placedPoints
+from priorseg_slicer.payload import Coordinates
 
 
 class PointButtons:

@@ -1,4 +1,4 @@
-"""Seeds and boundary points, read in the frame of a scan."""
+"""Points that the user has clicked, read in the frame of a scan."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import slicer
 from priorseg.errors import InputError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes.transforms import transform_between
-from ShapePriorSegLib.exchange import Coordinates
+from priorseg_slicer.payload import Coordinates
 
 Points = Any  # None, a markups node, or one or several (R, A, S) in the world
 
