@@ -162,6 +162,45 @@ def test_two_dimensions_and_channels():
         fit_shape(phantoms.middle_slice(scan()).image, trained)
 
 
+def picture(seed, scale=1.0, size=80):
+    """A lobed object, turned at random, on a mottled colour background."""
+    random = np.random.default_rng(seed)
+    y, x = np.indices((size, size)) - size / 2 - random.uniform(-5, 5, (2, 1, 1))
+    angle, (two, three) = np.arctan2(y, x) - random.uniform(0, 2 * np.pi), random.normal((0.25, 0.2), 0.03)
+    mask = np.hypot(x, y) < 16 * scale * (1 + two * np.cos(2 * angle) + three * np.cos(3 * angle + 1))
+    mottle = ndimage.gaussian_filter(random.normal(0, 120, (size, size, 3)), (3, 3, 0))
+    colours = np.where(mask[..., None], (200, 90, 60), (80, 130, 110)) + mottle + random.normal(0, 8, mottle.shape)
+    labels = sitk.GetImageFromArray(mask[None].astype(np.uint8) * NUCLEUS)
+    return Case(str(seed), sitk.GetImageFromArray(colours[None], True), Segmentation((labels,), (Segment(NUCLEUS),)))
+
+
+def test_an_object_in_a_picture_may_have_any_turn_size_and_background():
+    trained = train_model([picture(seed) for seed in range(4)])
+    for case in picture(10), picture(11, 0.6), picture(12, 1.4, 100):
+        assert score(fit_shape(case.image, trained, seeds=[center(case)]), case) > 0.95
+    assert score(fit_shape(case.image, trained), case) > 0.95
+    assert fit_shape(picture(13, 0).image, trained, seeds=[(40, 40, 0)]).failure
+
+
+def test_a_shape_stays_in_its_slab_and_needs_no_edge_at_the_border():
+    *slabs, slab = (phantoms.middle_slice(case, 2) for case in phantoms.atlases()[:4])
+    trained = train_model([Outline(case.name, case.segmentation) for case in slabs], [NUCLEUS])
+    assert score(fit_shape(slab.image, trained, seeds=[center(slab)]), slab) > 0.93
+
+
+@pytest.mark.parametrize("spacing", [0.015, 150])
+def test_a_voxel_size_in_another_unit_is_named(spacing):
+    image = sitk.Image(scan().image)
+    image.SetSpacing([spacing] * 3)
+    with pytest.raises(InputError, match=f"voxels of {spacing} mm.*check the voxel size"):
+        fit_shape(image, model())
+
+
+def test_seeds_that_the_start_ignores_are_noted():
+    notes = fit_shape(scan().image, model(), FitParameters(start="atlas"), [center()]).notes
+    assert notes == ("the atlas start does not use seeds",)
+
+
 def test_the_surface_passes_through_corrective_points_and_returns_without_them():
     swollen = with_voxels(truth(), lambda mask: (mask | np.roll(mask, 3, axis=1)).astype(np.uint8))
     fitter, target = Fitter(scan().image, model()), true_surface(swollen)
@@ -261,6 +300,14 @@ def test_any_missing_or_spoiled_array_is_reported(saved, tmp_path):
             write_arrays(tmp_path / "model.npz", {name: item for name, item in arrays.items() if name != key} | spoiled)
             with pytest.raises(InputError, match="is not a shape model, or is damaged"):
                 load_model(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("key", ["voxel", "template/detail", "template/overview_spacing", "profiles/steps"])
+def test_finite_numbers_that_no_training_gives_are_refused(saved, tmp_path, key):
+    with open_arrays(saved) as stored:
+        write_arrays(tmp_path / "model.npz", dict(stored) | {key: stored[key] * 1e9})
+    with pytest.raises(InputError, match="is damaged"):
+        load_model(tmp_path / "model.npz")
 
 
 def test_other_files_are_refused(saved, tmp_path):

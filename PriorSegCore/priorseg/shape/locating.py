@@ -27,14 +27,15 @@ class Located:
     """Where a model lies in a scan.
 
     `matrix` maps model space, after reflection in x = 0 if `mirrored`, into the scan's frame, and `nearby` is the
-    standardised scan round that place. `metric` is the one that suits the scan's contrast and the model's. `failure`
-    says why the place is probably wrong, if so.
+    standardised scan round that place. `metric` is the one that suits the scan's contrast and the model's. `seeds`
+    are those that the start used, in the scan's frame. `failure` says why the place is probably wrong, if so.
     """
 
     scan: Scan
     nearby: Volume
     matrix: np.ndarray
     metric: type[Metric]
+    seeds: np.ndarray
     mirrored: bool = False
     failure: str | None = None
 
@@ -79,7 +80,7 @@ def locate(
     margin = max(14 * max(model.voxel, grid.finest), 0.2 * float(np.ptp(mean.points, axis=0).max()))
     spacing = model.template.detail.grid.finest if model.template else 0.0
     nearby = scan.around(transform_points(found.matrix, mean.points), margin, MAX_VOXELS, spacing)
-    return Located(scan, nearby, found.matrix, found.metric, found.mirrored, found.failure)
+    return Located(scan, nearby, found.matrix, found.metric, inside, found.mirrored, found.failure)
 
 
 def points_in_frame(points: Points, frame: Frame, kind: str) -> np.ndarray:
@@ -101,5 +102,12 @@ def _check_comparable(scan: Scan, model: ShapeModel) -> None:
     own, other = scan.frame.grid.axes.sum(), 2 if model.points.mean.flat else 3
     if own != other:
         raise InputError(f"the scan is {own}D, but the model is {other}D")
+    grid, size = scan.frame.grid, float(np.ptp(model.points.mean.points, axis=0).max())
+    width, least, most = grid.extent[grid.axes].max(), size * model.sizes.min(), size * model.sizes.max()
+    if width < least / 4 or grid.finest > most:
+        raise InputError(
+            f"the scan is {width:.3g} mm across with voxels of {grid.finest:.3g} mm, but the model's structure is "
+            f"{size:.3g} mm long; check the voxel size in the headers of the scan and of the training cases"
+        )
     if model.template is not None:
         check_comparable(scan.overview(), "the scan", model.template.detail, "the model")

@@ -54,6 +54,11 @@ class ShapeModel:
         """How many channels a scan must have, if that matters."""
         return len(self.template.detail.array) if self.template else None
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many times wider than the mean shape each case is."""
+        return np.abs(np.linalg.det(self.points.poses)) ** (1 / (2 if self.points.mean.flat else 3))
+
     def summary(self) -> ModelSummary:
         """What there is to show of the model."""
         points = self.points

@@ -13,6 +13,7 @@ from priorseg.errors import InputError
 from priorseg.io import atomic_path
 from priorseg.registration.anatomy import Anatomy
 from priorseg.sampling.arrays import Arrays, finite, open_arrays, write_arrays
+from priorseg.sampling.scan import BRIGHTEST
 from priorseg.segmentation import Segment
 from priorseg.shape.active.profiles import Profiles
 from priorseg.shape.levelset import DistancePrior
@@ -21,6 +22,7 @@ from priorseg.shape.results import Quality
 from priorseg.shape.statistics import PointModel
 
 FORMAT, VERSION = "priorseg-shape-model", 1
+_FINEST, _LONGEST = 100, 100_000  # how many times shorter and longer than a training voxel a length may be
 
 
 def save_model(model: ShapeModel, path: str | Path) -> None:
@@ -80,7 +82,7 @@ def _model(arrays: Arrays, path: Path) -> ShapeModel:
     voxel = float(finite(arrays["voxel"], ()))
     if voxel <= 0 or len(names) != len(points.poses):
         raise ValueError("its parts do not belong together")
-    return ShapeModel(
+    model = ShapeModel(
         Segment.from_json(manifest["segment"]),
         names,
         finite(arrays["to_patient"], (len(names), 4, 4)),
@@ -93,3 +95,19 @@ def _model(arrays: Arrays, path: Path) -> ShapeModel:
         profiles,
         tuple(map(str, manifest["notes"])),
     )
+    _check_proportions(model)
+    return model
+
+
+def _check_proportions(model: ShapeModel) -> None:
+    """Refuse numbers that no training gives, since a fit's time and memory follow from their ratios."""
+    mean, template = model.points.mean, model.template
+    volumes = (template.overview, template.detail) if template else ()
+    lengths = [np.ptp(mean.points, axis=0).max(), *(model.profiles.steps if model.profiles else ())]
+    lengths += [length for volume in volumes for length in volume.grid.spacing[volume.grid.axes]]
+    if not model.voxel / _FINEST < min(lengths) <= max(lengths) < model.voxel * _LONGEST:
+        raise ValueError("its lengths are out of all proportion")
+    if len(model.points.deviations) > mean.points.size:
+        raise ValueError("it has more modes than coordinates")
+    if any(np.abs(volume.array).max() > 2 * BRIGHTEST for volume in volumes):
+        raise ValueError("its mean image is not standardised")

@@ -53,9 +53,10 @@ class Fitter:
         search = Search.of(self._model, nearby, start, located.metric, parameters.search, progress.part(0.5, 0.7))
         state, surface = search.fit(parameters, progress.part(0.7, 1))
 
-        used = points_in_frame(seeds if parameters.start in ("auto", "seed") else (), frame, "seed") @ flip[:3, :3]
-        failure = located.failure or verdict.failure(search, state, surface, used)
+        failure = located.failure or verdict.failure(search, state, surface, located.seeds @ flip[:3, :3])
         notes = ("the model was fitted in mirror image",) * located.mirrored
+        if len(seeds) > len(located.seeds):
+            notes += (f"the {parameters.start} start does not use seeds",)
         if self._model.profiles and not search.familiar:
             notes += ("the scan's contrast differs from the model's, so the result is less exact than usual",)
         if self._model.template is None:

@@ -21,6 +21,7 @@ PRIOR_ODDS = (-2 * DEPTHS).astype(np.float32)
 ANCHORS = 64
 _ALONG = np.arange(-6.0, 7)  # steps at which the image is read on the normal
 _BESIDE, _APART = np.arange(-4.5, 5, 1.5), 2.0  # the same on lines beside it, and their distance from it
+_MOST_NETWORKS = 64
 _WEIGHTS = tuple(Network.__dataclass_fields__)
 
 
@@ -140,6 +141,8 @@ class Profiles:
         steps, figures = finite(arrays["steps"], (levels,)), finite(arrays["figures"], (4,))
         if not levels * folds or min(*steps, *figures[1:3]) <= 0:
             raise ValueError("the profiles are empty")
+        if levels * folds > _MOST_NETWORKS:
+            raise ValueError("the profiles have more networks than training makes")
         networks = tuple(tuple(map(Network, *level)) for level in zip(*weights, strict=True))
         pattern = finite(arrays["pattern"], (len(mean.points), len(_ALONG[::2]), channels))
         return cls(reader, steps, networks, pattern, *figures.tolist())

@@ -10,6 +10,7 @@ from priorseg.progress import Progress
 from priorseg.registration.deformable import deform
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Volume, Warp
+from priorseg.sampling.grid import MIN_LENGTH
 from priorseg.shape.active.edges import search_edges
 from priorseg.shape.active.levels import steps_for
 from priorseg.shape.active.profiles import Evidence, Profiles
@@ -63,8 +64,8 @@ class Search:
 
     def fit(self, parameters: FitParameters, progress: Progress) -> tuple[State, Surface]:
         """Pose and modes from coarse to fine, and the final surface."""
-        steps, limit = self.steps, parameters.limit
-        state = State(self.model.points, self.start, np.zeros(len(self.model.points.deviations)))
+        steps, limit, in_slab = self.steps, parameters.limit, self.volume.grid.shape[0] < MIN_LENGTH
+        state = State(self.model.points, self.start, np.zeros(len(self.model.points.deviations)), in_slab)
         for _ in range(_RIGID_STEPS):
             if self.guide is None:
                 state = state.fitted(self.evidence(state.surface, state, 0), limit, steps[0] / 3, rigid=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,11 +19,15 @@ _OUTLIER = 3.0  # deviations at which a point's weight has halved
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """The shape with mode weights `scores`, in standard deviations, under the 4x4 `matrix`."""
+    """The shape with mode weights `scores`, in standard deviations, under the 4x4 `matrix`.
+
+    With `in_slab`, its pose changes only within the plane, as that of a 2D shape does.
+    """
 
     model: PointModel
     matrix: np.ndarray
     scores: np.ndarray
+    in_slab: bool = False
 
     @cached_property
     def surface(self) -> Surface:
@@ -41,7 +45,8 @@ class State:
         Points may slide along the surface. `floor` is the least error in mm that evidence is believed to have, each
         score stays within `limit`, and with `rigid` the scores stay as they are.
         """
-        moves, motions = self._moves(), _motions(self.model.mean.flat)
+        motions = _motions(self.model.mean.flat or self.in_slab)
+        moves = self._moves(motions)
         stiffness, rest = self._prior(motions, rigid or limit == 0)
         variances = evidence.variances + floor**2
         precision = min(_INDEPENDENT / len(moves), 1) / variances
@@ -55,7 +60,8 @@ class State:
             weights = precision / (1 + squares / (_OUTLIER**2 * max(float(np.median(squares)), 0.5)))
         step = np.eye(4)
         step[:3] += np.tensordot(change[: len(motions)], motions, 1)
-        return State(self.model, self.matrix @ step, np.clip(self.scores + change[len(motions) :], -limit, limit))
+        scores = np.clip(self.scores + change[len(motions) :], -limit, limit)
+        return replace(self, matrix=self.matrix @ step, scores=scores)
 
     def variety(self) -> np.ndarray:
         """How a standard deviation of each mode moves each point, shape (modes, n, 3)."""
@@ -63,14 +69,12 @@ class State:
 
     @cached_property
     def _own(self) -> np.ndarray:
-        model = self.model
-        return model.mean.points + np.tensordot(self.scores * model.deviations, model.modes, 1)
+        return self.model.shape(self.scores).points
 
-    def _moves(self) -> np.ndarray:
+    def _moves(self, motions: np.ndarray) -> np.ndarray:
         """How far each motion and each mode moves each point along its normal, shape (n, parameters)."""
         model, normals = self.model, self.surface.normals() @ self.matrix[:3, :3]
         arms = np.column_stack([self._own, np.ones(len(normals))])
-        motions = _motions(model.mean.flat)
         posed = (normals[:, :, None] * arms[:, None]).reshape(-1, 12) @ motions.reshape(-1, 12).T
         return np.hstack([posed, np.einsum("kni,ni->nk", model.modes, normals) * model.deviations])
 

@@ -20,7 +20,7 @@ from priorseg.shape.spreading import spread_points
 from priorseg.shape.statistics import PointModel
 
 FOLDS = 3
-_ROWS_A_CASE, _FEWEST_ROWS, _MOST_ROWS = 4000, 60_000, 400_000  # at the finest level; the others get half
+_SURFACES_A_CASE, _FEWEST_SURFACES, _MOST_SURFACES = 10, 150, 1000  # at the finest level; the others get a third
 _ROWS_A_SURFACE = 400
 _WIDTHS, _PASSES = (96, 48), 5
 _CELL = np.arange(-4.0, 4.01, 0.5)  # steps at which the true boundary is sought
@@ -56,8 +56,8 @@ def learn_profiles(
         return features, inside.clip(0, 1).astype(np.float32)
 
     def learn(level: int, share: Progress) -> tuple[Network, ...]:
-        total = np.clip(_ROWS_A_CASE * len(order), _FEWEST_ROWS, _MOST_ROWS) // (1 if level == len(steps) - 1 else 3)
-        numbers = range(max(total // rows_a_surface, len(order)))
+        total = np.clip(_SURFACES_A_CASE * len(order), _FEWEST_SURFACES, _MOST_SURFACES)
+        numbers = range(max(total // (1 if level == len(steps) - 1 else 3), len(order)))
         lessons = threads.map_in_order(partial(lesson, level), numbers, share.part(0, 0.2), "Reading the boundary")
 
         def one(fold: int) -> Network:

@@ -18,7 +18,7 @@ _LOGISTIC = 1.7  # makes the logistic function follow a Gaussian's distribution
 def on_scan(surface: Surface, pose: Pose, segment: Segment, frame: Frame) -> Fitted:
     """The voxels inside a surface. A voxel is the less certain the nearer it is to a doubtful part of that."""
     doubt = np.maximum(pose.doubt, frame.grid.finest / 10)
-    reach = _CERTAIN * float(np.quantile(doubt, 0.9))
+    reach = min(_CERTAIN * float(np.quantile(doubt, 0.9)), float(np.ptp(surface.points, axis=0).max()))
     box = frame.grid.box(surface.points, reach)
     grid = frame.grid.cropped(box)
     distances = surface.distance(grid, reach)

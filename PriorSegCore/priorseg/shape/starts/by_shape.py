@@ -52,7 +52,7 @@ def place(scan: Scan, model: ShapeModel, seeds: np.ndarray, start: str, seed: in
     chosen = ["evolution"] if len(seeds) else [start] if start in ways else list(ways)
     pose, score = max((evolve(judge, ways[name](), random, progress) for name in chosen), key=lambda pair: pair[1])
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = judge.linears(pose[None])[0], pose[:3]
+    matrix[:3, :3], matrix[:3, 3] = judge.linears(pose[None])[0], judge.shifts(pose[None])[0]
     return Found(matrix, score)
 
 

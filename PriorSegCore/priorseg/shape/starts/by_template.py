@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -16,9 +17,11 @@ from priorseg.registration.search import search
 from priorseg.sampling import Scan, transform_points
 from priorseg.shape.geometry import Surface
 from priorseg.shape.model import ShapeModel
+from priorseg.shape.starts import by_shape
 from priorseg.shape.starts.found import Found, seed_gap, seed_reach
 
 _CONVINCING = 0.7  # of the typical match; no further search is made beyond it
+_CONVINCING_2D = 0.9  # an outline that is turned the wrong way still matches along much of its length
 _OTHER_SIDE = 1.15  # how much better a mirror image must match
 _CROP = 2.0  # a scan this many times wider than the model's images may hold the structure on either side
 _ANCHORS = 8
@@ -31,8 +34,9 @@ def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, p
     Crops do not say which side of the body they are from, so a model of crops also serves in mirror image. Any other
     model is refused on the other side, as its segment would have the wrong name there.
     """
-    mean, enough = model.points.mean, _CONVINCING * model.typical_match
-    find = partial(_find, scan, seeds, seed_reach(mean, model.voxel), enough, progress.silent())
+    mean = model.points.mean
+    enough = (_CONVINCING_2D if mean.flat else _CONVINCING) * model.typical_match
+    find = partial(_find, scan, model, seeds, enough, progress.silent())
     metric, fit = choose_metric("auto", lambda metric: ((fit := find(template, mean, metric)), fit.dependence))
     found = Found(fit.matrix, fit.score, metric)
     if len(seeds) and not mean.flat:
@@ -63,8 +67,8 @@ def _apart(fit: Focused, scan: Scan, template: Anatomy) -> bool:
 
 def _find(
     scan: Scan,
+    model: ShapeModel,
     seeds: np.ndarray,
-    reach: float,
     enough: float,
     progress: Progress,
     template: Anatomy,
@@ -72,7 +76,7 @@ def _find(
     metric: type[Metric],
 ) -> Focused:
     """Try ever slower searches until one convinces."""
-    overview, detail = scan.overview(), template.detail.grid
+    overview, detail, reach = scan.overview(), template.detail.grid, seed_reach(mean, model.voxel)
     guesses = template.header_guesses(scan.frame.to_patient, overview)
 
     def focused(start: np.ndarray) -> Focused:
@@ -88,9 +92,11 @@ def _find(
             field = scan.around(seeds, template.overview.grid.extent.max(), MAX_VOXELS, template.overview.grid.finest)
         return search(template.overview, field, metric, guesses, any_rotation=any_rotation, progress=progress).matrix
 
-    searches = [partial(anywhere, False), partial(anywhere, True)]
+    searches: list[Callable[[], np.ndarray]] = [partial(anywhere, False), partial(anywhere, True)]
     if len(seeds):
         searches.insert(1, partial(_at_seeds, scan, seeds, reach, template, mean, metric, guesses[-1], progress))
+    if mean.flat and metric is LocalCorrelation:  # an object in a picture may have any background and many sizes
+        searches.append(lambda: by_shape.place(scan, model, seeds, "evolution", 0, progress).matrix)
     best = _NOWHERE
     for start in searches:
         best = max(best, focused(start()), key=lambda fit: fit.score)

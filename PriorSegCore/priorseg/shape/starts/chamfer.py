@@ -29,14 +29,14 @@ def chamfer_poses(judge: Judge, field: Volume, progress: Progress) -> np.ndarray
     spectra = fft.rfftn(_nearness(field, _REACH * judge.step), shape, axes=(1, 2, 3))
     turns = np.arange(24) * np.pi / 12 if judge.flat else [0.0]
     # Without images, the structure may be the darker or the brighter.
-    polarities = (1.0, -1.0) if judge.rises is None else (judge.rises,)
+    polarities = [np.ones(1), -np.ones(1)] if judge.rises is None else [judge.rises]
     found, kept = [], _KEPT // (len(turns) * len(_SCALES) * len(polarities))
     for turn, scale, rises in itertools.product(turns, _SCALES, polarities):
         progress.check()
         pose = np.array([0, 0, 0, turn, 0, 0, scale])
         linear = judge.linears(pose[None])[0]
         offsets = np.rint(judge.points @ linear.T / grid.spacing).astype(int) % shape
-        slopes = (judge.normals @ linear.T * np.reshape(rises, (-1, 1)))[:, axes]
+        slopes = (judge.normals @ linear.T * rises[:, None])[:, axes]
         facing = np.abs(slopes).argmax(axis=1)
         slope = slopes[np.arange(len(slopes)), facing]
         stencil = np.zeros((len(axes), *shape), np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 
 from priorseg.progress import Progress
 from priorseg.sampling import Volume, blur
+from priorseg.sampling.grid import MIN_LENGTH
 from priorseg.shape.model import ShapeModel
 from priorseg.shape.spreading import spread_points
 
@@ -26,7 +27,10 @@ class Judge:
     def __init__(self, model: ShapeModel, field: Volume, seeds: np.ndarray, reach: float) -> None:
         mean = model.points.mean
         chosen = spread_points(mean, _POINTS)
-        self.flat, self.size = mean.flat, float(np.ptp(mean.points, axis=0).max())
+        self.flat, self.size = field.grid.shape[0] < MIN_LENGTH, float(np.ptp(mean.points, axis=0).max())
+        # Nothing leaves the plane of a 2D image or slab, so there the shape lies at this height.
+        self._height = field.grid.center[0] - (mean.points[:, 0].min() + mean.points[:, 0].max()) / 2
+        self._sizes = np.log(model.sizes) if self.flat else np.zeros(1)
         self.points, self.normals = mean.points[chosen], mean.normals()[chosen]
         self.step = max(self.size / 30, field.grid.voxel_width)
         depths = np.array([-1.0, 1.0, -2.0] if model.template is None else [-1.0, 1.0, 3.5]) * self.step
@@ -48,10 +52,11 @@ class Judge:
         return np.array([deep * self.step, self.step, self.step, _TURN, deep * _TURN, deep * _TURN, _SCALE])
 
     def random_poses(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Poses near the origin. Patients lie much alike, but a 2D object may be turned any way."""
+        """Poses near the origin. Patients lie much alike, but a 2D object may have any turn and many sizes."""
         poses = random.normal(size=(count, 7)) * self.spreads
         if self.flat:
             poses[::2, 3] = random.uniform(-np.pi, np.pi, len(poses[::2]))
+            poses[:, 6] = 3 * poses[:, 6] + random.uniform(self._sizes.min(), self._sizes.max(), count)
         return poses
 
     def linears(self, poses: np.ndarray) -> np.ndarray:
@@ -61,9 +66,13 @@ class Judge:
         scales = np.exp(poses[:, 6:] * (not self.flat, 1, 1))
         return Rotation.from_rotvec(poses[:, 3:6]).as_matrix() * scales[:, None, :]
 
+    def shifts(self, poses: np.ndarray) -> np.ndarray:
+        """Where each pose puts the shape's centre."""
+        return np.where((self.flat, False, False), self._height, poses[:, :3])
+
     def scores(self, poses: np.ndarray) -> np.ndarray:
         """How well each pose fits, up to about 1."""
-        linears, shifts = self.linears(poses), poses[:, :3] * (not self.flat, 1, 1)
+        linears, shifts = self.linears(poses), self.shifts(poses)
         places = self._places.reshape(-1, 3) @ linears.mT.astype(np.float32) + shifts[:, None].astype(np.float32)
         values = self._field.sample(places).reshape(len(poses), *self._places.shape[:2], -1)
         if self._expected is None:
@@ -75,7 +84,8 @@ class Judge:
                 @ expected[0]
                 / (np.sqrt((own**2).sum(axis=1) * (expected**2).sum()) + 0.02 * len(self.points) ** 0.5)
             )
-        oddness = (poses[:, 6] / _SCALE) ** 2 + (not self.flat) * (poses[:, 3:6] ** 2).sum(axis=1) / _TURN**2
+        growth = poses[:, 6] - poses[:, 6].clip(self._sizes.min(), self._sizes.max())
+        oddness = (growth / _SCALE) ** 2 + (not self.flat) * (poses[:, 3:6] ** 2).sum(axis=1) / _TURN**2
         return scores - _ODDNESS_COST * oddness - self._misses(linears, shifts)
 
     def _contrasts(self, values: np.ndarray) -> np.ndarray:
@@ -120,7 +130,7 @@ def evolve(
             children = np.where(random.random(population.shape) < _CROSSOVER, bred, population)
         theirs = judge.scores(children)
         population, scores = np.where((theirs > scores)[:, None], children, population), np.maximum(theirs, scores)
-    return population[scores.argmax()] * (not judge.flat, 1, 1, 1, 1, 1, 1), float(scores.max())
+    return population[scores.argmax()], float(scores.max())
 
 
 def _centered(values: np.ndarray) -> np.ndarray:
