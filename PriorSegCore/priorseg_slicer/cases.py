@@ -13,13 +13,14 @@ from priorseg.errors import InputError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
 from priorseg_slicer.nodes import reading
-from priorseg_slicer.nodes.writing import is_result
+from priorseg_slicer.nodes.writing import ATTRIBUTE_PREFIX, is_result
 from priorseg_slicer.payload import Cases, SceneCase
 
 Folder = str | os.PathLike[str]
 Pair = tuple[Any, Any]  # a volume node, and the segmentation node that outlines it
 Library = Folder | Iterable[Pair]
 Checked = Path | list[Pair]
+PRESEGMENTED = ATTRIBUTE_PREFIX + "Presegmented"  # an attribute of an outline that was loaded from a library
 
 
 def absolute(folder: Folder) -> Path:
@@ -39,6 +40,11 @@ def check_cases(library: Library) -> Checked:
     return pairs
 
 
+def is_presegmented(segmentation: Any) -> bool:
+    """Whether the outline began as PriorSeg's own result."""
+    return is_result(segmentation) or segmentation.GetAttribute(PRESEGMENTED) is not None
+
+
 def read_cases(library: Checked, alone: bool = False) -> Steps[Cases]:
     """With `alone`, a segmentation that has no scan may stand in its place."""
     if isinstance(library, Path):
@@ -47,7 +53,7 @@ def read_cases(library: Checked, alone: bool = False) -> Steps[Cases]:
     for volume, segmentation in library:
         scan = yield from (reading.read_frame if alone and volume is segmentation else reading.read_scan)(volume)
         labels = yield from reading.read_labels(segmentation, volume)
-        cases.append(SceneCase(scan, labels, is_result(segmentation), volume is not segmentation))
+        cases.append(SceneCase(scan, labels, is_presegmented(segmentation), volume is not segmentation))
         yield Pause.BUSY
     names = distinct([case.scan.name for case in cases])  # one scan may have been outlined twice
     return [replace(case, scan=replace(case.scan, name=name)) for case, name in zip(cases, names, strict=True)]

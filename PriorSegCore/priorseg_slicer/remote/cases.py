@@ -8,11 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.grids import index_to_physical
 from priorseg.io.label_maps import integer_labels, merge_layers
+from priorseg.progress import Progress
 from priorseg.segmentation import Case, Segment, Segmentation
 from priorseg_slicer import geometry
 from priorseg_slicer.payload import Labels, Scan, Structure, Volume
 from priorseg_slicer.remote.images import scan_image, set_geometry, volume_image, warp_transform
+from priorseg_slicer.remote.labels import to_labels
 from priorseg_slicer.remote.surfaces import fill_surface
 
 
@@ -20,6 +23,15 @@ def to_case(scan: Scan, labels: Labels) -> tuple[Case, list[str]]:
     """The case, and the notes of `to_segmentation`."""
     segmentation, notes = to_segmentation(scan, labels)
     return Case(scan.name, scan_image(scan), segmentation), notes
+
+
+def from_case(case: Case, progress: Progress) -> tuple[Scan, Labels]:
+    """One of the core's cases, ready for the scene."""
+    scan, grid = (
+        Scan(sitk.GetArrayFromImage(image), geometry.RAS_TO_LPS @ index_to_physical(image), case.name, np.eye(4))
+        for image in (case.image, case.segmentation.layers[0])
+    )
+    return scan, to_labels(case.segmentation, grid, progress)
 
 
 def to_segmentation(scan: Scan, labels: Labels, *, grid_only: bool = False) -> tuple[Segmentation, list[str]]:
