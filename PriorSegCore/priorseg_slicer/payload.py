@@ -59,8 +59,21 @@ class Mesh:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """A doubtful place of a result, where `rank` 0 is the worst. Unless it is its `own`, a segment only carries it."""
+
+    rank: int
+    point: tuple[float, ...]
+    millilitres: float
+    own: bool
+
+
+@dataclass(frozen=True)
 class Structure:
-    """One segment: the voxels of `layer` that hold `value`, or, without a layer, the inside of `surface`."""
+    """One segment: the voxels of `layer` that hold `value`, or, without a layer, the inside of `surface`.
+
+    `reliability` is the Dice to be expected of a result.
+    """
 
     value: int
     name: str
@@ -68,6 +81,8 @@ class Structure:
     terminology: str | None
     layer: int | None
     surface: Mesh | None = None
+    reliability: float | None = None
+    doubts: tuple[Doubt, ...] = ()
 
 
 @dataclass(frozen=True)

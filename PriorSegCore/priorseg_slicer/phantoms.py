@@ -1,4 +1,4 @@
-"""Add generated, outlined cases to a scene, for the modules' self-tests. They need no network and no numba."""
+"""Add generated, outlined cases to a scene, for examples and self-tests. They need no network and no numba."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import vtk
 from priorseg.progress import Progress
 from priorseg_slicer.arguments import segment_id
 from priorseg_slicer.engine import shared_worker
+from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
 from priorseg_slicer.nodes.writing import build_image, build_segmentation
+from priorseg_slicer.payload import Scan
 
 
 def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
@@ -22,10 +24,7 @@ def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
         pairs = []
         cases = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=count)
         for scan, labels in cases:
-            volume = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", scan.name)
-            volume.SetIJKToRASMatrix(to_vtk_matrix(scan.ijk_to_ras))
-            volume.SetAndObserveImageData((yield from build_image(scan.voxels, vtk.vtkImageData())))
-            volume.CreateDefaultDisplayNodes()
+            volume = _add_volume(scene, scan.name, scan, (yield from build_image(scan.voxels, vtk.vtkImageData())))
             segmentation = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", f"{scan.name} outline")
             segmentation.SetAndObserveSegmentation((yield from build_segmentation(labels)))
             segmentation.SetReferenceImageGeometryParameterFromVolumeNode(volume)
@@ -33,6 +32,22 @@ def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
         return pairs
 
     return Job(work).wait()
+
+
+def add_example_scan(scene: Any, progress: Progress) -> Steps[Any]:
+    """Add the first phantom, without its outline. Returns its volume node."""
+    progress.update(0.0, _("Generating the example"))
+    [(scan, _labels)] = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=1)
+    image = yield from build_image(scan.voxels, vtk.vtkImageData())
+    return _add_volume(scene, scene.GenerateUniqueName(_("Example head")), scan, image)
+
+
+def _add_volume(scene: Any, name: str, scan: Scan, image: Any) -> Any:
+    volume = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", name)
+    volume.SetIJKToRASMatrix(to_vtk_matrix(scan.ijk_to_ras))
+    volume.SetAndObserveImageData(image)
+    volume.CreateDefaultDisplayNodes()
+    return volume
 
 
 def segment_dice(result: Any, truth: Any, name: str, volume: Any) -> float:

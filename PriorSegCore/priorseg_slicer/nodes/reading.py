@@ -38,8 +38,14 @@ def require_node(node: Any, class_name: str, role: str) -> None:
 
 def require_volume(node: Any) -> None:
     require_node(node, "vtkMRMLScalarVolumeNode", _("a volume"))
-    if not _has_voxels(node.GetImageData()):
+    if not has_voxels(node.GetImageData()):
         raise InputError(_("{name} has no voxels.").format(name=node.GetName()))
+
+
+def segments_of(node: Any) -> dict[str, Any]:
+    """A segmentation node's segments by their IDs, in order."""
+    segmentation = node.GetSegmentation()
+    return {key: segmentation.GetSegment(key) for key in segmentation.GetSegmentIDs()}
 
 
 def read_volume(node: Any) -> Volume:
@@ -126,7 +132,7 @@ def read_labels(node: Any, volume_node: Any, segment_ids: Sequence[str] | None =
     structures = []
     for segment in map(segmentation.GetSegment, keys):
         image = segment.GetRepresentation(LABELMAP)
-        if _has_voxels(image) and image not in images:
+        if has_voxels(image) and image not in images:
             images.append(image)
         structures.append(_describe(segment, images.index(image) if image in images else None))
     layers = tuple(view_image(image, read_matrix(image.GetImageToWorldMatrix)) for image in images)
@@ -181,7 +187,7 @@ def _describe(segment: Any, layer: int | None) -> Structure:
     return Structure(segment.GetLabelValue(), name, segment.GetColor(), segment.GetTerminology() or None, layer)
 
 
-def _has_voxels(image: Any | None) -> bool:
+def has_voxels(image: Any | None) -> bool:
     return image is not None and image.GetNumberOfPoints() > 0 and image.GetPointData().GetScalars() is not None
 
 

@@ -19,13 +19,16 @@ from priorseg.errors import InputError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
 from priorseg_slicer.meshes import to_poly_data
+from priorseg_slicer.nodes import measuring, tags
 from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, read_grid
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
 from priorseg_slicer.payload import Labels, Scan, Volume
 
-ATTRIBUTE_PREFIX = "PriorSeg."
+ATTRIBUTE_PREFIX = tags.PREFIX
 _FILTERED = ATTRIBUTE_PREFIX + "Filtered"
+_HELPER = ATTRIBUTE_PREFIX + "Helper"  # marks a part that is of no use without its result
 SCAN_ROLE = "PriorSegScan"
+_RESULT_ROLE, _CONFIDENCE_ROLE = "PriorSegResult", "PriorSegConfidence"
 _VOXELS_PER_STEP = 2**21
 
 
@@ -42,6 +45,27 @@ def is_map(node: Any) -> bool:
 def scan_of(result: Any) -> Any | None:
     """The volume node that a result was computed from."""
     return result.GetNodeReference(SCAN_ROLE)
+
+
+def method_of(result: Any) -> str | None:
+    return result.GetAttribute(ATTRIBUTE_PREFIX + "Method")
+
+
+def parts_of(segmentation: Any) -> list[Any]:
+    """The maps, tables and plots that landed with it, and are still in the scene."""
+    key = segmentation.GetID()
+    return [node for node in segmentation.GetScene().GetNodes() if node.GetNodeReferenceID(_RESULT_ROLE) == key]
+
+
+def confidence_of(segmentation: Any) -> Any | None:
+    """Its confidence map. Of several, as after adding fitted shapes to it, the latest."""
+    count = segmentation.GetNumberOfNodeReferences(_CONFIDENCE_ROLE)
+    return segmentation.GetNthNodeReference(_CONFIDENCE_ROLE, count - 1) if count else None
+
+
+def is_orphan(node: Any) -> bool:
+    """Whether it is a confidence map or belongs to a plot, and its segmentation has been deleted."""
+    return node.GetAttribute(_HELPER) is not None and node.GetNodeReference(_RESULT_ROLE) is None
 
 
 def build_image(voxels: np.ndarray, image: Any) -> Steps[Any]:
@@ -80,6 +104,8 @@ def build_segmentation(labels: Labels) -> Steps[Any]:
         if structure.terminology:
             segment.SetTerminology(structure.terminology)
         segment.AddRepresentation(LABELMAP, images[structure.layer])
+        tags.describe(segment, structure)
+        tags.write(segment, {"Voxels": str(measuring.voxel_count(segment))})
         if structure.surface is not None:
             segment.AddRepresentation(SURFACE, to_poly_data(structure.surface))
         segmentation.AddSegment(segment)
@@ -150,7 +176,8 @@ class Landing(Additions):
     """`Additions` beside a scan.
 
     The nodes share the scan's parent transform and its study. Each entry of `record` becomes an attribute of theirs,
-    "PriorSeg.<key>", as does the version. A segmentation node may stand for the scan, as in `read_frame`.
+    "PriorSeg.<key>", as does the version, and also a tag of each segment, which its file keeps. The other nodes become
+    the `parts_of` the segmentation. A segmentation node may stand for the scan, as in `read_frame`.
     """
 
     def __init__(self, volume_node: Any, scan: Scan, record: Mapping[str, str]) -> None:
@@ -162,9 +189,29 @@ class Landing(Additions):
         self._ijk_to_ras = scan.ijk_to_ras
         super().__init__(volume_node.GetScene())
         self._record = {**record, "Version": __version__}
+        self._segmentation: Any = None
+        self._confidence: Any = None
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        super().__exit__(kind, error, traceback)
+        if error is None:
+            self._tie_parts()
+            self._file_under_study()
+
+    def stamp(self, segmentation: Any, target: Any) -> None:
+        """Record the making of the segments of a `vtkSegmentation`, which are to go into the node `target`."""
+        self._segmentation = target
+        for key in segmentation.GetSegmentIDs():
+            tags.write(segmentation.GetSegment(key), self._record)
+
+    def add_confidence(self, name: str, image: Any, ijk_to_ras: np.ndarray | None = None) -> Any:
+        """As `add_map`, for the one that the review lays over the scan where it is low."""
+        self._confidence = self.add_map(name, image, ijk_to_ras=ijk_to_ras)
+        return self._confidence
 
     def add_segmentation(self, name: str, segmentation: Any) -> Any:
         node = self._add_result("vtkMRMLSegmentationNode", name)
+        self.stamp(segmentation, node)
         node.SetAndObserveSegmentation(segmentation)
         if self._volume_node.IsA("vtkMRMLSegmentationNode"):
             segmentation.CopyConversionParameters(self._volume_node.GetSegmentation())
@@ -214,8 +261,28 @@ class Landing(Additions):
         node.SetNodeReferenceID(SCAN_ROLE, self._volume_node.GetID())
         for key, value in self._record.items():
             node.SetAttribute(ATTRIBUTE_PREFIX + key, value)
-        hierarchy = self._scene.GetSubjectHierarchyNode()
-        scan_item, item = hierarchy.GetItemByDataNode(self._volume_node), hierarchy.GetItemByDataNode(node)
-        if scan_item and item:  # only the application files nodes in the hierarchy
-            hierarchy.SetItemParent(item, hierarchy.GetItemParent(scan_item))
         return node
+
+    def _tie_parts(self) -> None:
+        if (result := self._segmentation) is None:
+            return
+        series = [node for node in self._added if node.IsA("vtkMRMLPlotSeriesNode")]
+        helpers = [self._confidence, *series, *(node.GetTableNode() for node in series)]
+        for node in self._added:
+            if node is not result and not node.IsA("vtkMRMLDisplayNode"):
+                node.SetNodeReferenceID(_RESULT_ROLE, result.GetID())
+                if node in helpers or node.IsA("vtkMRMLPlotChartNode"):
+                    node.SetAttribute(_HELPER, "1")
+        if self._confidence is not None:
+            result.AddNodeReferenceID(_CONFIDENCE_ROLE, self._confidence.GetID())
+
+    def _file_under_study(self) -> None:
+        """DICOM export takes a study's own children. Without a study, the nodes go beside the scan."""
+        hierarchy = self._scene.GetSubjectHierarchyNode()
+        scan = self._segmentation and self._segmentation in self._added and scan_of(self._segmentation)
+        if not (scan_item := hierarchy.GetItemByDataNode(scan or self._volume_node)):
+            return  # only the application files nodes in the hierarchy
+        parent = hierarchy.GetItemAncestorAtLevel(scan_item, "Study") or hierarchy.GetItemParent(scan_item)
+        for node in self._added:
+            if (item := hierarchy.GetItemByDataNode(node)) and hierarchy.GetItemParent(item) != parent:
+                hierarchy.SetItemParent(item, parent)

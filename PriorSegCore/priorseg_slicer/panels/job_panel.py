@@ -34,8 +34,19 @@ class JobPanel(JobRunner):
         self._inputs = inputs
         self.button = qt.QPushButton()
         self.button.connect("clicked()", lambda: self.cancel() if self.running else self.run(make_job, succeeded))
-        self._layout.insertWidget(0, self.button)
+        self._buttons = qt.QHBoxLayout()
+        self._buttons.addWidget(self.button, 1)
+        self._layout.insertLayout(0, self._buttons)
         self._refresh()
+
+    def add_button(self, text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
+        """Add a lesser button beside Apply, which is disabled while a job runs."""
+        button = qt.QPushButton(text)
+        button.toolTip = tooltip
+        button.connect("clicked()", clicked)
+        self._buttons.addWidget(button)
+        self._inputs = [*self._inputs, button]
+        return button
 
     def run(self, make_job: Callable[[], Job[Any]], succeeded: Callable[[Any], None]) -> None:
         """Start a job, which need not be Apply's own. The button cancels it all the same."""

@@ -9,12 +9,16 @@ from typing import Any
 import qt
 import slicer
 import vtk
+from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
+from priorseg.progress import Progress
 from priorseg_slicer import engine
+from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.review_panel import ReviewPanel
 
 _LAYOUT_MILLISECONDS = 30
 _FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
@@ -28,6 +32,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """
 
     jobPanel: JobPanel
+    review: ReviewPanel
 
     def __init__(self, parent: Any = None) -> None:
         VTKObservationMixin.__init__(self)
@@ -46,7 +51,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         raise NotImplementedError
 
     def createControls(self) -> None:
-        """Add the controls to `self.layout`, among them `self.jobPanel`."""
+        """Add the controls to `self.layout`, among them `self.jobPanel` and `self.review`."""
         raise NotImplementedError
 
     def refresh(self) -> None:
@@ -55,6 +60,22 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def hasResult(self) -> bool:
         """Whether the latest result is still in the scene."""
         raise NotImplementedError
+
+    def makeExample(self, progress: Progress) -> Steps[Any]:
+        """The job of the Load example button, which may use `phantoms`. `showExample` receives what it returns."""
+        raise NotImplementedError
+
+    def showExample(self, example: Any) -> str:
+        """Change the settings so that Apply works on the example, and return a sentence that says what it will do."""
+        raise NotImplementedError
+
+    def _loadExample(self) -> None:
+        def done(example: Any) -> None:
+            self.jobPanel.notice.show(Level.INFO, self.showExample(example))
+            self.refreshNow()
+            self.scrollToSoon(self.jobPanel.widget)
+
+        self.jobPanel.run(lambda: Job(self.makeExample), done)
 
     def reportResult(self, level: Level, text: str, details: Sequence[str] = ()) -> None:
         """Show a notice that goes when the result is deleted."""
@@ -87,6 +108,8 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.logic = self.createLogic()
         self._ignoringControls = True
         self.createControls()
+        tooltip = _("Add a generated scan to the scene, and set the module up for it. Nothing is downloaded.")
+        self.exampleButton = self.jobPanel.add_button(_("Load example"), tooltip, self._loadExample)
         self._ignoringControls = False
         self.layout.addStretch(1)
         self._refreshTimer = qt.QTimer(self.parent)
@@ -105,8 +128,12 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.refreshNow()
         engine.warm_up(f"{self.moduleName}Lib.task")
 
+    def exit(self) -> None:
+        self.review.leave()
+
     def cleanup(self) -> None:
         self.jobPanel.cleanup()
+        self.review.cleanup()
         self.removeObservers()
         self._refreshTimer.stop()
         self._ignoringControls = True

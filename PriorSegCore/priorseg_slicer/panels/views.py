@@ -10,6 +10,7 @@ import slicer
 
 from priorseg_slicer.arguments import chosen_segments
 from priorseg_slicer.geometry import points_in_box
+from priorseg_slicer.nodes.measuring import voxel_count
 from priorseg_slicer.nodes.reading import SURFACE
 from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.nodes.writing import is_result, scan_of
@@ -18,6 +19,7 @@ _SURE = 0.9  # confidence above which the overlay is clear
 _FAINT = 0.02  # a map's value below which the overlay is clear
 _OVERLAY_OPACITY = 0.7
 _VIEW_MARGIN = 1.15
+_BORROWED = "PriorSeg.Pointing"
 _FLAT = 0.01  # a box's thickness, as a share of its length
 
 
@@ -29,7 +31,10 @@ def show_segmentation(node: Any) -> None:
             other.SetDisplayVisibility(False)
     if slicer.app.layoutManager() is None:
         return
+    stop_pointing()
     show_scan(scan)
+    if (display := node.GetDisplayNode()) is not None:
+        display.SetVisibility2DFill(True)  # an overlay may have turned it off
     if (bounds := _surface_bounds(node)) is not None:
         jump_slices(bounds.mean(axis=0))
         frame_box(bounds)
@@ -49,6 +54,34 @@ def show_scan(scan: Any | None) -> None:
 def jump_slices(point: np.ndarray) -> None:
     for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
         slice_node.JumpSliceByOffsetting(*point)
+
+
+def jump_to_segment(node: Any, segment_id: str) -> None:
+    segment = node.GetSegmentation().GetSegment(segment_id)
+    if segment is not None and voxel_count(segment):
+        jump_slices(np.array(node.GetSegmentCenterRAS(segment_id)))
+
+
+def point_at(point: np.ndarray) -> None:
+    """Centre the slice views on a point, and mark it with Slicer's crosshair until `stop_pointing`."""
+    for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+        slice_node.JumpSliceByCentering(*point)
+    crosshair = _crosshair()
+    crosshair.SetCrosshairRAS(*point)
+    if crosshair.GetCrosshairMode() == crosshair.NoCrosshair:
+        crosshair.SetCrosshairMode(crosshair.ShowSmallBasic)
+        crosshair.SetAttribute(_BORROWED, "1")
+
+
+def stop_pointing() -> None:
+    """Hide the crosshair, unless it was the user who turned it on."""
+    if (crosshair := _crosshair()) is not None and crosshair.GetAttribute(_BORROWED):
+        crosshair.RemoveAttribute(_BORROWED)
+        crosshair.SetCrosshairMode(crosshair.NoCrosshair)
+
+
+def _crosshair() -> Any:
+    return slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
 
 
 def world_bounds(node: Any) -> np.ndarray:

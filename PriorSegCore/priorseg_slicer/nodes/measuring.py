@@ -1,0 +1,73 @@
+"""The volumes of segments, quickly enough to follow a brush."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import vtk
+
+from priorseg_slicer import geometry
+from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, has_voxels, view_image
+from priorseg_slicer.nodes.transforms import linear_matrix, transform_between
+
+_VOXELS_AT_ONCE = 2**22
+_PROBES = 5  # points along each edge of a box that is followed through a warp
+_KNOWN_LAYERS = 32
+_counted: dict[int, Counter[int]] = {}  # by the time of a layer's last change, which VTK never gives out twice
+
+
+def count_values(voxels: np.ndarray) -> Counter[int]:
+    """How many voxels hold each value. Labels come in long runs, so it is those that are counted."""
+    counts: Counter[int] = Counter()
+    flat = voxels.reshape(-1)
+    for first in range(0, len(flat), _VOXELS_AT_ONCE):
+        part = flat[first : first + _VOXELS_AT_ONCE]
+        starts = np.concatenate([[0], np.flatnonzero(part[1:] != part[:-1]) + 1])
+        values, index = np.unique(part[starts], return_inverse=True)
+        totals = np.bincount(index, np.diff(starts, append=len(part))).astype(int)
+        counts.update(dict(zip(values.tolist(), totals.tolist(), strict=True)))
+    return counts
+
+
+def voxel_count(segment: Any) -> int:
+    layer = segment.GetRepresentation(LABELMAP)
+    if not has_voxels(layer):
+        return 0
+    if (time := layer.GetMTime()) not in _counted:
+        if len(_counted) >= _KNOWN_LAYERS:
+            del _counted[next(iter(_counted))]
+        _counted[time] = count_values(view_image(layer, np.eye(4)).voxels)
+    return _counted[time][segment.GetLabelValue()]
+
+
+def millilitres(node: Any, segment: Any) -> float:
+    """The volume that the user sees, after the node's transform. A warp counts by its mean stretch of the segment."""
+    if node.GetSegmentation().GetSourceRepresentationName() == LABELMAP:
+        count = voxel_count(segment)
+        cubic_mm = count and count * np.prod(segment.GetRepresentation(LABELMAP).GetSpacing())
+    else:
+        cubic_mm = _enclosed(segment.GetRepresentation(SURFACE))
+    return float(cubic_mm and cubic_mm * _stretch(node, segment) / 1000)
+
+
+def _enclosed(surface: Any | None) -> float:
+    if surface is None or surface.GetNumberOfPolys() == 0:
+        return 0.0
+    triangles, mass = vtk.vtkTriangleFilter(), vtk.vtkMassProperties()
+    triangles.SetInputData(surface)
+    mass.SetInputConnection(triangles.GetOutputPort())
+    return mass.GetVolume()
+
+
+def _stretch(node: Any, segment: Any) -> float:
+    if node.GetParentTransformNode() is None:
+        return 1.0
+    to_world = transform_between(node, None)
+    if (matrix := linear_matrix(to_world)) is None:
+        bounds = [0.0] * 6
+        (segment.GetRepresentation(SURFACE) or segment).GetBounds(bounds)
+        points = geometry.points_in_box(np.array(bounds[::2]), np.array(bounds[1::2]), _PROBES)
+        matrix = geometry.fit_affine(points, np.array([to_world.TransformDoublePoint(*point) for point in points]))
+    return abs(np.linalg.det(matrix[:3, :3]))

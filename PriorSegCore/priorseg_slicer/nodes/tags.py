@@ -1,0 +1,70 @@
+"""What a segment carries for the review. Tags are saved in its file, and follow it through copying and undo."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple
+from typing import Any
+
+import slicer
+import vtk
+
+from priorseg_slicer.payload import Doubt, Structure
+
+PREFIX = "PriorSeg."
+_STATUS = slicer.vtkSlicerSegmentationsModuleLogic
+
+
+def read(segment: Any, key: str) -> str | None:
+    value = vtk.reference("")
+    return str(value) if segment.GetTag(PREFIX + key, value) else None
+
+
+def write(segment: Any, values: Mapping[str, str]) -> None:
+    for key, value in values.items():
+        segment.SetTag(PREFIX + key, value.replace("|", "¦"))  # in the file, a bar ends a tag
+
+
+def describe(segment: Any, structure: Structure) -> None:
+    """Tag a new segment with its first name, its reliability and its doubtful places."""
+    write(segment, {"Structure": structure.name})
+    if structure.reliability is not None:
+        write(segment, {"Reliability": f"{structure.reliability:.4f}"})
+    if structure.doubts:
+        write_doubts(segment, structure.doubts)
+
+
+def number(segment: Any, key: str) -> float | None:
+    try:
+        return float(read(segment, key) or "")
+    except ValueError:
+        return None
+
+
+def write_doubts(segment: Any, doubts: Iterable[Doubt]) -> None:
+    write(segment, {"Doubts": json.dumps([astuple(doubt) for doubt in doubts])})
+
+
+def doubts(segment: Any) -> list[Doubt]:
+    try:
+        return [
+            Doubt(int(rank), (float(r), float(a), float(s)), float(millilitres), bool(own))
+            for rank, (r, a, s), millilitres, own in json.loads(read(segment, "Doubts") or "[]")
+        ]
+    except (ValueError, TypeError):  # from another version
+        return []
+
+
+def is_completed(segment: Any) -> bool:
+    """By Slicer's own status, which the Segment Editor and Segmentations modules show too."""
+    return _STATUS.GetSegmentStatus(segment) == _STATUS.Completed
+
+
+def is_in_progress(segment: Any) -> bool:
+    """The Segment Editor sets this status when it changes a segment."""
+    return _STATUS.GetSegmentStatus(segment) == _STATUS.InProgress
+
+
+def set_completed(segment: Any, completed: bool) -> None:
+    _STATUS.SetSegmentStatus(segment, _STATUS.Completed if completed else _STATUS.NotStarted)

@@ -1,0 +1,252 @@
+"""The review that every module shows under its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import qt
+import slicer
+from slicer.i18n import tr as _
+from slicer.util import VTKObservationMixin
+
+from priorseg.errors import InputError
+from priorseg_slicer import review
+from priorseg_slicer.nodes import finding, rerunning, writing
+from priorseg_slicer.panels import views
+from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
+from priorseg_slicer.panels.map_switch import MapSwitch
+from priorseg_slicer.panels.notice import Level, wrapping_label
+from priorseg_slicer.panels.segment_table import SegmentTable
+
+if TYPE_CHECKING:
+    from priorseg_slicer.panels.module_widget import ModuleWidget
+
+_FOLLOW_MILLISECONDS = 100  # a stroke changes a segment many times
+
+
+class ReviewPanel(VTKObservationMixin):
+    """Volumes, reliability, overlays, doubtful places and an editor for the node `owner.settings.segmentation`.
+
+    A module takes four steps:
+
+    1. In the worker, pass the labels through `remote.review.reviewed`, if the method has a confidence map.
+    2. Land them with `nodes.writing.Landing`: `add_segmentation`, `add_confidence`, and any maps, tables and charts.
+       That records what made them, ties them together, and files them under the scan's study.
+    3. Make this panel as `self.review`, add its `widget` to the layout, and call `show` from `refresh`. The module may
+       put controls of its own into the layouts `switches`, above the table, and `actions`, below the buttons.
+    4. When a job ends, store its other nodes in the settings, then call `adopt` and report the notes that it returns.
+
+    The user may go back to an earlier result, so show a table or chart only while it is in `writing.parts_of` that.
+    """
+
+    def __init__(self, owner: ModuleWidget) -> None:
+        super().__init__()
+        self._owner = owner
+        self._node_id = ""
+        self._offered: list[tuple[str, str]] = []  # node ID, name
+        self._visited: review.Place | None = None
+        self.widget = qt.QWidget()
+        self.results = qt.QComboBox()
+        self.results.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self.results.toolTip = _("The result under review. This scan's earlier ones are here too, with your edits.")
+        self.results.connect("activated(int)", self._go_back)
+        self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
+        self.overlay = MapSwitch()
+        self.table = SegmentTable(self._go_to_segment, lambda: self.correcting.save_for_undo())
+        self.correcting = EmbeddedEditor(owner.moduleName, self.table.select)
+        self.nextButton = _button(_("Next doubtful place"), "", self.go_to_next)
+        tooltip = _("Open or close the tools for correcting the chosen segment by hand, with undo.")
+        self.correctButton = _button(_("Correct"), tooltip, self._toggle_editor)
+        self.correctButton.checkable = True
+        tooltip = _("Save the table as a CSV file, with volumes in mL.")
+        self.exportButton = _button(_("Export table…"), tooltip, self._ask_for_file)
+        self.place = wrapping_label(qt.Qt.PlainText)
+        self.place.hide()
+
+        title, self.switches, buttons, self.actions = (qt.QHBoxLayout() for _row in range(4))
+        title.addWidget(self.results, 1)
+        title.addWidget(self.show3DButton)
+        self.switches.addWidget(self.overlay.widget, 1)
+        for button in (self.nextButton, self.correctButton, self.exportButton):
+            buttons.addWidget(button)
+        layout = qt.QVBoxLayout(self.widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        for part in (
+            title,
+            self.switches,
+            self.table.widget,
+            buttons,
+            self.place,
+            self.actions,
+            self.correcting.widget,
+        ):
+            (layout.addLayout if isinstance(part, qt.QLayout) else layout.addWidget)(part)
+        self._timer = qt.QTimer(self.widget)
+        self._timer.setSingleShot(True)
+        self._timer.connect("timeout()", owner.refreshSoon)
+
+    @property
+    def node(self) -> Any | None:
+        """The segmentation that is shown."""
+        return slicer.mrmlScene.GetNodeByID(self._node_id) if self._node_id else None
+
+    def show(self, node: Any | None, maps: Sequence[tuple[str, Any]] = ()) -> None:
+        """Show a segmentation, or hide the panel. `maps` are further overlays of the result, as (text, volume node)."""
+        if node is not self.node or node is None:
+            self._visited, self.correctButton.checked = None, False
+            self.place.hide()
+        self._node_id = "" if node is None else node.GetID()
+        self.widget.visible = node is not None
+        self.show3DButton.setSegmentationNode(node)
+        self.correcting.show(node, self.correctButton.checked)
+        self._follow(node)
+        if node is None:
+            return
+        self._offer(node)
+        parts = writing.parts_of(node)
+        self.overlay.show(node, [item for item in maps if item[1] in parts], writing.confidence_of(node))
+        self.table.show(node, review.rows(node))
+        self.nextButton.enabled = bool(review.places(node))
+        if self.nextButton.enabled:
+            self.nextButton.toolTip = _("Move the slice views to where the result is least sure, then to the next.")
+        elif writing.confidence_of(node) is None:
+            self.nextButton.toolTip = _("This method gives no measure of doubt.")
+        else:
+            self.nextButton.toolTip = _("No doubtful place is left outside the completed segments.")
+
+    def adopt(self, node: Any, earlier: Any | None = None) -> list[str]:
+        """Make a job's new segmentation the result, show it in the views, and return notes for the user.
+
+        It gets the completed segments of `earlier`, by default the same method's result for the same scan. That one
+        stays in the scene, hidden and with every edit, unless the new one is the same in all respects.
+        """
+        earlier = earlier or self._earlier(node)
+        notes = []
+        if earlier is not None and (kept := rerunning.keep_completed(earlier, node)):
+            notes.append(_("Completed segments kept as they were: {count}.").format(count=len(kept)))
+        self._owner.settings.segmentation = node
+        self.show(None)
+        if earlier is not None and not rerunning.replace_if_same(earlier, node):
+            earlier.SetDisplayVisibility(False)
+            if writing.is_result(earlier) and any(row.edited and not row.completed for row in review.rows(earlier)):
+                text = _("Edits to segments that were not completed are still in {name}, in the list of results.")
+                notes.append(text.format(name=earlier.GetName()))
+        rerunning.remove_orphans(slicer.mrmlScene)
+        views.show_segmentation(node)
+        self._owner.scrollToSoon(self.widget)
+        return notes
+
+    def go_to_next(self) -> None:
+        """Centre the slice views on the next doubtful place, and choose its segment. After the last comes the first."""
+        if (node := self.node) is None or not (places := review.places(node)):
+            return
+        index = (places.index(self._visited) + 1) % len(places) if self._visited in places else 0
+        self._visited = place = places[index]
+        views.point_at(np.array(place.point))
+        name = _("outside the segments")
+        if place.segment_id is not None:
+            name = node.GetSegmentation().GetSegment(place.segment_id).GetName()
+            self._select(place.segment_id)
+        if self.overlay.widget.currentIndex == 0 and writing.confidence_of(node) is not None:
+            self.overlay.widget.currentIndex = 1
+        text = _("Place {number} of {count}: {name}, {volume:.2g} mL in doubt.")
+        self.place.text = text.format(number=index + 1, count=len(places), name=name, volume=place.millilitres)
+        self.place.show()
+
+    def export(self, file: str) -> None:
+        notice = self._owner.jobPanel.notice
+        try:
+            review.export_csv(self.node, file)
+        except InputError as error:
+            notice.show(Level.ERROR, str(error))
+        else:
+            notice.show(Level.INFO, _("Saved the table as {file}.").format(file=file))
+
+    def leave(self) -> None:
+        """Give the mouse and the keyboard back."""
+        self.correctButton.checked = False
+        self.correcting.show(self.node, False)
+        views.stop_pointing()
+
+    def cleanup(self) -> None:
+        self._timer.stop()
+        self.removeObservers()
+        self.correcting.cleanup()
+
+    def _results_beside(self, node: Any) -> list[Any]:
+        scan = writing.scan_of(node)
+        return [
+            other
+            for other in finding.segmentations(slicer.mrmlScene)
+            if other is node or (scan is not None and writing.scan_of(other) is scan)
+        ]
+
+    def _earlier(self, node: Any) -> Any | None:
+        """The one under review if it qualifies, and otherwise the latest."""
+        method = writing.method_of(node)
+        alike = [other for other in self._results_beside(node) if other is not node]
+        alike = [other for other in alike if writing.method_of(other) == method]
+        current = self._owner.settings.segmentation
+        return current if current in alike else next(reversed(alike), None)
+
+    def _offer(self, node: Any) -> None:
+        nodes = self._results_beside(node) or [node]
+        if (offered := [(other.GetID(), other.GetName()) for other in nodes]) != self._offered:
+            self._offered = offered
+            self.results.clear()
+            self.results.addItems([name for _id, name in offered])
+        self.results.currentIndex = nodes.index(node) if node in nodes else -1
+
+    def _go_back(self, index: int) -> None:
+        node = slicer.mrmlScene.GetNodeByID(self._offered[index][0])
+        if node is not None and node is not self.node:
+            self._owner.dropReport()
+            self._owner.settings.segmentation = node
+            node.SetDisplayVisibility(True)
+            views.show_segmentation(node)
+
+    def _follow(self, node: Any | None) -> None:
+        self.removeObservers()
+        if node is not None:
+            segments = slicer.vtkSegmentation
+            events = [segments.SourceRepresentationModified, segments.SegmentModified, segments.SegmentAdded]
+            events += [segments.SegmentRemoved, segments.SegmentsOrderModified]
+            for event in (*events, node.DisplayModifiedEvent, node.TransformModifiedEvent, "ModifiedEvent"):
+                self.addObserver(node, event, self._after_change)
+
+    def _after_change(self, _caller: Any, _event: str) -> None:
+        self._timer.start(_FOLLOW_MILLISECONDS)
+
+    def _select(self, segment_id: str) -> None:
+        self.table.select(segment_id)
+        self.correcting.select(segment_id)
+
+    def _go_to_segment(self, segment_id: str) -> None:
+        self._select(segment_id)
+        if not self.correctButton.checked:  # a user who is correcting wants to stay on the slice
+            views.jump_to_segment(self.node, segment_id)
+
+    def _toggle_editor(self) -> None:
+        chosen = self.table.current
+        self.correcting.show(self.node, self.correctButton.checked)
+        if chosen is not None:
+            self._select(chosen)
+        self._owner.scrollToSoon(self.widget)
+
+    def _ask_for_file(self) -> None:
+        name = slicer.app.ioManager().forceFileNameValidCharacters(self._offered[self.results.currentIndex][1])
+        dialog = qt.QFileDialog(slicer.util.mainWindow(), _("Export the table"), f"{name}.csv", _("Table (*.csv)"))
+        dialog.acceptMode, dialog.defaultSuffix = qt.QFileDialog.AcceptSave, "csv"
+        if dialog.exec_():
+            self.export(dialog.selectedFiles()[0])
+        dialog.deleteLater()
+
+
+def _button(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
+    button = qt.QPushButton(text)
+    button.toolTip = tooltip
+    button.connect("clicked()", clicked)
+    return button

@@ -1,0 +1,90 @@
+"""What the review says of a result: its segments' figures, and its doubtful places. It is all read from the node."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from priorseg.errors import InputError
+from priorseg_slicer.cases import absolute
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.nodes import measuring, reading, tags
+from priorseg_slicer.nodes.transforms import transform_between
+
+
+@dataclass(frozen=True)
+class Row:
+    """One segment as it is now. `reliability` is the Dice that was expected of it before it was `edited`, or None."""
+
+    segment_id: str
+    name: str
+    millilitres: float
+    reliability: float | None
+    failed: bool
+    edited: bool
+    completed: bool
+
+    @property
+    def status(self) -> str:
+        if self.completed:
+            return _("completed")
+        if self.edited:
+            return _("edited")
+        return _("failed") if self.failed else _("not reviewed")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A doubtful place: RAS millimetres in the world, the segment in question or None, and the volume in doubt."""
+
+    point: tuple[float, float, float]
+    segment_id: str | None
+    millilitres: float
+
+
+def rows(node: Any) -> list[Row]:
+    """A row for each segment of a segmentation node."""
+    reading.require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+    return [
+        Row(
+            key,
+            segment.GetName() or "",
+            measuring.millilitres(node, segment),
+            tags.number(segment, "Reliability"),
+            tags.read(segment, "Failure") is not None,
+            tags.is_in_progress(segment) or tags.number(segment, "Voxels") != measuring.voxel_count(segment),
+            tags.is_completed(segment),
+        )
+        for key, segment in reading.segments_of(node).items()
+    ]
+
+
+def places(node: Any) -> list[Place]:
+    """The doubtful places outside completed segments, the most doubtful first."""
+    reading.require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+    to_world = transform_between(node, None)
+    found = [
+        (doubt, key if doubt.own else None)
+        for key, segment in reading.segments_of(node).items()
+        for doubt in tags.doubts(segment)
+        if not (doubt.own and tags.is_completed(segment))
+    ]
+    found.sort(key=lambda item: item[0].rank)
+    return [Place(to_world.TransformDoublePoint(*doubt.point), key, doubt.millilitres) for doubt, key in found]
+
+
+def export_csv(node: Any, file: str | os.PathLike[str]) -> None:
+    """Write the rows, and what made each segment. Raises `InputError` if the file cannot be written."""
+    from priorseg.io.tables import write_csv  # the package imports SimpleITK, which start-up must not
+
+    table: list[list[str | float | None]] = [
+        [_("Segment"), _("Volume (mL)"), _("Reliability (expected Dice)"), _("Status"), _("Method"), _("Version")]
+    ]
+    for row in rows(node):
+        made = [tags.read(node.GetSegmentation().GetSegment(row.segment_id), key) for key in ("Method", "Version")]
+        table.append([row.name, row.millilitres, None if row.failed else row.reliability, row.status, *made])
+    try:
+        write_csv(table, absolute(file))
+    except OSError as error:
+        raise InputError(_("{file} cannot be written: {cause}").format(file=file, cause=error.strerror)) from error
