@@ -47,7 +47,8 @@ class Library:
         """These cases and one more, in memory. The folder is not changed."""
         if case.name in self.names:
             raise InputError(f"{self.folder or 'the library'}: already has a case called {case.name}")
-        library = Library({**self._readers, case.name: lambda: case}, self.folder)
+        readers = {name: self._readers[name] for name in self.names}
+        library = Library({**readers, case.name: lambda: case}, self.folder)
         library.presegmented = self.presegmented | ({case.name} if presegmented else set())
         return library
 
