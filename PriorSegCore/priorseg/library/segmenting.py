@@ -18,13 +18,13 @@ from priorseg.library.cases import Library
 from priorseg.library.knowledge import Knowledge
 from priorseg.library.laying import Laid, lay_atlases
 from priorseg.library.planning import make_plan
+from priorseg.library.reliability import reliabilities
 from priorseg.library.workspace import Hint
 from priorseg.matching import has_side
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.results import Segmented
-from priorseg.review import expected_dice
 from priorseg.segmentation import Segmentation
 
 _DEFAULTS = FusionParameters()
@@ -97,7 +97,8 @@ def _segment(
 
     failure = vetting.failure(plan, laid.score, laid.agreement)
     if failure is None and not any(sitk.GetArrayViewFromImage(layer).any() for layer in layers):
-        failure = f"none of the library's structures was found in the {'scan' if hint.region is None else 'region of interest'}"
+        place = "scan" if hint.region is None else "region of interest"
+        failure = f"none of the library's structures was found in the {place}"
     left_out = {name: "nothing in it is outlined" for name in library.names if name not in plan.segments}
     left_out |= laid.misfits
     lacks = {member.name: laid.structures.describe_lacking(member.name) for member in laid.members}
@@ -107,7 +108,7 @@ def _segment(
     progress.update(1, "Done")
     used = tuple(member.title for member in laid.members)
     segmentation = Segmentation(layers, segments)
-    reliability = expected_dice(segmentation, confidence)
+    reliability = dict.fromkeys(segments, 0.0) if failure else reliabilities(segmentation, confidence, laid)
     return Segmented(segmentation, confidence, used, left_out, failure, tuple(notes), reliability)
 
 

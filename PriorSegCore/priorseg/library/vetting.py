@@ -9,10 +9,14 @@ import numpy as np
 from priorseg.fusion.stack import ABSTAIN, Stack
 from priorseg.library.planning import Plan
 from priorseg.registration.linear import MOST_DISTORTION
+from priorseg.registration.metrics import MutualInformation
 
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
 _POOR_AGREEMENT = 0.3
+# A score below this multiple of the poor one needs the other signs to be clearly good.
+_MARGINAL, _FAIR_DISTORTION, _FAIR_AGREEMENT = 1.3, 1.55, 0.45
+_CONCORD, _WITNESSES = 0.6, 4  # an agreement, and a number of atlases, that chance does not reach
 
 
 def agreements(stack: Stack) -> np.ndarray:
@@ -48,12 +52,19 @@ def misfits(scores: Sequence[float], agreement: np.ndarray) -> dict[int, str]:
 
 
 def failure(plan: Plan, score: float, agreement: float) -> str | None:
-    """Why a result must not be trusted, given its atlases' typical score and agreement."""
-    if score < plan.metric.poor_score:
+    """Why a result must not be trusted, given its atlases' typical score and agreement.
+
+    Mutual information varies much with the two contrasts, so atlases that each found the same place overrule it.
+    """
+    poor = plan.metric.poor_score
+    marginal = score < _MARGINAL * poor
+    if plan.metric is MutualInformation and len(plan.starts) >= _WITNESSES and agreement >= _CONCORD:
+        poor /= 2
+    if score < poor:
         sign = f"they match it poorly (score {score:.2f})"
-    elif plan.distortion > MOST_DISTORTION:
+    elif plan.distortion > (_FAIR_DISTORTION if marginal else MOST_DISTORTION):
         sign = f"they fit only when stretched {plan.distortion:.1f} times out of shape"
-    elif agreement < _POOR_AGREEMENT:
+    elif agreement < (_FAIR_AGREEMENT if marginal else _POOR_AGREEMENT):
         sign = f"their labels do not land in the same place (Dice {agreement:.2f})"
     elif not plan.as_hinted:
         sign = "they match best away from the place that was given"

@@ -1,0 +1,52 @@
+"""Estimate the Dice of each structure that a library has put on a scan."""
+
+from __future__ import annotations
+
+import numpy as np
+import SimpleITK as sitk
+
+from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.library.laying import Laid
+from priorseg.review import expected_dice
+from priorseg.segmentation import Segment, Segmentation
+
+_SAMPLES, _PARTNERS = 300_000, 4  # voxels of each atlas, and the others that it is compared with
+# A power law for one minus Dice. It was fitted to library cases of T1 hippocampi and of head and neck CT together.
+_FACTOR, _OWN, _OVERALL, _SPREAD, _MISMATCH = 1.45, 0.7, 0.3, -0.45, 0.9
+_UNSEEN = 0.2  # the error that a single atlas cannot show, as it agrees with itself
+
+
+def reliabilities(segmentation: Segmentation, confidence: sitk.Image, laid: Laid) -> dict[Segment, float]:
+    """The estimated Dice of each segment of a fusion of `laid`."""
+    expected = np.array(list(expected_dice(segmentation, confidence).values()))
+    holds = np.array([[index in group for group in laid.classes] for index in range(len(expected))], float)
+    shared, sizes = (holds @ counts for counts in _class_agreements(laid.stack))
+    estimates = _estimate(expected, shared / np.maximum(sizes, 1), len(laid.members), laid.score)
+    return dict(zip(segmentation.segments, estimates.tolist(), strict=True))
+
+
+def _class_agreements(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+    """For each class, the voxels that two atlases both give it, and those that one gives it, summed over pairs."""
+    labels = stack.labels.reshape(len(stack.labels), -1)[:, :: (stack.grid.size // _SAMPLES) | 1]
+    labels = labels[:, ((labels != 0) & (labels != ABSTAIN)).any(axis=0)]
+    shared, sizes = np.zeros((2, stack.classes))
+    for shift in range(1, max(min(len(labels), _PARTNERS + 1), 2)):
+        others = np.roll(labels, shift, axis=0)
+        judged = (labels != ABSTAIN) & (others != ABSTAIN)
+        shared += np.bincount(labels[judged & (labels == others)], minlength=stack.classes)
+        sizes += np.bincount(labels[judged], minlength=stack.classes)
+    return shared, sizes
+
+
+def _estimate(expected: np.ndarray, agreement: np.ndarray, atlases: int, score: float) -> np.ndarray:
+    """Each structure's Dice, from the Dice that the vote itself expects and the Dice between the atlases.
+
+    The vote's own doubt tells most, and that of the other structures adds to it. A fusion that is sure where the
+    atlases differ has found the answer in the image. All atlases err together when the scan is unlike them, which only
+    the registration's `score` shows. A structure that is empty gets 0.
+    """
+    if not (found := expected > 0).any():
+        return np.zeros(len(expected))
+    doubt, spread = (np.log(1.01 - dice + _UNSEEN / atlases**2) for dice in (expected, agreement))
+    logs = _OWN * doubt + _OVERALL * doubt[found].mean() + _SPREAD * spread + _MISMATCH * np.log(1.01 - score)
+    return found * np.clip(1 - _FACTOR * np.exp(logs), 0, 1)
