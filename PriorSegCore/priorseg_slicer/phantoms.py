@@ -12,9 +12,10 @@ from priorseg_slicer.arguments import segment_id
 from priorseg_slicer.engine import shared_worker
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.nodes.cases import add_case_nodes
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
-from priorseg_slicer.nodes.writing import build_image, build_segmentation
-from priorseg_slicer.payload import Scan
+from priorseg_slicer.nodes.writing import build_image
+from priorseg_slicer.payload import Scan, SceneCase
 
 
 def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
@@ -24,11 +25,7 @@ def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
         pairs = []
         cases = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=count)
         for scan, labels in cases:
-            volume = _add_volume(scene, scan.name, scan, (yield from build_image(scan.voxels, vtk.vtkImageData())))
-            segmentation = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", f"{scan.name} outline")
-            segmentation.SetAndObserveSegmentation((yield from build_segmentation(labels)))
-            segmentation.SetReferenceImageGeometryParameterFromVolumeNode(volume)
-            pairs.append((volume, segmentation))
+            pairs.append((yield from add_case_nodes(scene, SceneCase(scan, labels))))
         return pairs
 
     return Job(work).wait()
