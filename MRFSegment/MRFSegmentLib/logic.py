@@ -22,7 +22,7 @@ from priorseg_slicer.arguments import Volumes, parameters_or_defaults, volume_no
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import plots, writing
-from priorseg_slicer.settings import to_json
+from priorseg_slicer.subject import record
 
 _BIAS_WINDOW = (0.7, 1.3)
 
@@ -193,10 +193,10 @@ def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
     biasFields = yield from writing.build_images(outcome.biasFields)
 
     name = f"{inputs.scan.name} {method.suffix(request.parameters)}"
-    record = {"Method": method.key, "Parameters": to_json(request.parameters)}
+    attributes = record(method.key, request.parameters)
     if outcome.figures.energy is not None:
-        record["Energy"] = repr(outcome.figures.energy)
-    with writing.Landing(request.subject, inputs.scan, record) as landing:
+        attributes["Energy"] = repr(outcome.figures.energy)
+    with writing.Landing(request.subject, inputs.scan, attributes) as landing:
         return SegmentResult(
             None if segmentation is None else landing.add_segmentation(name, segmentation),
             None if filtered is None else landing.add_filtered(name, filtered),
@@ -204,7 +204,9 @@ def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
                 landing.add_map(_("{name} {segment} probability").format(name=name, segment=item.name), image)
                 for item, image in zip(structures, probabilities, strict=False)
             ),
-            None if confidence is None else landing.add_map(_("{name} confidence").format(name=name), confidence),
+            None
+            if confidence is None
+            else landing.add_confidence(_("{name} confidence").format(name=name), confidence),
             tuple(
                 landing.add_map(_("{name} bias field").format(name=name), image, _BIAS_WINDOW) for image in biasFields
             ),

@@ -78,7 +78,7 @@ FIELD = Method(
     _("Random field"),
     _("Find classes with smooth borders. This suits noisy scans."),
     FieldParameters,
-    ("classes", "reach", "smoothness"),
+    ("classes", "reach", "smoothness", "marginals"),
     lambda _parameters: _("random field"),
     lambda p: {"sweeps": p.solver != "graph-cut" or p.marginals},
 )

@@ -25,8 +25,10 @@ from priorseg_slicer.payload import Histogram, Volume
 from priorseg_slicer.remote.cases import to_mask, to_segmentation
 from priorseg_slicer.remote.images import channels_image, companion_image, components, to_region, volume_image
 from priorseg_slicer.remote.labels import to_labels
+from priorseg_slicer.remote.review import reviewed
 
 _COMPUTING = 0.9  # the core's share of the progress bar
+_MOST_POSTERIORS = 2**26  # values that may be held for the sake of a confidence map
 
 
 def cut(
@@ -48,7 +50,7 @@ def run(inputs: Inputs, parameters: Parameters, progress: Progress) -> Outcome:
         case KMeansParameters():
             return job.classify(kmeans, parameters)
         case MixtureParameters():
-            return job.classify(gmm, parameters)
+            return job.mix(parameters)
         case FieldParameters():
             return job.label(parameters)
         case CleanParameters():
@@ -92,6 +94,13 @@ class _Job:
             histogram=_histogram(found.histogram, found.thresholds),
             figures=figures,
         )
+
+    def mix(self, parameters: MixtureParameters) -> Outcome:
+        """The posteriors give the confidence, so they are worked out even if their maps are not wanted."""
+        classes = parameters.classes if parameters.choose_classes == "fixed" else parameters.max_classes
+        if parameters.probabilities or classes * self._image.GetNumberOfPixels() > _MOST_POSTERIORS:
+            return self.classify(gmm, parameters)
+        return replace(self.classify(gmm, replace(parameters, probabilities=True)), probabilities=())
 
     def label(self, parameters: FieldParameters) -> Outcome:
         source = self._source()
@@ -145,6 +154,7 @@ class _Job:
         if probabilities:
             # What the segments leave over is the background's probability, or lies outside the mask.
             confidence = functools.reduce(np.maximum, probabilities, 1 - functools.reduce(np.add, probabilities))
+            labels = reviewed(labels, found, image_like(confidence, self._image), self._inputs.scan)
         return Outcome(labels, probabilities=probabilities, confidence=confidence, notes=(*self._notes, *notes))
 
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import qt
 import slicer
 from slicer.i18n import tr as _
 
 from MRFSegmentLib.logic import SegmentResult
 from MRFSegmentLib.methods import CLASSIFIERS, CLEAN, FIELD, METHODS
-from MRFSegmentLib.settings import DATA_TERMS, PROBABILITIES, STROKES, SegmentSettings
+from MRFSegmentLib.settings import DATA_TERMS, MIXTURE, PROBABILITIES, STROKES, SegmentSettings
+from priorseg.mrf.parameters import FieldParameters
 from priorseg.parameters import Parameters
-from priorseg_slicer.jobs import Job
-from priorseg_slicer.nodes import finding
+from priorseg.progress import Progress
+from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.nodes import finding, writing
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.chart_switch import ChartSwitch
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
@@ -19,8 +23,9 @@ from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
-from priorseg_slicer.panels.result_panel import ResultPanel
+from priorseg_slicer.panels.review_panel import ReviewPanel
 from priorseg_slicer.panels.rows import Rows
+from priorseg_slicer.phantoms import add_example_scan
 
 _NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
 
@@ -45,12 +50,10 @@ class SegmentWidget(ModuleWidget):
             tooltip=_("Run the tool. The result is new; nothing is overwritten."),
             inputs=inputs,
         )
-        self.resultPanel = ResultPanel()
+        self.review = ReviewPanel(self)
         self.histogram = ChartSwitch(_("Show histogram"), _("Plot the intensities, with the classes that were found."))
-        self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
-        self.resultPanel.switches.addWidget(self.histogram.widget)
-        self.resultPanel.switches.addWidget(self.show3DButton)
-        for section in (*inputs, self.jobPanel.widget, self.resultPanel.widget):
+        self.review.switches.addWidget(self.histogram.widget)
+        for section in (*inputs, self.jobPanel.widget, self.review.widget):
             self.layout.addWidget(section)
 
     def _addSources(self) -> None:
@@ -132,12 +135,23 @@ class SegmentWidget(ModuleWidget):
         self.forms[method.key].show(settings.parameters)
         self.jobPanel.set_missing(settings.missing() or self.forms[method.key].problem)
 
-        self.resultPanel.show(settings.segmentation, settings.confidence)
-        self.show3DButton.setSegmentationNode(settings.segmentation)
-        self.histogram.show(settings.segmentation and settings.chart)
+        self.review.show(settings.segmentation)
+        self.histogram.show(next(iter(writing.charts_of(settings.segmentation)), None))
 
     def exit(self) -> None:
+        super().exit()
         self.histogram.show(None)
+
+    def makeExample(self, progress: Progress) -> Steps[Any]:
+        return add_example_scan(slicer.mrmlScene, progress)
+
+    def showExample(self, example: Any) -> str:
+        settings = self.settings
+        settings.scan, settings.channels, settings.mask, settings.region = example, [], None, None
+        settings.methodKey, settings.dataTermKey = FIELD.key, MIXTURE
+        settings.parameters = FieldParameters(classes=4, marginals=True)
+        views.show_scan(example)
+        return _("Press Apply to divide this generated head into four classes by brightness.")
 
     def hasResult(self) -> bool:
         return self.settings.segmentation is not None or self.settings.filtered is not None
@@ -157,19 +171,30 @@ class SegmentWidget(ModuleWidget):
 
     def _showResult(self, result: SegmentResult) -> None:
         settings = self.settings
-        if settings.segmentation is not None:
-            settings.segmentation.SetDisplayVisibility(False)
-        settings.segmentation, settings.filtered = result.segmentationNode, result.volumeNode
+        if (latest := settings.segmentation) is not None:
+            latest.SetDisplayVisibility(False)
+        settings.filtered, notes = result.volumeNode, list(result.notes)
         settings.confidence, settings.chart = result.confidenceNode, result.chartNode
         if result.volumeNode is not None:
+            settings.segmentation = None
             slicer.util.setSliceViewerLayers(background=result.volumeNode)
         else:
-            views.show_segmentation(result.segmentationNode)
+            # Trying another classifier on a scan is running again too.
+            again = _classifiedScan(latest) is not None and _classifiedScan(latest) is _classifiedScan(
+                result.segmentationNode
+            )
+            notes += self.review.adopt(result.segmentationNode, latest if again else None)
             if settings.needsSource and settings.source is not None and settings.dataTerm != STROKES:
                 settings.source.SetDisplayVisibility(False)  # it would lie over its own copy
             if (mask := settings.mask) is not None and (display := mask[0].GetDisplayNode()) is not None:
                 display.SetSegmentVisibility2DFill(mask[1], False)  # it would tint every class
-        self.reportResult(Level.INFO, _summary(result), result.notes)
+        self.reportResult(Level.INFO, _summary(result), notes)
+
+
+def _classifiedScan(node: Any | None) -> Any | None:
+    """The scan, if the node is a classifier's result."""
+    classified = node is not None and writing.method_of(node) in (method.key for method in CLASSIFIERS)
+    return writing.scan_of(node) if classified else None
 
 
 def _summary(result: SegmentResult) -> str:

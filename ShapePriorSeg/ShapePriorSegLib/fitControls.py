@@ -92,6 +92,8 @@ class FitControls:
             self.discard()
         if self._accepted and (not self._accepted.result.present or self._accepted.scan is not settings.scan):
             self._accepted = None
+        if self._owner.review.correctButton.checked:  # Undo would take the corrections too, and the editor's shortcut
+            self._accepted = None
         fitting, ready = settings.task is FIT, settings.missing() is None
         if idle and self.session is not None and fitting and ready:
             self.session.request = settings.fitRequest()

@@ -11,7 +11,8 @@ from priorseg.parameters import Parameters
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading, writing
-from priorseg_slicer.nodes.transforms import linear_matrix, to_vtk_transform, transform_between
+from priorseg_slicer.nodes.keeping import move_segments
+from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.payload import Scan
 from priorseg_slicer.subject import marked, record
 from ShapePriorSegLib.charts import addDensityChart
@@ -74,14 +75,13 @@ def land(
 
     attributes = record(origin.method, origin.parameters, outcome.failure, Model=origin.modelFile.name)
     name = f"{marked(scan.name, outcome.failure)} {origin.suffix}"
-    for key, value in attributes.items():  # in another's segmentation, only the segment can carry the record
-        segmentation.GetNthSegment(0).SetTag(writing.ATTRIBUTE_PREFIX + key, value)
     with writing.Landing(volumeNode, scan, attributes) as landing:
-        confidenceNode = landing.add_map(_("{name} confidence").format(name=name), confidence)
+        confidenceNode = landing.add_confidence(_("{name} confidence").format(name=name), confidence)
         charts = tuple(addDensityChart(landing, name, quantity, plot) for quantity, plot in outcome.densities)
         if target is None:
             node, key = landing.add_segmentation(name, segmentation), segmentation.GetNthSegmentID(0)
         else:
+            landing.stamp(segmentation, target)
             node, key = target, _moveSegment(segmentation, volumeNode, target)
         return ShapeResult(
             node,
@@ -99,11 +99,7 @@ def land(
 def _moveSegment(segmentation: Any, volumeNode: Any, target: Any) -> str:
     """Add the one segment of `segmentation` to `target`, in a layer of its own so that no other segment changes."""
     reading.require_node(target, "vtkMRMLSegmentationNode", _("a segmentation"))
-    toTarget = transform_between(volumeNode, target)
-    if (matrix := linear_matrix(toTarget)) is None:
-        segmentation.ApplyNonLinearTransform(toTarget)
-    else:
-        segmentation.ApplyLinearTransform(to_vtk_transform(matrix))
+    move_segments(segmentation, transform_between(volumeNode, target))
     segments = target.GetSegmentation()
     if not segments.GetConversionParameter(reading.REFERENCE_GEOMETRY):
         target.SetReferenceImageGeometryParameterFromVolumeNode(volumeNode)

@@ -21,6 +21,7 @@ from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading
 from priorseg_slicer.nodes.tables import add_table
 from priorseg_slicer.nodes.writing import Additions
+from priorseg_slicer.phantoms import add_example_scan
 from ShapePriorSegLib.charts import addQualityCharts
 from ShapePriorSegLib.exchange import Description
 from ShapePriorSegLib.files import takenName
@@ -63,6 +64,14 @@ def train(
         "ShapePriorSegLib.task:train", progress, cases=given, labels=labels, modelFile=modelFile, parameters=parameters
     )
     return _show(scene, modelFile, description)
+
+
+def example(scene: Any, modelFile: Path, progress: Progress) -> Steps[Any]:
+    """Add a generated scan and return its node. The model that goes with it is trained unless the file is there."""
+    if takenName(modelFile) is None:
+        worker = yield from engine.prepare(progress)
+        yield from worker.call("ShapePriorSegLib.task:trainExample", progress, modelFile=modelFile)
+    return (yield from add_example_scan(scene, progress.silent()))
 
 
 def inspect(scene: Any, modelFile: Path, progress: Progress) -> Steps[ModelResult]:

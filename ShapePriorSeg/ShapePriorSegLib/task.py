@@ -11,6 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.colors import default_color
+from priorseg.demo import SEGMENTS, make_cases
 from priorseg.io.outputs import check_writable
 from priorseg.progress import Progress
 from priorseg.segmentation import Case, Outline, Segment, Segmentation
@@ -23,9 +24,11 @@ from priorseg_slicer.payload import Cases, Coordinates, Labels, Mesh, Scan, Targ
 from priorseg_slicer.remote.cases import to_mask, to_segmentation
 from priorseg_slicer.remote.images import channels_image, scan_image, to_patient
 from priorseg_slicer.remote.labels import to_labels
+from priorseg_slicer.remote.review import reviewed
 from ShapePriorSegLib.exchange import Description, FitInputs, Outcome, Setup, Surface, stamp
 
 _COMPUTING = 0.92  # the core's share of the progress bar
+_EXAMPLE_CASES = 6
 
 
 def train(
@@ -45,6 +48,13 @@ def train(
     progress.check()
     save_model(model, modelFile)
     return replace(description, notes=(*notes, *description.notes))
+
+
+def trainExample(modelFile: Path, progress: Progress) -> None:
+    """A model of the ventricle, from phantoms other than the first, which is the example's scan."""
+    model = train_model(make_cases(1 + _EXAMPLE_CASES)[1:], [SEGMENTS[0].value], TrainingParameters(), progress)
+    modelFile.parent.mkdir(parents=True, exist_ok=True)
+    save_model(model, modelFile)
 
 
 def describe(modelFile: Path, progress: Progress) -> Description:
@@ -145,6 +155,7 @@ def _describe(model: ShapeModel) -> Description:
 
 def _outcome(found: results.Fitted | Evolved, scan: Scan, progress: Progress) -> Outcome:
     labels = to_labels(found.segmentation, scan, progress)
+    labels = reviewed(labels, found.segmentation, found.confidence, scan, found.reliability)
     return Outcome(labels, sitk.GetArrayFromImage(found.confidence), found.failure, found.notes)
 
 

@@ -9,9 +9,11 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from priorseg import __version__
+from priorseg.progress import Progress
 from priorseg_slicer.cases import absolute
-from priorseg_slicer.jobs import Job
-from priorseg_slicer.nodes import finding
+from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.nodes import finding, writing
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.chart_switch import ChartSwitch
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
@@ -20,9 +22,9 @@ from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.paths import path_edit, show_path
-from priorseg_slicer.panels.result_panel import ResultPanel
+from priorseg_slicer.panels.review_panel import ReviewPanel
 from priorseg_slicer.panels.rows import Rows, side_by_side
-from ShapePriorSegLib import reports
+from ShapePriorSegLib import models, reports
 from ShapePriorSegLib.charts import chartTitle
 from ShapePriorSegLib.choices import FIT, INSPECT, LEVEL_SET, TASKS, TRAIN
 from ShapePriorSegLib.exchange import Surface
@@ -31,7 +33,7 @@ from ShapePriorSegLib.fitting import FitSession
 from ShapePriorSegLib.landing import ShapeResult
 from ShapePriorSegLib.modelControls import MODEL_FILES, ModelView, TrainingChooser
 from ShapePriorSegLib.models import ModelResult
-from ShapePriorSegLib.settings import FITTED, SEGMENT, STARTS, ShapeSettings
+from ShapePriorSegLib.settings import ALIGNED, FITTED, SEGMENT, STARTS, ShapeSettings
 
 LAST_MODEL = "PriorSeg/ShapeModel"  # in the application's settings, so that a new scene starts with it
 
@@ -50,7 +52,7 @@ class ShapeWidget(ModuleWidget):
         self.taskBox.connect("currentIndexChanged(int)", self.edit(self._chooseTask))
         self.training = TrainingChooser(self, self.rows)
         self._addSources()
-        self.fit = FitControls(self, self.rows, self._keepResult)
+        self.fit = FitControls(self, self.rows, self._keepFit)
         self.forms = {
             task.key: ParameterForm(task.kind, self.store("parameters")) for task in TASKS if task is not INSPECT
         }
@@ -69,8 +71,8 @@ class ShapeWidget(ModuleWidget):
         self.chartBox.toolTip = _("What to plot.")
         self.chartBox.connect("currentIndexChanged(int)", lambda _index: self.refreshSoon())
         self._chartRow = side_by_side(self.chartSwitch.widget, self.chartBox)
-        self.resultPanel = ResultPanel()
-        outputs = (self.fit.widget, self.fit.undoButton, self.modelView.widget, self._chartRow, self.resultPanel.widget)
+        self.review = ReviewPanel(self)
+        outputs = (self.fit.widget, self.fit.undoButton, self.modelView.widget, self._chartRow, self.review.widget)
         for section in (*inputs, self.jobPanel.widget, *outputs):
             self.layout.addWidget(section)
 
@@ -137,9 +139,9 @@ class ShapeWidget(ModuleWidget):
             settings.shape.SetDisplayVisibility(inspecting)  # it lies at the origin, which means nothing in a scan
         segmenting = task is LEVEL_SET or (task is FIT and self.fit.session is None)
         result = settings.segmentation if segmenting else None
-        self.resultPanel.show(result, settings.confidence)
+        self.review.show(result)
 
-        charts = settings.qualityCharts if shape else settings.densityCharts if result and task is LEVEL_SET else []
+        charts = settings.qualityCharts if shape else writing.charts_of(result) if task is LEVEL_SET else []
         titles = [chartTitle(chart) for chart in charts]
         if titles != [self.chartBox.itemText(index) for index in range(self.chartBox.count)]:
             self.chartBox.clear()
@@ -168,7 +170,20 @@ class ShapeWidget(ModuleWidget):
             return self.modelView.widget.isVisibleTo(self.parent)
         return self.fit.session is not None or settings.segmentation is not None
 
+    def makeExample(self, progress: Progress) -> Steps[Any]:
+        return models.example(slicer.mrmlScene, _exampleModel(), progress)
+
+    def showExample(self, example: Any) -> str:
+        settings = self.settings
+        self.fit.discard()
+        self._chooseScan(example)
+        task = LEVEL_SET if settings.task is LEVEL_SET else FIT
+        settings.taskKey, settings.modelFile, settings.startKey = task.key, str(_exampleModel()), ALIGNED
+        views.show_scan(example)
+        return _("Press Apply to find the ventricle of this generated head, with a model of six others.")
+
     def exit(self) -> None:
+        super().exit()
         self.chartSwitch.show(None)
         self.fit.leave()
 
@@ -218,19 +233,20 @@ class ShapeWidget(ModuleWidget):
         elif isinstance(result, Surface):
             self.fit.showPlaced(result)
         else:
-            views.show_segmentation(result.segmentationNode)
             if settings.start == SEGMENT and settings.startSegment is not None:
                 views.draw_as_outlines([settings.startSegment])
-            self._keepResult(result)
-            self.reportResult(*reports.evolved(result))
-        qt.QSettings().setValue(LAST_MODEL, settings.modelFile)
+            settings.confidence, settings.densityCharts = result.confidenceNode, result.chartNodes
+            level, text, notes = reports.evolved(result)
+            self.reportResult(level, text, [*notes, *self.review.adopt(result.segmentationNode)])
+        if settings.modelFile != str(_exampleModel()):
+            qt.QSettings().setValue(LAST_MODEL, settings.modelFile)
 
-    def _keepResult(self, result: ShapeResult) -> None:
+    def _keepFit(self, result: ShapeResult) -> None:
+        """An accepted fit only adds a segment, so there is nothing to carry over. The level set may refine it."""
         settings = self.settings
         settings.segmentation, settings.confidence = result.segmentationNode, result.confidenceNode
-        settings.densityCharts = result.chartNodes
-        if not result.chartNodes:  # an accepted fit, which the level set may refine
-            settings.startSegment = (result.segmentationNode, result.segmentId)
+        settings.densityCharts, settings.startSegment = [], (result.segmentationNode, result.segmentId)
+        self.scrollToSoon(self.review.widget)
 
     def _showModel(self, result: ModelResult) -> None:
         settings = self.settings
@@ -254,3 +270,7 @@ class ShapeWidget(ModuleWidget):
             self.jobPanel.notice.show(Level.INFO, _("Wrote the meshes and scores to {folder}.").format(folder=written))
 
         self.jobPanel.run(lambda: self.logic.startExporting(self.settings.modelFile, folder), done)
+
+
+def _exampleModel() -> Path:
+    return Path(slicer.app.cachePath, "PriorSeg", f"Example ventricle {__version__}.npz")

@@ -100,7 +100,7 @@ def check_a_mixtures_maps_feed_a_field_and_strokes_and_refining_keep_names(scan)
     pick(widget.methodBox, "Gaussian")
     controls(widget)["probabilities"].click()
     apply(widget)
-    assert widget.resultPanel.doubt.visible
+    assert widget.review.overlay.widget.visible
     pick(widget.methodBox, "Random field")
     pick(widget.dataTermBox, "Probability")
     tick(widget.probabilities, *(f"{volume.GetName()} mixture Class {n} probability" for n in (3, 1, 2)))

@@ -54,6 +54,11 @@ def test_fusion_tasks(ready, files, scenario):
     ready.call(f"app.task_scenarios:{scenario}", files / "scan.nrrd", files / "library")
 
 
+@pytest.mark.parametrize("scenario", checks("loop_scenarios"))
+def test_library_loop(ready, files, scenario):
+    ready.call(f"app.loop_scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
 @pytest.mark.parametrize("scenario", checks("mrf_scenarios"))
 def test_mrf_segment(ready, files, scenario):
     ready.call(f"app.mrf_scenarios:{scenario}", files / "scan.nrrd")

@@ -13,6 +13,10 @@ import vtk
 from priorseg_slicer.payload import Doubt, Structure
 
 PREFIX = "PriorSeg."
+_TISSUE = (  # what Slicer gives a new segment
+    "Segmentation category and type - 3D Slicer General Anatomy list~SCT^85756007^Tissue~SCT^85756007^Tissue~^^"
+    "~Anatomic codes - DICOM master list~^^~^^"
+)
 _STATUS = slicer.vtkSlicerSegmentationsModuleLogic
 
 
@@ -33,6 +37,14 @@ def describe(segment: Any, structure: Structure) -> None:
         write(segment, {"Reliability": f"{structure.reliability:.4f}"})
     if structure.doubts:
         write_doubts(segment, structure.doubts)
+
+
+def ready_for_dicom(segment: Any, algorithm: str) -> None:
+    """Without these tags, a DICOM export calls the segment manual work, or fails for lack of a code."""
+    segment.SetTag("DICOM.SegmentAlgorithmType", "SEMIAUTOMATIC")
+    segment.SetTag("DICOM.SegmentAlgorithmName", algorithm)
+    if not segment.GetTerminology():
+        segment.SetTerminology(_TISSUE)
 
 
 def number(segment: Any, key: str) -> float | None:

@@ -55,14 +55,6 @@ def linear_matrix(transform: Any) -> np.ndarray | None:
     return to_array(linear.GetMatrix())
 
 
-def move_segments(segmentation: Any, transform: Any) -> None:
-    """Apply a transform to a `vtkSegmentation`. Its voxels are resampled only if that is not linear."""
-    if (matrix := linear_matrix(transform)) is None:
-        segmentation.ApplyNonLinearTransform(transform)
-    else:
-        segmentation.ApplyLinearTransform(to_vtk_transform(matrix))
-
-
 def transform_points(transform: Any, points: np.ndarray) -> Steps[np.ndarray]:
     result = np.empty(points.shape)
     for start in range(0, len(points), _POINTS_PER_STEP):

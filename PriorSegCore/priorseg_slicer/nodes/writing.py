@@ -57,6 +57,10 @@ def parts_of(segmentation: Any) -> list[Any]:
     return [node for node in segmentation.GetScene().GetNodes() if node.GetNodeReferenceID(_RESULT_ROLE) == key]
 
 
+def charts_of(segmentation: Any | None) -> list[Any]:
+    return [node for node in parts_of(segmentation) if node.IsA("vtkMRMLPlotChartNode")] if segmentation else []
+
+
 def confidence_of(segmentation: Any) -> Any | None:
     """Its confidence map. Of several, as after adding fitted shapes to it, the latest."""
     count = segmentation.GetNumberOfNodeReferences(_CONFIDENCE_ROLE)
@@ -203,6 +207,9 @@ class Landing(Additions):
         self._segmentation = target
         for key in segmentation.GetSegmentIDs():
             tags.write(segmentation.GetSegment(key), self._record)
+            tags.ready_for_dicom(
+                segmentation.GetSegment(key), f"PriorSeg {__version__} {self._record.get('Method', '')}"
+            )
 
     def add_confidence(self, name: str, image: Any, ijk_to_ras: np.ndarray | None = None) -> Any:
         """As `add_map`, for the one that the review lays over the scan where it is low."""

@@ -13,7 +13,7 @@ from slicer.util import VTKObservationMixin
 
 from priorseg.errors import InputError
 from priorseg_slicer import review
-from priorseg_slicer.nodes import finding, rerunning, writing
+from priorseg_slicer.nodes import finding, keeping, tidying, writing
 from priorseg_slicer.panels import views
 from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
 from priorseg_slicer.panels.map_switch import MapSwitch
@@ -54,7 +54,7 @@ class ReviewPanel(VTKObservationMixin):
         self.results.connect("activated(int)", self._go_back)
         self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
         self.overlay = MapSwitch()
-        self.table = SegmentTable(self._go_to_segment, lambda: self.correcting.save_for_undo())
+        self.table = SegmentTable(self._go_to_segment, self._before_change)
         self.correcting = EmbeddedEditor(owner.moduleName, self.table.select)
         self.nextButton = _button(_("Next doubtful place"), "", self.go_to_next)
         tooltip = _("Open or close the tools for correcting the chosen segment by hand, with undo.")
@@ -125,16 +125,16 @@ class ReviewPanel(VTKObservationMixin):
         """
         earlier = earlier or self._earlier(node)
         notes = []
-        if earlier is not None and (kept := rerunning.keep_completed(earlier, node)):
+        if earlier is not None and (kept := keeping.keep_completed(earlier, node)):
             notes.append(_("Completed segments kept as they were: {count}.").format(count=len(kept)))
         self._owner.settings.segmentation = node
         self.show(None)
-        if earlier is not None and not rerunning.replace_if_same(earlier, node):
+        if earlier is not None and not tidying.replace_if_same(earlier, node):
             earlier.SetDisplayVisibility(False)
             if writing.is_result(earlier) and any(row.edited and not row.completed for row in review.rows(earlier)):
                 text = _("Edits to segments that were not completed are still in {name}, in the list of results.")
                 notes.append(text.format(name=earlier.GetName()))
-        rerunning.remove_orphans(slicer.mrmlScene)
+        tidying.remove_orphans(slicer.mrmlScene)
         views.show_segmentation(node)
         self._owner.scrollToSoon(self.widget)
         return notes
@@ -220,6 +220,9 @@ class ReviewPanel(VTKObservationMixin):
     def _after_change(self, _caller: Any, _event: str) -> None:
         self._timer.start(_FOLLOW_MILLISECONDS)
 
+    def _before_change(self) -> None:
+        self.correcting.save_for_undo()
+
     def _select(self, segment_id: str) -> None:
         self.table.select(segment_id)
         self.correcting.select(segment_id)
@@ -234,6 +237,7 @@ class ReviewPanel(VTKObservationMixin):
         self.correcting.show(self.node, self.correctButton.checked)
         if chosen is not None:
             self._select(chosen)
+        self._owner.refreshSoon()
         self._owner.scrollToSoon(self.widget)
 
     def _ask_for_file(self) -> None:

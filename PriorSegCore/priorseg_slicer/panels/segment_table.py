@@ -16,6 +16,7 @@ from priorseg_slicer.review import Row
 EYE, NAME, VOLUME, RELIABILITY, COMPLETED = range(5)
 _MOST_ROWS = 5  # in view at once
 _PADDING = 5  # pixels round a row's text
+_EYES = {True: ":/Icons/Small/SlicerVisible.png", False: ":/Icons/Small/SlicerInvisible.png"}
 _SWATCH = 12  # pixels
 _LOW = 0.7  # a reliability below this gets a warning sign
 
@@ -92,7 +93,7 @@ class SegmentTable:
         volume = f"{row.millilitres:.{1 if row.millilitres >= 100 else 2 if row.millilitres >= 1 else 3}f}"
         estimate, meaning = _estimate(row)
         items = [qt.QTableWidgetItem(text) for text in ("", row.name, volume, estimate, "")]
-        items[EYE].setIcon(qt.QIcon(f":/Icons/Small/Slicer{'Visible' if visible else 'Invisible'}.png"))
+        items[EYE].setIcon(qt.QIcon(_EYES[visible]))
         swatch = qt.QPixmap(_SWATCH, _SWATCH)
         swatch.fill(qt.QColor.fromRgbF(*color))
         items[NAME].setIcon(qt.QIcon(swatch))

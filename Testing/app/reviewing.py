@@ -1,0 +1,92 @@
+"""Runs in Slicer: reach any module's result by its example, and work the review with the mouse."""
+
+import contextlib
+
+import ctk
+import numpy as np
+import qt
+import slicer
+
+from app.driving import finish, idle, open_module
+from app.mouse import LEFT, NONE, drag
+from priorseg_slicer.panels import segment_table
+
+
+def click(control, position=None):
+    """Press and release the mouse on a control that the user can see."""
+    assert control.enabled, control.toolTip
+    assert not control.visibleRegion().isEmpty(), control.toolTip
+    point = qt.QPointF(position or control.rect.center())
+    for kind, held in ((qt.QEvent.MouseButtonPress, LEFT), (qt.QEvent.MouseButtonRelease, NONE)):
+        qt.QApplication.sendEvent(control, qt.QMouseEvent(kind, point, LEFT, held, qt.Qt.NoModifier))
+    idle()
+
+
+def tick_completed(widget, row):
+    table = widget.review.table.widget
+    cell = table.visualItemRect(table.item(row, segment_table.COMPLETED))
+    click(table.viewport(), qt.QPoint(cell.left() + 10, cell.center().y()))
+    idle(0.15)
+
+
+def example(module, level_set=False):
+    widget = open_module(module)
+    slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+    if level_set:
+        widget.taskBox.currentIndex = widget.taskBox.count - 1
+        idle()
+    widget.exampleButton.click()
+    finish(widget)
+    return widget
+
+
+def run(widget):
+    """Apply, and accept a fitted shape. Returns the result."""
+    widget.scrollToSoon(widget.jobPanel.button)
+    idle()
+    click(widget.jobPanel.button)
+    finish(widget)
+    if hasattr(widget, "fit") and widget.fit.session is not None:
+        click(widget.fit.acceptButton)
+        finish(widget)
+    assert widget.review.node is not None, widget.jobPanel.notice.text
+    return widget.review.node
+
+
+def cells(widget):
+    table = widget.review.table.widget
+    return [[table.item(row, column).text() for column in range(1, 4)] for row in range(table.rowCount)]
+
+
+def voxels(widget, node, index):
+    key = node.GetSegmentation().GetNthSegmentID(index)
+    return slicer.util.arrayFromSegmentBinaryLabelmap(node, key, widget.settings.scan) > 0
+
+
+def press_tool(widget, name):
+    click(widget.review.correcting.editor.findChild(qt.QToolButton, name))
+
+
+def stroke(widget, row, offset=0):
+    """Choose a segment in the table, and paint a line across the middle of the Red view."""
+    table, editor = widget.review.table.widget, widget.review.correcting.editor
+    click(table.viewport(), table.visualItemRect(table.item(row, segment_table.NAME)).center())
+    if editor.activeEffect() is None:
+        press_tool(widget, "Paint")
+    middle = slicer.util.arrayFromVTKMatrix(slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceToRAS())[:3, 3]
+    drag([middle + np.array([step, offset, 0]) for step in (-20, 0, 20)])
+    idle(0.25)
+
+
+@contextlib.contextmanager
+def nothing_logged():
+    """Fail if Slicer logs an error or a warning meanwhile."""
+    log = slicer.app.errorLogModel()
+    idle()
+    first = log.logEntryCount()
+    yield
+    idle()
+    quiet = (ctk.ctkErrorLogLevel.Debug, ctk.ctkErrorLogLevel.Info, ctk.ctkErrorLogLevel.Trace)
+    entries = range(first, log.logEntryCount())
+    logged = [log.logEntryDescription(index) for index in entries if log.logEntryLevel(index) not in quiet]
+    assert not logged, logged
