@@ -65,7 +65,7 @@ def _codes(segment: Segment) -> tuple[tuple[str, ...], ...]:
 
 
 def _name(segment: Segment) -> str:
-    return " ".join((segment.name or "").replace("_", " ").casefold().split())
+    return " ".join(segment.title.replace("_", " ").casefold().split())
 
 
 def _codes_and_name(segment: Segment) -> Hashable:
