@@ -109,7 +109,7 @@ def classify(subject: Subject, atlas: Atlas, parameters: AtlasParameters, progre
     with writing.Landing(subject.node, target.scan, attributes) as landing:
         return AtlasResult(
             landing.add_segmentation(name, segmentation),
-            landing.add_map(_("{name} confidence").format(name=name), confidence),
+            landing.add_confidence(_("{name} confidence").format(name=name), confidence),
             tuple(
                 landing.add_map(_("{name} {segment} probability").format(name=name, segment=item.name), image)
                 for item, image in zip(found.classes, probabilities, strict=False)

@@ -80,12 +80,14 @@ def combine(chosen: Sequence[Chosen], parameters: ConsensusParameters, progress:
     )
     progress.update(1.0, _("Adding the result to the scene"))
     segmentation = yield from writing.build_segmentation(found.labels)
-    probability, disagreement = yield from writing.build_images([found.probability, found.disagreement])
+    maps = [found.probability, found.disagreement, 1 - found.disagreement]
+    probability, disagreement, confidence = yield from writing.build_images(maps)
 
     scan = finding.outlined_scan(frameNode, finding.scans(frameNode.GetScene()))
     name = _("Consensus") if scan is None else _("{scan} consensus").format(scan=scan.GetName())
     grid = found.labels.layers[0].ijk_to_ras
     with writing.Landing(frameNode, frame, record("Consensus", parameters, Raters=json.dumps(names))) as landing:
+        landing.add_confidence(_("{name} confidence").format(name=name), confidence, grid)
         return ConsensusResult(
             landing.add_segmentation(name, segmentation),
             landing.add_map(_("{name} probability").format(name=name), probability, ijk_to_ras=grid),

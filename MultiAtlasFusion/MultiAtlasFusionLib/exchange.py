@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorseg_slicer.payload import Cases, Companion, Labels, Scan
+from priorseg_slicer.payload import Cases, Companion, Labels, Scan, Target
 
 
 @dataclass(frozen=True)
@@ -90,3 +90,33 @@ class Combined:
     disagreement: np.ndarray
     rates: tuple[Rates, ...]
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A case for a library. Without a `name` it gets a number. With `replace`, earlier cases of its scan go."""
+
+    target: Target
+    labels: Labels
+    presegmented: bool
+    name: str | None
+    replace: bool
+
+
+@dataclass(frozen=True)
+class Added:
+    """`twins` are the earlier cases of the same scan. There are no `names` if they kept the new ones out."""
+
+    names: tuple[str, ...]
+    twins: tuple[str, ...]
+    cases: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CaseInfo:
+    """One case of a library. `problems` are the reasons to look at it."""
+
+    name: str
+    presegmented: bool
+    problems: tuple[str, ...] = ()

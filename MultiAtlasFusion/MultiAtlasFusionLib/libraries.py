@@ -1,11 +1,13 @@
-"""The job that builds a library."""
+"""What kind of folder a library is, and the job that builds one."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
+import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from priorseg.errors import InputError
@@ -14,6 +16,7 @@ from priorseg_slicer import engine
 from priorseg_slicer.cases import Checked, read_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
+from priorseg_slicer.payload import Cases
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,35 @@ def title(library: Checked) -> str:
     return library.name if isinstance(library, Path) else "scene"
 
 
+def isBuilt(folder: Path) -> bool:
+    """As `priorseg.library.store.is_built`, which only the worker can import."""
+    return os.path.isfile(folder / "library.json")  # noqa: PTH113 - Path raises on half-typed text
+
+
+def isUnused(folder: Path) -> bool:
+    """Whether the folder is empty, or does not exist yet."""
+    return unfitForBuilding(folder, []) is None
+
+
+def spareFolder(parent: Path, name: str) -> Path:
+    """A folder of that name that does not exist yet, with a number after the name if need be."""
+    names = itertools.chain([name], (f"{name} {number}" for number in itertools.count(2)))
+    return next(parent / name for name in names if not os.path.lexists(parent / name))
+
+
+def numbered(number: int) -> str:
+    """A case's name that tells nothing of the patient."""
+    return f"case-{number:03d}"
+
+
+def readCases(library: Checked, keepNames: bool) -> Steps[Cases]:
+    """Unless `keepNames`, the scene's cases are numbered: a volume's name is often the patient's."""
+    cases = yield from read_cases(library)
+    if keepNames or isinstance(cases, Path):
+        return cases
+    return [replace(case, scan=replace(case.scan, name=numbered(number))) for number, case in enumerate(cases, 1)]
+
+
 def unfitForBuilding(folder: Path, library: Checked) -> str | None:
     """Why a library cannot be built in this folder, if it cannot."""
     try:
@@ -42,21 +74,21 @@ def unfitForBuilding(folder: Path, library: Checked) -> str | None:
     return None
 
 
-def build(library: Checked, folder: Path, learning: bool, progress: Progress) -> Steps[BuildResult]:
+def build(library: Checked, folder: Path, learning: bool, keepNames: bool, progress: Progress) -> Steps[BuildResult]:
     if (reason := unfitForBuilding(folder, library)) is not None:
         raise InputError(reason)
     worker = yield from engine.prepare(progress)
     progress.update(0.0, _("Reading the scene"))
-    cases = yield from read_cases(library)
-    with _staged(folder.resolve()) as staged:
+    cases = yield from readCases(library, keepNames)
+    with staged(folder.resolve()) as hidden:
         names, notes = yield from worker.call(
-            "MultiAtlasFusionLib.task:buildLibrary", progress, cases=cases, folder=staged, learning=learning
+            "MultiAtlasFusionLib.task:buildLibrary", progress, cases=cases, folder=hidden, learning=learning
         )
     return BuildResult(folder, names, notes)
 
 
 @contextlib.contextmanager
-def _staged(folder: Path) -> Iterator[Path]:
+def staged(folder: Path) -> Iterator[Path]:
     """A place that becomes `folder` on success. A worker that is killed cannot clear away its own copies of cases."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from MultiAtlasFusionLib import classifying, combining, libraries, segmenting
+from MultiAtlasFusionLib import classifying, combining, growing, libraries, segmenting
 from MultiAtlasFusionLib.classifying import Atlas, AtlasResult
 from MultiAtlasFusionLib.combining import ConsensusResult
+from MultiAtlasFusionLib.exchange import CaseInfo
+from MultiAtlasFusionLib.growing import AddResult
 from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.segmenting import FusionResult
 from priorseg.atlas_em.parameters import AtlasParameters
@@ -16,8 +18,11 @@ from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer.arguments import Segments, Volumes, parameters_or_defaults
-from priorseg_slicer.cases import Folder, Library, absolute, check_cases
+from priorseg_slicer.cases import Folder, Library, Pair, absolute, check_cases
+from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes import reading
+from priorseg_slicer.nodes.points import Points
 from priorseg_slicer.subject import Subject
 
 
@@ -41,15 +46,58 @@ class FusionLogic:
         roiNode: Any | None = None,
         parameters: FusionParameters | None = None,
         progress: Progress = SILENT,
+        *,
+        point: Points = None,
     ) -> FusionResult:
-        """Align a library's cases to the scan and fuse their labels. Adds a segmentation and a confidence map."""
-        return self.startSegmenting(volumes, library, roiNode, parameters).wait(progress)
+        """Align a library's cases to the scan and fuse their labels. Adds a segmentation and a confidence map.
+
+        `point` lies in the structure, for a scan that shows much more than the cases do: (R, A, S), or a markups node.
+        """
+        return self.startSegmenting(volumes, library, roiNode, parameters, point).wait(progress)
 
     def buildLibrary(
-        self, library: Library, folder: Folder, learning: bool = True, progress: Progress = SILENT
+        self,
+        library: Library,
+        folder: Folder,
+        learning: bool = True,
+        progress: Progress = SILENT,
+        *,
+        keepNames: bool = True,
     ) -> BuildResult:
-        """Prepare a copy of the cases in a new or empty folder, as `priorseg.library.build_library` does."""
-        return self.startBuilding(library, folder, learning).wait(progress)
+        """Prepare a copy of the cases in a new or empty folder, as `priorseg.library.build_library` does.
+
+        Cases from the scene take the names of their volumes if `keepNames`, and are numbered otherwise.
+        """
+        return self.startBuilding(library, folder, learning, keepNames).wait(progress)
+
+    def addCase(
+        self,
+        volumes: Volumes,
+        segmentationNode: Any,
+        library: Library,
+        copyFolder: Folder | None = None,
+        name: str | None = None,
+        replace: bool = False,
+        progress: Progress = SILENT,
+    ) -> AddResult:
+        """Add an outlined scan to a built library, or start one in a new or empty folder.
+
+        Any other library stays as it is, and is built together with the new case in `copyFolder`. Without a `name` the
+        case is numbered. If the library has this scan already, `replace` must be set or `AlreadyInLibrary` is raised.
+        """
+        return self.startAdding(volumes, segmentationNode, library, copyFolder, name, replace).wait(progress)
+
+    def listCases(self, folder: Folder, check: bool = False, progress: Progress = SILENT) -> tuple[CaseInfo, ...]:
+        """A library's cases. With `check` they are read and compared, and those that look wrong have `problems`."""
+        return self.startListing(folder, check).wait(progress)
+
+    def loadCase(self, folder: Folder, name: str, scene: Any, progress: Progress = SILENT) -> Pair:
+        """Add a library's case to a scene, as a volume node and a segmentation node."""
+        return self.startLoading(folder, name, scene).wait(progress)
+
+    def removeCases(self, folder: Folder, names: Sequence[str], progress: Progress = SILENT) -> tuple[str, ...]:
+        """Delete a built library's copies of some cases, and return the names of the rest."""
+        return self.startRemoving(folder, names).wait(progress)
 
     def classify(
         self,
@@ -89,13 +137,44 @@ class FusionLogic:
         return self.startCombining(raters, parameters).wait(progress)
 
     def startSegmenting(
-        self, volumes: Volumes, library: Library, roiNode: Any | None = None, parameters: FusionParameters | None = None
+        self,
+        volumes: Volumes,
+        library: Library,
+        roiNode: Any | None = None,
+        parameters: FusionParameters | None = None,
+        point: Points = None,
     ) -> Job[FusionResult]:
         subject, given = Subject.checked(volumes, None, roiNode), parameters_or_defaults(parameters, FusionParameters)
-        return Job(functools.partial(segmenting.segment, subject, check_cases(library), given), [subject.node])
+        return Job(functools.partial(segmenting.segment, subject, check_cases(library), point, given), [subject.node])
 
-    def startBuilding(self, library: Library, folder: Folder, learning: bool = True) -> Job[BuildResult]:
-        return Job(functools.partial(libraries.build, check_cases(library), absolute(folder), learning))
+    def startBuilding(
+        self, library: Library, folder: Folder, learning: bool = True, keepNames: bool = True
+    ) -> Job[BuildResult]:
+        return Job(functools.partial(libraries.build, check_cases(library), absolute(folder), learning, keepNames))
+
+    def startAdding(
+        self,
+        volumes: Volumes,
+        segmentationNode: Any,
+        library: Library,
+        copyFolder: Folder | None = None,
+        name: str | None = None,
+        replace: bool = False,
+    ) -> Job[AddResult]:
+        reading.require_node(segmentationNode, "vtkMRMLSegmentationNode", _("a segmentation"))
+        subject, copy = Subject.checked(volumes), None if copyFolder is None else absolute(copyFolder)
+        request = growing.Request(subject, segmentationNode, check_cases(library), copy, name, replace)
+        return Job(functools.partial(growing.add, request))
+
+    def startListing(self, folder: Folder, check: bool = False) -> Job[tuple[CaseInfo, ...]]:
+        return Job(functools.partial(growing.listCases, absolute(folder), check))
+
+    def startLoading(self, folder: Folder, name: str, scene: Any) -> Job[Pair]:
+        return Job(functools.partial(growing.load, absolute(folder), name, scene))
+
+    def startRemoving(self, folder: Folder, names: Sequence[str]) -> Job[tuple[str, ...]]:
+        chosen = [names] if isinstance(names, str) else list(names)
+        return Job(functools.partial(growing.remove, absolute(folder), chosen))
 
     def startClassifying(
         self,

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib.classifying import AtlasResult
 from MultiAtlasFusionLib.combining import ConsensusResult
+from MultiAtlasFusionLib.exchange import CaseInfo
+from MultiAtlasFusionLib.growing import AddResult
 from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.segmenting import FusionResult
 from priorseg_slicer.panels.notice import Level, Report, failed
@@ -23,6 +27,28 @@ def segmented(result: FusionResult) -> Report:
 def built(result: BuildResult) -> Report:
     text = _("Built a library of {count} cases. Apply now uses it.")
     return Level.INFO, text.format(count=len(result.cases)), result.notes
+
+
+def added(result: AddResult) -> Report:
+    if result.replaced:
+        text = _("Added as {name}, in place of {old}. Cases in the library: {count}.")
+    else:
+        text = _("Added as {name}. Cases in the library: {count}.")
+    details = list(result.notes)
+    if result.isNew:
+        details.insert(0, _("From now on the library is {folder}").format(folder=result.folder))
+    return (
+        Level.INFO,
+        text.format(name=", ".join(result.names), old=", ".join(result.replaced), count=len(result.cases)),
+        details,
+    )
+
+
+def checked(cases: Sequence[CaseInfo]) -> Report:
+    details = [f"{case.name}: {'; '.join(case.problems)}" for case in cases if case.problems]
+    if details:
+        return Level.WARNING, _("Load these cases, and correct or remove them:"), details
+    return Level.INFO, _("No case stands out from the others."), ()
 
 
 def classified(result: AtlasResult) -> Report:

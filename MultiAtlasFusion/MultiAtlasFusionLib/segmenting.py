@@ -7,6 +7,7 @@ from typing import Any
 
 from MultiAtlasFusionLib import libraries
 from MultiAtlasFusionLib.exchange import Fused
+from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.progress import Progress
 from priorseg_slicer import engine
@@ -14,6 +15,7 @@ from priorseg_slicer.cases import Checked, read_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import writing
+from priorseg_slicer.nodes.points import Points, readPoints
 from priorseg_slicer.subject import Subject, marked, record
 
 
@@ -34,14 +36,22 @@ class FusionResult:
 
 
 def segment(
-    subject: Subject, library: Checked, parameters: FusionParameters, progress: Progress
+    subject: Subject, library: Checked, point: Points, parameters: FusionParameters, progress: Progress
 ) -> Steps[FusionResult]:
     worker = yield from engine.prepare(progress)
     progress.update(0.0, _("Reading the scene"))
     target = yield from subject.read()
+    points = readPoints(point, subject.node)
+    if len(points) > 1:
+        raise InputError(_("Give one point. To segment a second structure, run again."))
     cases = yield from read_cases(library)
     found: Fused = yield from worker.call(
-        "MultiAtlasFusionLib.task:segmentScan", progress, target=target, cases=cases, parameters=parameters
+        "MultiAtlasFusionLib.task:segmentScan",
+        progress,
+        target=target,
+        cases=cases,
+        points=points,
+        parameters=parameters,
     )
     progress.update(1.0, _("Adding the result to the scene"))
     segmentation = yield from writing.build_segmentation(found.labels)
@@ -53,7 +63,7 @@ def segment(
         name = _("{scan} segmentation").format(scan=marked(scan.name, found.failure))
         return FusionResult(
             landing.add_segmentation(name, segmentation),
-            landing.add_map(_("{scan} confidence").format(scan=scan.name), confidence),
+            landing.add_confidence(_("{scan} confidence").format(scan=scan.name), confidence),
             found.used,
             found.leftOut,
             found.failure,

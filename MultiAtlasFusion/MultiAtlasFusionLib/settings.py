@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from MultiAtlasFusionLib import libraries
@@ -11,7 +12,7 @@ from MultiAtlasFusionLib.raterSettings import RaterSettings
 from priorseg_slicer.case_settings import FOLDER, CaseSettings
 from priorseg_slicer.cases import absolute, check_cases
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.nodes import finding
+from priorseg_slicer.nodes import finding, writing
 from priorseg_slicer.settings import (
     FlagSetting,
     NodeListSetting,
@@ -31,16 +32,15 @@ class FusionSettings(CaseSettings):
     channels = NodeListSetting()
     mask = SegmentSetting()
     region = NodeSetting()
+    point = NodeSetting()
+    addedOutline = NodeSetting()
     buildFolder = TextSetting()
     learning = FlagSetting(True)
     atlasKey = TextSetting(PRIORS)
     template = NodeSetting()
     priors = NodeListSetting()
     outline = NodeSetting()
-    segmentation = NodeSetting()  # from here on, the latest result
-    confidence = NodeSetting()
-    maps = NodeListSetting()
-    table = NodeSetting()
+    segmentation = NodeSetting()  # the result under review
 
     def __init__(self, node: Any) -> None:
         super().__init__(node)
@@ -49,6 +49,23 @@ class FusionSettings(CaseSettings):
     @property
     def task(self) -> Task:
         return next((task for task in TASKS if task.key == self.taskKey), SEGMENT)
+
+    @property
+    def confidence(self) -> Any | None:
+        return self.segmentation and writing.confidence_of(self.segmentation)
+
+    @property
+    def maps(self) -> list[Any]:
+        """The result's other maps."""
+        return [node for node in self._parts("vtkMRMLVolumeNode") if node is not self.confidence]
+
+    @property
+    def table(self) -> Any | None:
+        return next(iter(self._parts("vtkMRMLTableNode")), None)
+
+    def _parts(self, className: str) -> list[Any]:
+        parts = [] if self.segmentation is None else writing.parts_of(self.segmentation)
+        return [node for node in parts if node.IsA(className)]
 
     @property
     def atlasKind(self) -> str | None:
@@ -89,6 +106,32 @@ class FusionSettings(CaseSettings):
         if outline is not None:
             self.template = finding.outlined_scan(outline, finding.scans(self.node.GetScene())) or self.template
 
+    def outlines(self) -> list[Any]:
+        """The segmentations of the scan that have segments, in the order made."""
+        scene = self.node.GetScene()
+        scans, paired = finding.scans(scene), {outline: scan for scan, outline in self.pairings()}
+        owners = {node: paired[node] or finding.outlined_scan(node, scans) for node in paired}
+        if len(scans) == 1:  # an outline that was loaded from a file does not know its scan
+            owners = dict.fromkeys(owners, scans[0])
+        return [
+            node
+            for node, scan in owners.items()
+            if scan is not None and scan is self.scan and node.GetSegmentation().GetNumberOfSegments()
+        ]
+
+    def outlineToAdd(self) -> Any | None:
+        """Which of `outlines` goes into the library: the user's choice, the latest result, or the last one."""
+        outlines = self.outlines()
+        return next(
+            (node for node in (self.addedOutline, self.segmentation, *outlines[::-1]) if node in outlines), None
+        )
+
+    def libraryFolder(self) -> Path | None:
+        """The chosen library's folder, if there is one with something in it."""
+        if self.source == FOLDER and self.folder and self.folder_exists:
+            return None if libraries.isUnused(absolute(self.folder)) else absolute(self.folder)
+        return None
+
     def unusedParameters(self) -> set[str]:
         """The current task's parameters that have no effect as things stand."""
         return {name for name, used in self.task.applies(self).items() if not used}
@@ -122,5 +165,8 @@ class FusionSettings(CaseSettings):
             return None if self.library() else _("Load outlined cases, and pair each segmentation with its scan.")
         if not self.folder:
             return _("Choose the folder that holds the library.")
-
-        return None if self.folder_exists else _("The library folder does not exist.")
+        if not self.folder_exists:
+            return _("The library folder does not exist.")
+        if self.libraryFolder() is None:
+            return _("The library is empty. Outline a first scan in the Segment Editor, then press Add to library.")
+        return None

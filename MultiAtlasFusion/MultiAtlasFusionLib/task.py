@@ -29,22 +29,27 @@ from priorseg.library.probabilistic import atlas_em_from_library, make_atlas
 from priorseg.progress import Progress
 from priorseg.segmentation import Segmentation
 from priorseg_slicer.geometry import RAS_TO_LPS
-from priorseg_slicer.payload import Cases, Scan, SceneCase, Target
+from priorseg_slicer.payload import Cases, Coordinates, Scan, SceneCase, Target
 from priorseg_slicer.remote.cases import to_case, to_mask, to_segmentation
-from priorseg_slicer.remote.images import channels_image, companion_image, components, scan_image, to_region
+from priorseg_slicer.remote.images import channels_image, companion_image, components, scan_image, to_patient, to_region
 from priorseg_slicer.remote.labels import to_labels
+from priorseg_slicer.remote.review import reviewed
 
 _COMPUTING = 0.92  # the core's share of the progress bar
 _AVERAGING = 0.8  # of that, the share of making an atlas from a library
 
 
-def segmentScan(target: Target, cases: Cases, parameters: FusionParameters, progress: Progress) -> Fused:
-    library, notes = _library(cases, progress)
+def segmentScan(
+    target: Target, cases: Cases, points: Coordinates, parameters: FusionParameters, progress: Progress
+) -> Fused:
+    library, notes = toLibrary(cases, progress)
     region = None if target.box is None else to_region(target.box)
     image = channels_image(target.scan, target.channels)
-    found = segment(image, library, parameters=parameters, region=region, progress=progress.part(0.0, _COMPUTING))
+    point = next(iter(to_patient(points, target.scan)), None)
+    found = segment(image, library, parameters, region, progress.part(0.0, _COMPUTING), point)
+    labels = to_labels(found.segmentation, target.scan, progress.part(_COMPUTING, 1.0))
     return Fused(
-        to_labels(found.segmentation, target.scan, progress.part(_COMPUTING, 1.0)),
+        reviewed(labels, found.segmentation, found.confidence, target.scan, found.reliability),
         sitk.GetArrayFromImage(found.confidence),
         found.used,
         found.left_out,
@@ -57,7 +62,7 @@ def buildLibrary(
     cases: Cases, folder: Path, learning: bool, progress: Progress
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the built library's cases, and notes on them."""
-    library, notes = _library(cases, progress)
+    library, notes = toLibrary(cases, progress)
     return build_library(library, folder, learning, progress).names, tuple(notes)
 
 
@@ -78,7 +83,7 @@ def classifyScan(
     elif isinstance(source.cases, Path) and (source.cases / "atlas.json").is_file():
         found = atlas_em(image, read_atlas(source.cases), parameters, mask, region, computing)
     else:
-        library, notes = _library(source.cases, progress)
+        library, notes = toLibrary(source.cases, progress)
         if source.votes:
             found = atlas_em_from_library(image, library, parameters, mask, region, progress=computing)
         else:
@@ -86,8 +91,9 @@ def classifyScan(
             found = atlas_em(image, atlas, parameters, mask, region, computing.part(_AVERAGING, 1.0))
     # Tissues fill a whole scan, so their surfaces are slow to make and hide one another.
     surfaces = not isinstance(source, PriorMaps)
+    labels = to_labels(found.segmentation, target.scan, progress.part(_COMPUTING, 1.0), surfaces)
     return Classified(
-        to_labels(found.segmentation, target.scan, progress.part(_COMPUTING, 1.0), surfaces),
+        reviewed(labels, found.segmentation, found.confidence, target.scan),
         sitk.GetArrayFromImage(found.confidence),
         components(found.probabilities),
         () if found.bias_field is None else components([found.bias_field]),
@@ -116,8 +122,9 @@ def combineRaters(
     found = combine(segmentations, parameters, progress.part(0.0, _COMPUTING))
     placed = RAS_TO_LPS @ index_to_physical(found.probability)
     covering = replace(frame, ijk_to_ras=np.linalg.solve(frame.placement, placed))
+    labels = to_labels(found.segmentation, covering, progress.part(_COMPUTING, 1.0))
     return Combined(
-        to_labels(found.segmentation, covering, progress.part(_COMPUTING, 1.0)),
+        reviewed(labels, found.segmentation, 1 - found.disagreement, covering),
         sitk.GetArrayFromImage(found.probability),
         sitk.GetArrayFromImage(found.disagreement),
         tuple(
@@ -127,7 +134,7 @@ def combineRaters(
     )
 
 
-def _library(cases: Cases, progress: Progress) -> tuple[Library, list[str]]:
+def toLibrary(cases: Cases, progress: Progress) -> tuple[Library, list[str]]:
     if isinstance(cases, Path):
         return open_library(cases), []
     converted, notes = [], []

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import qt
 import slicer
 from slicer.i18n import tr as _
 
-from MultiAtlasFusionLib import reports
+from MultiAtlasFusionLib import examples, reports
+from MultiAtlasFusionLib.caseControls import CaseAdder, CaseList
 from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS
 from MultiAtlasFusionLib.classifying import AtlasResult
 from MultiAtlasFusionLib.combining import ConsensusResult
@@ -18,22 +20,25 @@ from MultiAtlasFusionLib.segmenting import FusionResult
 from MultiAtlasFusionLib.settings import PRIORS, FusionSettings
 from MultiAtlasFusionLib.taskControls import NODE_CHANGED, AtlasChooser, RaterChooser
 from priorseg.parameters import Parameters
+from priorseg.progress import Progress
 from priorseg_slicer.case_settings import FOLDER
-from priorseg_slicer.jobs import Job
+from priorseg_slicer.cases import Pair
+from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import finding
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.case_chooser import CaseChooser
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
 from priorseg_slicer.panels.job_panel import JobPanel
-from priorseg_slicer.panels.map_switch import MapSwitch
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
-from priorseg_slicer.panels.result_panel import ResultPanel
+from priorseg_slicer.panels.point_buttons import PointButtons
+from priorseg_slicer.panels.review_panel import ReviewPanel
 from priorseg_slicer.panels.rows import Rows
 from priorseg_slicer.panels.table_view import TableView
 
 _ROWS, _ROWS_IN_ATLAS = 5, 3  # of cases in view; any more would push Apply off a small screen
+_GREEN = (0.2, 0.9, 0.3)
 _LAST_FOLDER = "PriorSeg/LibraryFolder"  # in the application's settings, so that a new scene starts with it
 
 
@@ -42,7 +47,12 @@ class FusionWidget(ModuleWidget):
     def settings(self) -> FusionSettings:
         return FusionSettings(self.logic.getParameterNode())
 
+    @property
+    def busy(self) -> bool:
+        return self.jobPanel.running or self.adder.errand.running or self.cases.errand.running
+
     def createControls(self) -> None:
+        self._knownScans: set[str] = set()
         tasks = self._createTaskButtons()
         self.rows = Rows(qt.QWidget())
         side = self.rows.widget.layout().contentsMargins().left()
@@ -62,6 +72,12 @@ class FusionWidget(ModuleWidget):
         self.raters = RaterChooser(self, self.rows)
         self.mask = SegmentChooser(_("None"), _("Optional: work only inside this segment."), self.store("mask"))
         self.rows.add(_("Mask:"), self.mask.widget)
+        tooltip = _(
+            "Optional: for a scan that shows much more than the cases do, press this and click in a slice view."
+        )
+        texts = (_("Structure to segment"), _("Click in the structure"), tooltip)
+        self.point = PointButtons(self, "point", texts, _GREEN, False, self._afterClick)
+        self.rows.add(_("Where:"), self.point.widget)
         tooltip = _("Optional: a box round the part to segment, for a scan that shows much more than the cases do.")
         self.regionSelector = self.rows.add(_("Region:"), selectors.region_selector(tooltip))
         self.regionSelector.connect(NODE_CHANGED, self.store("region"))
@@ -69,22 +85,60 @@ class FusionWidget(ModuleWidget):
             task.key: ParameterForm(task.kind, self.edit(self._storeParameters), task.main, self.rows) for task in TASKS
         }
         self.builder = LibraryBuilder(self, lambda: self.jobPanel.run(self._startBuilding, self._showLibrary))
+        self.cases = CaseList(self)
+        self.adder = CaseAdder(self)
 
-        inputs = [tasks, self.rows.widget, self.builder.widget, *(form.widget for form in self.forms.values())]
+        above = [tasks, self.rows.widget, *(form.widget for form in self.forms.values())]
         self.jobPanel = JobPanel(
             self._startJob,
             self._showResult,
             tooltip=_("Run the task. The result is a new segmentation; nothing is overwritten."),
-            inputs=inputs,
+            inputs=[*above, self.builder.widget],
+            changed=self.refreshSoon,
         )
-        self.resultPanel = ResultPanel()
-        self.overlay = MapSwitch()
-        self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
-        self.resultPanel.switches.addWidget(self.overlay.widget, 1)
-        self.resultPanel.switches.addWidget(self.show3DButton)
+        self.review = ReviewPanel(self)
         self.table = TableView()
-        for section in (*inputs, self.jobPanel.widget, self.resultPanel.widget, self.table.widget):
+        below = [self.review.widget, self.table.widget, self.adder.widget, self.cases.widget, self.builder.widget]
+        for section in (*above, self.jobPanel.widget, *below):
             self.layout.addWidget(section)
+
+    def cleanup(self) -> None:
+        self.adder.errand.cleanup()
+        self.cases.errand.cleanup()
+        super().cleanup()
+
+    def exit(self) -> None:
+        super().exit()
+        self.point.stopPlacing()
+
+    def makeExample(self, progress: Progress) -> Steps[list[Pair]]:
+        return examples.load(slicer.mrmlScene, self.settings.task, progress)
+
+    def showExample(self, example: list[Pair]) -> str:
+        self.turnTo(example[0][0])
+        examples.choose(self.settings, example)
+        return examples.INVITATIONS[self.settings.task.key]
+
+    def turnTo(self, scan: Any, outline: Any | None = None) -> None:
+        """Go on to another scan, without the outlines and inputs of the last, which would not fit it."""
+        settings = self.settings
+        for node in settings.outlines():
+            node.SetDisplayVisibility(False)
+        settings.scan, settings.region, settings.mask, settings.channels = scan, None, None, []
+        settings.segmentation = outline
+        self._knownScans.add(scan.GetID())
+        self.jobPanel.notice.clear()
+        views.stop_pointing()
+        views.show_scan(scan)
+        if outline is not None:
+            outline.CreateDefaultDisplayNodes()
+            views.show_segmentation(outline)
+
+    def useLibrary(self, folder: Path) -> None:
+        """Choose a library that has just been made or changed."""
+        self.settings.source, self.settings.folder = FOLDER, str(folder)
+        qt.QSettings().setValue(_LAST_FOLDER, str(folder))
+        self.cases.forget()
 
     def _createTaskButtons(self) -> Any:
         widget = qt.QWidget()
@@ -102,10 +156,15 @@ class FusionWidget(ModuleWidget):
         settings = self.settings
         task = settings.task
         scans, segmentations = finding.scans(slicer.mrmlScene), finding.segmentations(slicer.mrmlScene)
-        if settings.scan is None:
-            settings.scan = selectors.likely_scan(scans)
+        self._followNewScan(settings, scans)
         if not settings.node.HasParameter("folder"):
             settings.folder = slicer.util.settingsValue(_LAST_FOLDER, "")
+        elif (
+            settings.folder
+            and settings.folder_exists
+            and settings.folder != slicer.util.settingsValue(_LAST_FOLDER, "")
+        ):
+            qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
         self.followSegments(segmentations)
 
         self.taskButtons[task.key].checked = True
@@ -123,9 +182,13 @@ class FusionWidget(ModuleWidget):
             (self.scanSelector, task is not COMBINE),
             (self.channels.widget, settings.takesChannels and bool(others)),
             (self.mask.widget, task is CLASSIFY and bool(segmentations)),
+            (self.point.widget, task is SEGMENT),
             (self.regionSelector, task is not COMBINE),
         ):
             self.rows.set_visible(control, visible)
+        self.point.show(task is SEGMENT, settings.scan is not None)
+        self.adder.show(settings)
+        self.cases.show(settings)
         self.builder.widget.visible = task is SEGMENT
         self.builder.show(settings)
         for key, form in self.forms.items():
@@ -135,15 +198,28 @@ class FusionWidget(ModuleWidget):
         self.jobPanel.set_missing(settings.missing() or self.forms[task.key].problem)
         self._refreshResult(settings)
 
+    def _followNewScan(self, settings: FusionSettings, scans: list[Any]) -> None:
+        """A scan that is loaded after the chosen one has been segmented from a folder is the next one to do."""
+        new = [node for node in scans if node.GetID() not in self._knownScans]
+        working = settings.scan is not None and settings.scan.GetID() in self._knownScans
+        self._knownScans = {node.GetID() for node in scans}
+        if settings.scan is None:
+            settings.scan = selectors.likely_scan(scans)
+        elif (
+            len(new) == 1 and working and settings.task is SEGMENT and settings.source == FOLDER and settings.outlines()
+        ):
+            self.turnTo(new[0])
+
+    def _afterClick(self) -> None:
+        """A new click takes the place of the last."""
+        if (node := self.point.node).GetNumberOfDefinedControlPoints() > 1:
+            qt.QTimer.singleShot(0, lambda: node.GetNumberOfControlPoints() > 1 and node.RemoveNthControlPoint(0))
+        self.refreshSoon()
+
     def _refreshResult(self, settings: FusionSettings) -> None:
         result = settings.segmentation
-        maps = [(_shortName(node, result), node) for node in settings.maps] if result else []
-        several = bool(maps) or settings.table is not None
-        self.resultPanel.show(result, None if several else settings.confidence)
-        self.overlay.show(result, maps, settings.confidence if several else None)
-        self.show3DButton.visible = several  # a fusion always comes with its surfaces
-        self.show3DButton.setSegmentationNode(result)
-        self.table.show(result and settings.table)
+        self.review.show(result, [(_shortName(node, result), node) for node in settings.maps])
+        self.table.show(settings.table)
 
     def hasResult(self) -> bool:
         return self.settings.segmentation is not None
@@ -166,17 +242,18 @@ class FusionWidget(ModuleWidget):
             return self.logic.startClassifying(
                 settings.volumes, atlas, settings.parameters, settings.mask, settings.region
             )
-        return self.logic.startSegmenting(settings.volumes, settings.library(), settings.region, settings.parameters)
+        return self.logic.startSegmenting(
+            settings.volumes, settings.library(), settings.region, settings.parameters, settings.point
+        )
 
     def _startBuilding(self) -> Job[BuildResult]:
         self.scrollToSoon(self.jobPanel.widget)
         settings = self.settings
-        return self.logic.startBuilding(settings.library(), settings.buildFolder, settings.learning)
+        return self.logic.startBuilding(settings.library(), settings.buildFolder, settings.learning, keepNames=False)
 
     def _showLibrary(self, result: BuildResult) -> None:
-        settings = self.settings
-        settings.source, settings.folder, settings.buildFolder = FOLDER, str(result.folder), ""
-        qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
+        self.useLibrary(result.folder)
+        self.settings.buildFolder = ""
         self.builder.widget.collapsed = True
         self.jobPanel.notice.show(*reports.built(result))
 
@@ -184,26 +261,19 @@ class FusionWidget(ModuleWidget):
         settings = self.settings
         if isinstance(result, ConsensusResult):
             views.draw_as_outlines(settings.raters.raters())
-            settings.confidence, settings.table = None, result.tableNode
-            settings.maps = [result.disagreementNode, result.probabilityNode]
-            report = reports.combined(result)
+            level, text, details = reports.combined(result)
         elif isinstance(result, AtlasResult):
             views.draw_as_outlines([] if settings.mask is None else [settings.mask])
-            settings.confidence, settings.table = result.confidenceNode, result.tableNode
-            settings.maps = [*result.probabilityNodes, *result.biasFieldNodes]
-            report = reports.classified(result)
+            level, text, details = reports.classified(result)
         else:
-            settings.confidence, settings.table, settings.maps = result.confidenceNode, None, []
-            report = reports.segmented(result)
-        settings.segmentation = result.segmentationNode
-        if settings.usesLibrary and settings.source == FOLDER:
-            qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
-        views.show_segmentation(result.segmentationNode)
-        self.reportResult(*report)
+            level, text, details = reports.segmented(result)
+        settings.addedOutline = None
+        self.reportResult(level, text, [*details, *self.review.adopt(result.segmentationNode)])
         self.refreshNow()
-        # On a small screen the figures are out of view. A warning matters more than they do.
-        calm = report[0] is Level.INFO and settings.table is not None
-        self.scrollToSoon(self.table.widget if calm else self.jobPanel.notice.widget)
+        if level is not Level.INFO:  # on a small screen a warning matters more than the figures do
+            self.scrollToSoon(self.jobPanel.notice.widget)
+        else:
+            self.scrollToSoon(self.table.widget if settings.table else self.adder.widget)
 
 
 def _shortName(node: Any, segmentation: Any) -> str:

@@ -70,13 +70,14 @@ def check_apply_shows_named_segments_in_3d(scan, library):
     assert renderer.VisibleActorCount() == actors + 3
     assert hierarchy.GetItemParent(hierarchy.GetItemByDataNode(result)) == study
     assert hierarchy.GetNumberOfItemChildren(hierarchy.GetItemByDataNode(result)) == 3
-    assert len(widget.resultPanel.segments.displayedSegmentIDs()) == 3
+    assert widget.review.table.widget.rowCount == 3
     red = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
     assert red.GetBackgroundVolumeID() == volume.GetID()
-    widget.resultPanel.doubt.click()
+    widget.review.overlay.widget.currentIndex = 1
     assert red.GetForegroundVolumeID() == widget.settings.confidence.GetID()
     assert not result.GetDisplayNode().GetVisibility2DFill()
 
+    widget.forms["segment"].controls["atlases"].value = 3
     apply(widget)
     assert widget.settings.segmentation is not result
     assert (result.GetScene(), result.GetDisplayVisibility()) == (slicer.mrmlScene, 0)
@@ -104,7 +105,12 @@ def check_the_panel_fits_a_small_screen_and_every_control_has_a_tooltip(scan, li
         widget.library.folder_edit,
         widget.regionSelector,
     ]
-    controls += [widget.library.pair_table.widget, widget.jobPanel.button, widget.resultPanel.doubt]
+    controls += [
+        widget.library.pair_table.widget,
+        widget.jobPanel.button,
+        widget.point.placeButton,
+        widget.adder.button,
+    ]
     assert all(control.toolTip for control in [*controls, *widget.forms["segment"].controls.values()])
 
 

@@ -60,7 +60,7 @@ def assert_fits_and_explains_itself(widget):
         *widget.taskButtons.values(),
         widget.atlas.kindBox,
         widget.atlas.templateSelector,
-        widget.overlay.widget,
+        widget.review.overlay.widget,
     ]
     controls += [widget.atlas.priors.widget, widget.raters.list.widget, widget.builder.button, widget.table.widget]
     assert all(control.toolTip for control in controls)
@@ -151,9 +151,9 @@ def check_priors_and_channels_give_classes_posteriors_and_volumes(scan, library)
     assert [table.GetCellText(0, column) for column in range(2)] == ["left", "1.2"]
     assert table.GetColumnIndex("Mean 2") > 0
     assert_fits_and_explains_itself(widget)
-    widget.overlay.widget.currentText = "Overlay: left probability"
+    widget.review.overlay.widget.currentText = "Overlay: left probability"
     np.testing.assert_array_equal(slicer.util.arrayFromVolume(foreground()) > 0.5, left)
-    widget.overlay.widget.currentIndex = 0
+    widget.review.overlay.widget.currentIndex = 0
     assert foreground() is None
     slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
     idle()
@@ -174,7 +174,7 @@ def check_raters_are_ticked_combined_and_rated(scan, library):
     assert [float(table.GetCellText(row, 2)) > 0.7 for row in range(3)] == [True, True, False]
     assert_fits_and_explains_itself(widget)
     assert not raters[0].GetDisplayNode().GetSegmentVisibility2DFill("nodule")
-    widget.overlay.widget.currentText = "Overlay: disagreement"
+    widget.review.overlay.widget.currentText = "Overlay: disagreement"
     assert np.count_nonzero(slicer.util.arrayFromVolume(foreground()) > 0.3) == 6 * 6 * 4
 
     expected = {"rater 1": True, "rater 2": True, "rater 3": True, "rater 4": False, "CT consensus": False}

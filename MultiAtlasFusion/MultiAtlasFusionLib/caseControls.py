@@ -1,0 +1,270 @@
+"""The controls that add a case to the library, and those that list, check, load and remove its cases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ctk
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from MultiAtlasFusionLib import libraries, reports
+from MultiAtlasFusionLib.choices import SEGMENT
+from MultiAtlasFusionLib.exchange import CaseInfo
+from MultiAtlasFusionLib.growing import AddResult, AlreadyInLibrary
+from MultiAtlasFusionLib.settings import FusionSettings
+from priorseg_slicer.case_settings import FOLDER
+from priorseg_slicer.cases import absolute
+from priorseg_slicer.jobs import Job
+from priorseg_slicer.panels.job_runner import JobRunner
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.rows import side_by_side
+
+if TYPE_CHECKING:
+    from MultiAtlasFusionLib.widget import FusionWidget
+
+_ROWS = 6  # of cases in view
+
+
+class Errand(JobRunner):
+    """Runs the jobs of some buttons, with their progress and messages beside those buttons and not under Apply."""
+
+    def __init__(self, owner: FusionWidget) -> None:
+        super().__init__(self._nothing, print, self._announce)
+        self._owner = owner
+        self.error: Exception | None = None
+        self.cancelButton = _button(_("Cancel"), _("Stop. The library stays whole."), self.cancel)
+        self.cancelButton.hide()
+        self._layout.insertWidget(1, self.cancelButton)
+
+    def run(self, makeJob: Callable[[], Job[Any]], succeeded: Callable[[Any], None]) -> None:
+        self._make_job, self._succeeded, self.error = makeJob, succeeded, None
+        self.start()
+
+    def _announce(self) -> None:
+        self.cancelButton.visible = self.running
+        self._owner.refreshSoon()
+
+    def _explain(self, error: Exception) -> None:
+        self.error = error
+        if isinstance(error, AlreadyInLibrary):
+            self.notice.show(Level.WARNING, str(error))
+        else:
+            super()._explain(error)
+
+
+class CaseAdder:
+    """One button adds the scan and its outline. If the scan is there already, a second offers to replace it."""
+
+    def __init__(self, owner: FusionWidget) -> None:
+        self._owner = owner
+        self._offered: list[tuple[str, str]] = []  # node ID, name
+        self._subject: tuple[str | None, ...] = ()  # what the notice is about
+        self.button = _button(_("Add to library"), "", lambda: self._add(False))
+        self.nameEdit = qt.QLineEdit()
+        self.nameEdit.placeholderText = _("Case name (optional)")
+        self.nameEdit.toolTip = _("Stored in the library, so use no patient's name. Left empty, the case is numbered.")
+        self.outlineBox = qt.QComboBox()
+        self.outlineBox.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self.outlineBox.toolTip = _("The scan has several segmentations. This one is added to the library.")
+        self.outlineBox.connect("currentIndexChanged(int)", owner.edit(self._choose))
+        self.replaceButton = _button(
+            _("Replace it with this outline"),
+            _("Store this outline, and only then delete the library's earlier one."),
+            lambda: self._add(True),
+        )
+        self.errand = Errand(owner)
+        self.widget = _column(
+            self.outlineBox, side_by_side(self.button, self.nameEdit), self.errand.widget, self.replaceButton
+        )
+
+    def show(self, settings: FusionSettings) -> None:
+        outlines, outline = settings.outlines(), settings.outlineToAdd()
+        self.widget.visible = settings.task is SEGMENT and (outline is not None or self.errand.running)
+        if (offered := [(node.GetID(), node.GetName()) for node in outlines]) != self._offered:
+            self._offered = offered
+            self.outlineBox.clear()
+            self.outlineBox.addItems([name for _nodeId, name in offered])
+        self.outlineBox.visible = len(outlines) > 1
+        if outline is not None:
+            self.outlineBox.currentIndex = outlines.index(outline)
+            text = _("Store {outline} and a copy of its scan in the library, to improve later results.")
+            self.button.toolTip = text.format(outline=outline.GetName())
+        if self._subject != self._current() and not self.errand.running:
+            self.errand.notice.clear()
+            self.errand.error = None
+        self.button.enabled = not self._owner.busy
+        self.replaceButton.visible = isinstance(self.errand.error, AlreadyInLibrary)
+        self.replaceButton.enabled = not self._owner.busy
+
+    def _current(self) -> tuple[str | None, ...]:
+        settings = self._owner.settings
+        outline = settings.outlineToAdd()
+        return outline and outline.GetID(), settings.source, settings.folder
+
+    def _choose(self, index: int) -> None:
+        self._owner.settings.addedOutline = slicer.mrmlScene.GetNodeByID(self._offered[index][0])
+
+    def _add(self, replace: bool) -> None:
+        outline = self._owner.settings.outlineToAdd()
+        if outline.GetAttribute("PriorSeg.Failure") and not replace:
+            text = _("{name} was judged a failure. A wrong outline in the library spoils later results.")
+            if not _confirm(text.format(name=outline.GetName()), _("I have corrected it. Add it")):
+                return
+        self._subject = self._current()
+        self.errand.run(lambda: self._start(replace), self._added)
+        self._owner.scrollToSoon(self.widget)
+
+    def _start(self, replace: bool) -> Job[AddResult]:
+        settings = self._owner.settings
+        outline = settings.outlineToAdd()
+        name = absolute(settings.folder).name if settings.source == FOLDER and settings.folder else "library"
+        spare = libraries.spareFolder(Path(slicer.app.defaultScenePath, "PriorSeg libraries"), name)
+        library: Any = settings.library()
+        if settings.source != FOLDER:
+            library = [pair for pair in library if pair[1] is not outline]
+        return self._owner.logic.startAdding(
+            settings.volumes, outline, library or spare, spare, self.nameEdit.text.strip() or None, replace
+        )
+
+    def _added(self, result: AddResult) -> None:
+        self._owner.useLibrary(result.folder)
+        self._subject = self._current()
+        self.nameEdit.clear()
+        self.errand.notice.show(*reports.added(result))
+        self._owner.scrollToSoon(self.widget)
+
+
+class CaseList:
+    """A collapsed section, `widget`. The library is read only while the section is open."""
+
+    def __init__(self, owner: FusionWidget) -> None:
+        self._owner = owner
+        self._folder: Path | None = None  # that which the table shows
+        self.widget = ctk.ctkCollapsibleButton()
+        self.widget.text = _("Cases in the library")
+        self.widget.toolTip = _("List the library's cases, check their labels, look at one, or remove some.")
+        self.table = qt.QTreeWidget()
+        self.table.toolTip = _("The library's cases. Double-click one to load it.")
+        self.table.setHeaderLabels([_("Case"), _("Remarks")])
+        self.table.rootIsDecorated = False
+        self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
+        self.table.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+        self.table.setFixedHeight((_ROWS + 2) * (qt.QFontMetrics(self.table.font).height() + 1))
+        self.table.connect("itemSelectionChanged()", owner.refreshSoon)
+        self.table.connect("doubleClicked(QModelIndex)", lambda _index: self.loadButton.click())
+        self.checkButton = _button(
+            _("Check labels"), _("Compare the cases, and list first those whose labels look wrong."), self._check
+        )
+        self.loadButton = _button(_("Load"), _("Put the selected case in the scene, to see or correct it."), self._load)
+        self.removeButton = _button(_("Remove"), "", self._remove)
+        self.errand = Errand(owner)
+        buttons = side_by_side(self.checkButton, self.loadButton, self.removeButton)
+        for index in range(3):
+            buttons.layout().setStretch(index, 1)
+        layout = qt.QVBoxLayout(self.widget)
+        for control in (self.table, buttons, self.errand.widget):
+            layout.addWidget(control)
+        self.widget.collapsed = True
+        self.widget.connect("contentsCollapsed(bool)", self._toggled)
+
+    @property
+    def selected(self) -> list[str]:
+        return [item.text(0) for item in self.table.selectedItems()]
+
+    def forget(self) -> None:
+        """The library has changed."""
+        self._folder = None
+        self._owner.refreshSoon()
+
+    def show(self, settings: FusionSettings) -> None:
+        folder = settings.libraryFolder() if settings.task is SEGMENT else None
+        self.widget.visible = folder is not None
+        if folder is None or self.widget.collapsed:
+            return
+        if folder != self._folder and not self.errand.running:
+            self._folder = folder
+            self.table.clear()
+            self.errand.run(lambda: self._owner.logic.startListing(folder), self._fill)
+        free, built = not self._owner.busy, libraries.isBuilt(folder)
+        self.checkButton.enabled = free and self.table.topLevelItemCount > 0
+        self.loadButton.enabled = free and len(self.selected) == 1
+        self.removeButton.enabled = free and built and bool(self.selected)
+        self.removeButton.toolTip = (
+            _("Delete the library's copy of the selected cases.")
+            if built
+            else _("This folder holds your own files, and is never changed. Build the library to remove cases.")
+        )
+
+    def _toggled(self, collapsed: bool) -> None:
+        self.forget()
+        if not collapsed:
+            self._owner.scrollToSoon(self.widget)
+
+    def _fill(self, cases: Sequence[CaseInfo]) -> None:
+        self.table.clear()
+        warning = self.table.style().standardIcon(Level.WARNING.value)
+        for case in sorted(cases, key=lambda case: not case.problems):
+            remarks = [*case.problems, *([_("pre-segmented")] if case.presegmented else [])]
+            item = qt.QTreeWidgetItem(self.table)
+            item.setText(0, case.name)
+            item.setText(1, "; ".join(remarks))
+            item.setToolTip(1, qt.Qt.convertFromPlainText("\n".join(remarks)) if remarks else "")
+            if case.problems:
+                item.setIcon(0, warning)
+        self.table.headerItem().setText(0, _("Cases ({count})").format(count=len(cases)))
+        self.table.resizeColumnToContents(0)
+
+    def _check(self) -> None:
+        def checked(cases: Sequence[CaseInfo]) -> None:
+            self._fill(cases)
+            self.errand.notice.show(*reports.checked(cases))
+            self._owner.scrollToSoon(self.widget)
+
+        self.errand.run(lambda: self._owner.logic.startListing(self._folder, check=True), checked)
+
+    def _load(self) -> None:
+        name = self.selected[0]
+        self.errand.run(
+            lambda: self._owner.logic.startLoading(self._folder, name, slicer.mrmlScene),
+            lambda pair: self._owner.turnTo(*pair),
+        )
+
+    def _remove(self) -> None:
+        def removed(_remaining: Sequence[str]) -> None:
+            for item in self.table.selectedItems():
+                self.table.takeTopLevelItem(self.table.indexOfTopLevelItem(item))
+            self.errand.notice.show(Level.INFO, _("Removed {cases}.").format(cases=", ".join(names)))
+
+        names = self.selected
+        text = _("Remove {cases} from the library?\n\nThe library may hold the only copy. This cannot be undone.")
+        if _confirm(text.format(cases=", ".join(names)), _("Remove")):
+            self.errand.run(lambda: self._owner.logic.startRemoving(self._folder, names), removed)
+
+
+def _confirm(question: str, verb: str) -> bool:
+    box = qt.QMessageBox(qt.QMessageBox.Warning, _("PriorSeg"), question, qt.QMessageBox.Cancel)
+    box.textFormat = qt.Qt.PlainText
+    box.setDefaultButton(qt.QMessageBox.Cancel)
+    agree = box.addButton(verb, qt.QMessageBox.DestructiveRole)
+    box.exec_()
+    return box.clickedButton() == agree
+
+
+def _button(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
+    button = qt.QPushButton(text)
+    button.toolTip = tooltip
+    button.connect("clicked()", clicked)
+    return button
+
+
+def _column(*controls: Any) -> Any:
+    widget = qt.QWidget()
+    layout = qt.QVBoxLayout(widget)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for control in controls:
+        layout.addWidget(control)
+    return widget

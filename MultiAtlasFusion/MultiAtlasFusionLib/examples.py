@@ -1,0 +1,77 @@
+"""A worked example for each task, on generated phantoms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, Task
+from MultiAtlasFusionLib.raterSettings import NODES
+from MultiAtlasFusionLib.settings import CASE, FusionSettings
+from priorseg.progress import Progress
+from priorseg_slicer.case_settings import SCENE
+from priorseg_slicer.cases import Pair
+from priorseg_slicer.engine import shared_worker
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes import finding
+from priorseg_slicer.nodes.cases import add_case_nodes
+from priorseg_slicer.nodes.writing import build_segmentation
+from priorseg_slicer.payload import Labels, SceneCase, Volume
+
+INVITATIONS = {
+    SEGMENT.key: _("Press Apply to segment a generated head from five others that are outlined."),
+    CLASSIFY.key: _("Press Apply to classify a generated head, with another as its atlas."),
+    COMBINE.key: _("Press Apply to combine four outlines of a generated head. The fourth is careless."),
+}
+_PHANTOMS = {SEGMENT.key: 6, CLASSIFY.key: 2, COMBINE.key: 1}
+_SLIPS = ((0, 0, 0), (0, 1, 0), (1, 0, 0), (0, -2, 2))  # each rater's error, in voxels
+
+
+def load(scene: Any, task: Task, progress: Progress) -> Steps[list[Pair]]:
+    """Add the nodes. The first pair has the scan and no outline. The rest are the cases, or the raters."""
+    progress.update(0.0, _("Making the example"))
+    (scan, labels), *others = yield from shared_worker().call(
+        "priorseg_slicer.remote.demo:phantoms", progress, count=_PHANTOMS[task.key]
+    )
+    volume, truth = yield from add_case_nodes(scene, SceneCase(replace(scan, name=_("Example scan")), labels))
+    scene.RemoveNode(truth)
+    pairs: list[Pair] = [(volume, None)]
+    for number, (case, outline) in enumerate(others, 1):
+        name = _("Example case {number}").format(number=number)
+        pairs.append((yield from add_case_nodes(scene, SceneCase(replace(case, name=name), outline))))
+    for number, slip in enumerate(_SLIPS if task is COMBINE else (), 1):
+        segments = yield from build_segmentation(_slipped(labels, slip))
+        name = scene.GenerateUniqueName(_("Example rater {number}").format(number=number))
+        rater = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
+        rater.SetAndObserveSegmentation(segments)
+        rater.SetReferenceImageGeometryParameterFromVolumeNode(volume)
+        pairs.append((volume, rater))
+    for owner, node in pairs[1:]:
+        node.CreateDefaultDisplayNodes()
+        node.SetDisplayVisibility(owner is volume)  # another case's outline would not fit the scan in view
+    return pairs
+
+
+def choose(settings: FusionSettings, pairs: list[Pair]) -> None:
+    """Make what `load` added the other inputs of the current task, and nothing else of the scene."""
+    (scan, _outline), *rest = pairs
+    settings.parameters = settings.task.kind()
+    if settings.task is COMBINE:
+        settings.raters.raterKind = NODES
+        settings.raters.tick({(rater.GetID(), "") for _scan, rater in rest})
+    elif settings.task is CLASSIFY:
+        settings.atlasKey = CASE
+        settings.template, settings.outline = rest[0]
+    else:
+        settings.source = SCENE
+        scans = {outline: volume for volume, outline in rest}
+        for outline in finding.segmentations(scan.GetScene()):
+            settings.pair(scans.get(outline), outline)
+
+
+def _slipped(labels: Labels, slip: tuple[int, int, int]) -> Labels:
+    layers = tuple(Volume(np.roll(layer.voxels, slip, (0, 1, 2)), layer.ijk_to_ras) for layer in labels.layers)
+    return Labels(layers, tuple(replace(item, surface=None) for item in labels.structures))

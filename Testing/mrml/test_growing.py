@@ -1,0 +1,133 @@
+import shutil
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from mrml.phantom_files import write_phantoms
+from mrml.scenes import (
+    add_linear_transform,
+    add_segment,
+    load,
+    load_pairs,
+    mask_of,
+    pose,
+    segments_of,
+    voxels_of,
+    worst_dice,
+)
+from MultiAtlasFusionLib.growing import AlreadyInLibrary
+from MultiAtlasFusionLib.logic import FusionLogic
+from priorseg.errors import Cancelled, InputError
+from priorseg.library import open_library
+from priorseg.progress import Progress
+
+logic = FusionLogic()
+PATIENT = "Doe^Jane 1961"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return write_phantoms(tmp_path_factory.mktemp("phantoms é"))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_one_case_starts_a_library_without_the_patients_name_and_comes_back_whole(scene, files, tmp_path):
+    scan, outline = load_pairs(scene, files / "library")[0]
+    scan.SetName(PATIENT)
+    outline.SetName(f"{PATIENT} outline")
+    matrix = pose()
+    scan.GetIJKToRASMatrix(matrix)
+    overlapping = np.zeros(voxels_of(scan.GetImageData()).shape, np.uint8)
+    overlapping[20:30, 25:40, 20:35] = 1
+    add_segment(outline, "Overlapping é", overlapping, matrix).SetColor(0.1, 0.2, 0.3)
+    added = logic.addCase(scan, outline, tmp_path)
+    assert (added.folder, added.cases, added.isNew) == (tmp_path, ("case-001",), True)
+    assert not any(b"Doe" in data or "Doe" in path.name for path, data in contents(tmp_path).items())
+    assert not logic.listCases(tmp_path)[0].presegmented
+
+    volume, stored = logic.loadCase(tmp_path, "case-001", scene)
+    np.testing.assert_array_equal(voxels_of(volume.GetImageData()), voxels_of(scan.GetImageData()))
+    for (name, before), after in zip(segments_of(outline).items(), segments_of(stored).values(), strict=True):
+        assert (after.GetName(), after.GetColor()) == (name, before.GetColor())
+        assert mask_of(after).sum() == mask_of(before).sum()
+    assert worst_dice(logic.segment(load(scene, files / "scan.nrrd"), tmp_path)) > 0.7
+
+
+def test_a_result_goes_into_a_copy_of_a_plain_folder_and_is_replaced_only_on_request(scene, files, tmp_path):
+    plain, copy, before = files / "library", tmp_path / "copy", contents(files)
+    scan = load(scene, files / "scan.nrrd")
+    result = logic.segment(scan, plain).segmentationNode
+    with pytest.raises(InputError, match="Only a built library is changed"):
+        logic.addCase(scan, result, plain)
+    assert logic.addCase(scan, result, plain, copy).names == ("case-005",)
+    assert contents(files) == before
+    assert [case.name for case in logic.listCases(copy) if case.presegmented] == ["case-005"]
+
+    before = contents(copy)
+    add_linear_transform(scene, pose(20, (5, 0, 9)), scan, result)
+    with pytest.raises(AlreadyInLibrary, match="as case-005"):
+        logic.addCase(scan, result, copy, name="another")
+
+    def cancel_half_way(fraction, _message):
+        if fraction > 0.3:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        logic.addCase(scan, result, copy, replace=True, progress=Progress(cancel_half_way))
+    assert before.items() <= contents(copy).items()
+
+    volume, outline = logic.loadCase(copy, "case-005", scene)
+    again = logic.addCase(volume, outline, copy, replace=True)
+    assert ("case-005" in again.replaced, len(again.cases)) == (True, 5)
+    assert open_library(copy).presegmented == set(again.names)
+    assert len(logic.removeCases(copy, again.names)) == 4
+    with pytest.raises(InputError, match="only those are changed"):
+        logic.removeCases(plain, ["phantom-02"])
+
+
+def test_a_case_with_exchanged_labels_is_pointed_out_and_mended_in_a_copy(scene, files, tmp_path):
+    plain = shutil.copytree(files / "library", tmp_path / "plain")
+    path = plain / "labels" / "phantom-03.seg.nrrd"
+    path.write_bytes(
+        path.read_bytes().replace(b"=Left", b"=Other").replace(b"=Right", b"=Left").replace(b"=Other", b"=Right")
+    )
+    assert [case.name for case in logic.listCases(plain, check=True) if case.problems] == ["phantom-03"]
+    scan, outline = load_pairs(scene, files / "library")[1]
+    mended = logic.addCase(scan, outline, plain, tmp_path / "copy", replace=True)
+    assert mended.cases == ("phantom-02", "phantom-03 v2", "phantom-04", "phantom-05")
+    assert not any(case.problems for case in logic.listCases(mended.folder, check=True))
+
+
+def test_an_empty_outline_starts_no_library(scene, files, tmp_path):
+    outline = scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+    outline.GetSegmentation().AddEmptySegment()
+    with pytest.raises(InputError, match="Nothing is outlined"):
+        logic.addCase(load(scene, files / "scan.nrrd"), outline, tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_crops_find_both_sides_of_a_moved_head_and_each_side_is_a_case_of_its_own(scene, data, tmp_path):
+    name, library = "OASIS-TRT-20-13.nii.gz", tmp_path / "library"
+    logic.buildLibrary(data / "hippocampus/library-20", library, learning=False)
+    truth = sitk.ReadImage(data / "brain/test/labels" / name)
+    scan = load(scene, data / "brain/test/images" / name)
+    matrix, shapes = pose(12, (30, -20, 10)), sitk.LabelShapeStatisticsImageFilter()
+    add_linear_transform(scene, matrix, scan)
+    shapes.Execute(sitk.Cast(truth, sitk.sitkUInt16))
+    for count, value in ((21, 17), (22, 53)):
+        left, posterior, superior = shapes.GetCentroid(value)
+        result = logic.segment(scan, library, point=matrix.MultiplyPoint((-left, -posterior, superior, 1))[:3])
+        found = np.any([mask_of(segment) for segment in segments_of(result.segmentationNode).values()], axis=0)
+        expected = voxels_of(load(scene, data / "brain/test/labels" / name).GetImageData()) == value
+        assert (result.failure, 2 * (found & expected).sum() / (found.sum() + expected.sum()) > 0.65) == (None, True)
+        added = logic.addCase(scan, result.segmentationNode, library)
+        stored = open_library(library).case(added.names[0])
+        assert (len(added.cases), max(stored.image.GetSize()) < 80) == (count, True)
+        assert np.count_nonzero(sitk.GetArrayViewFromImage(stored.segmentation.layers[0])) == found.sum()
+        with pytest.raises(AlreadyInLibrary, match=f"as {added.names[0]}\\."):
+            logic.addCase(scan, result.segmentationNode, library)
+    assert not any(case.problems for case in logic.listCases(library, check=True) if case.presegmented)
