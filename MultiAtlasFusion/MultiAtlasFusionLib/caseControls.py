@@ -33,7 +33,9 @@ class Errand(JobRunner):
     """Runs the jobs of some buttons, with their progress and messages beside those buttons and not under Apply."""
 
     def __init__(self, owner: FusionWidget) -> None:
-        super().__init__(self._nothing, print, self._announce)
+        super().__init__(lambda: self._makeJob(), lambda result: self._done(result), self._announce)
+        self._makeJob: Callable[[], Job[Any]]
+        self._done: Callable[[Any], None]
         self._owner = owner
         self.error: Exception | None = None
         self.cancelButton = _button(_("Cancel"), _("Stop. The library stays whole."), self.cancel)
@@ -41,7 +43,7 @@ class Errand(JobRunner):
         self._layout.insertWidget(1, self.cancelButton)
 
     def run(self, makeJob: Callable[[], Job[Any]], succeeded: Callable[[Any], None]) -> None:
-        self._make_job, self._succeeded, self.error = makeJob, succeeded, None
+        self._makeJob, self._done, self.error = makeJob, succeeded, None
         self.start()
 
     def _announce(self) -> None:
