@@ -14,16 +14,16 @@ from priorseg_slicer import review
 from priorseg_slicer.nodes import tags, writing
 from priorseg_slicer.panels.parameter_form import ParameterForm
 
-_CONTROLS = (qt.QAbstractButton, qt.QComboBox, qt.QAbstractSpinBox, qt.QLineEdit, qt.QAbstractItemView, qt.QSlider)
+_CONTROLS = ("QAbstractButton", "QComboBox", "QAbstractSpinBox", "QLineEdit", "QAbstractItemView", "QSlider")
 _WIDEST = 400  # pixels; more would leave the views too little of a small screen
 
 
 def controls(parent):
     """Every control, shown or not. One that is made of several counts once."""
     for child in parent.children():
-        if isinstance(child, qt.QWidget) and not isinstance(child, qt.QMenu):
+        if child.isWidgetType() and not child.inherits("QMenu"):
             section = child.inherits("ctkCollapsibleButton")
-            if isinstance(child, _CONTROLS) or child.className().startswith(("qMRML", "ctk")):
+            if any(map(child.inherits, _CONTROLS)) or child.className().startswith(("qMRML", "ctk")):
                 yield child
                 if not section:
                     continue
@@ -50,7 +50,7 @@ def state(widget):
 
 def assert_fits(widget):
     window, area = slicer.util.mainWindow(), widget.parent
-    while not isinstance(area, qt.QScrollArea):
+    while not area.inherits("QScrollArea"):
         area = area.parent()
     assert (window.width, window.height) == (1366, 768)
     assert widget.parent.minimumSizeHint.width() < _WIDEST, widget.parent.minimumSizeHint
@@ -82,7 +82,7 @@ def check_settings_of_every_task_survive_reopening(module):
     untouched = [state(widget) for _task in tasks(widget)]
     for _task in tasks(widget):
         for control in (control for form in forms for control in form.controls.values() if control.visible):
-            if isinstance(control, qt.QAbstractSpinBox):
+            if control.inherits("QAbstractSpinBox"):
                 control.stepDown() if control.value == control.maximum else control.stepUp()
             elif isinstance(control, qt.QComboBox):
                 control.currentIndex = (control.currentIndex + 1) % control.count

@@ -89,5 +89,11 @@ class EmbeddedEditor:
         editor.setMRMLScene(slicer.mrmlScene)
         if (own_table := editor.findChild(qt.QWidget, "SegmentsTableResizableFrame")) is not None:
             own_table.hide()
+        # One row of tools above their options, in place of a column beside them, leaves the views their width.
+        editor.effectColumnCount = len(_EFFECTS) + 1
+        for name, direction in (("horizontalLayout", "TopToBottom"), ("verticalLayout_3", "LeftToRight")):
+            if (layout := editor.findChild(qt.QBoxLayout, name)) is not None:
+                layout.setDirection(getattr(qt.QBoxLayout, direction))
+        editor.layout().setContentsMargins(0, 0, 0, 0)
         editor.connect("currentSegmentIDChanged(QString)", self._chosen)
         self.widget.layout().addWidget(editor)
