@@ -1,17 +1,21 @@
 """Compile the kernels once, and keep the machine code in the user's cache folder.
 
 Kernels live in files whose names end in `kernels.py`. A file's cache is also keyed on the kernel files that it imports,
-because numba notices changes only in a kernel's own file.
+because numba notices changes only in a kernel's own file. Each file has a folder of its own, whose modification time is
+the day of its last use.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import importlib
 import os
 import re
+import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import cache, update_wrapper
 from pathlib import Path
@@ -26,6 +30,9 @@ from priorseg.progress import SILENT, Progress
 # Everything but the promise that no value is infinite or NaN.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 _PACKAGE = Path(__file__).parent
+_DAY = 24 * 3600
+_UNUSED_SECONDS = 30 * _DAY  # after which a folder goes; until then, another installation may be using it
+_COMPILED_FILE = re.compile(r"complete|.*kernels\..*\.nb[ic](\.tmp\..*)?")
 _kernels: list[Kernel] = []
 _lock = threading.Lock()
 
@@ -79,7 +86,7 @@ def is_compiled() -> bool:
 
 
 def ensure_compiled(progress: Progress = SILENT) -> None:
-    """Compile every kernel, unless that has been done."""
+    """Compile every kernel, unless that has been done, and then delete compiled code that nothing uses any more."""
     files = _uncompiled_files()
     for number, path in enumerate(files):
         name = ".".join((_PACKAGE.name, *path.relative_to(_PACKAGE).with_suffix("").parts))
@@ -91,9 +98,35 @@ def ensure_compiled(progress: Progress = SILENT) -> None:
             )
             item.load()
         (_writable(_cache_folder(path)) / "complete").touch()
+    if files:
+        remove_unused(_cache_root())
+
+
+def remove_unused(root: Path) -> None:
+    """Delete the folders of compiled code that have not been used for a month. Anything else in `root` stays."""
+    for folder in root.glob("[0-9a-f]" * 16):
+        with contextlib.suppress(OSError):
+            if _idle_seconds(folder) > _UNUSED_SECONDS and _holds_only_compiled_code(folder):
+                (folder / "complete").unlink(missing_ok=True)  # first, so that a remnant never passes for whole
+                shutil.rmtree(folder)
+
+
+def _holds_only_compiled_code(folder: Path) -> bool:
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    return all(path.is_dir() or _COMPILED_FILE.fullmatch(path.name) for path in folder.rglob("*"))
+
+
+def _idle_seconds(folder: Path) -> float:
+    return time.time() - folder.stat().st_mtime
 
 
 def _uncompiled_files() -> list[Path]:
+    """The kernel files that are yet to be compiled. Asking counts as a use of the others."""
+    for folder in map(_cache_folder, _kernel_files()):
+        with contextlib.suppress(OSError):
+            if _idle_seconds(folder) > _DAY:
+                os.utime(folder)
     return [path for path in _kernel_files() if not (_cache_folder(path) / "complete").exists()]
 
 
@@ -110,7 +143,11 @@ def _cache_folder(path: Path) -> Path:
     digest.update(f"{sorted(_FAST_MATH)} {path} {path.stat().st_mtime} {source}".encode())
     for module in re.findall(r"^from priorseg\.(\S*kernels) import", source, re.MULTILINE):
         digest.update(_cache_folder(_PACKAGE / f"{module.replace('.', '/')}.py").name.encode())
-    return Path(os.environ.get("PRIORSEG_CACHE") or Path.home() / ".cache" / "priorseg") / digest.hexdigest()[:16]
+    return _cache_root() / digest.hexdigest()[:16]
+
+
+def _cache_root() -> Path:
+    return Path(os.environ.get("PRIORSEG_CACHE") or Path.home() / ".cache" / "priorseg")
 
 
 def _writable(folder: Path) -> Path:
