@@ -8,7 +8,7 @@ import functools
 from pathlib import Path
 
 from priorseg.progress import Progress
-from priorseg_slicer import installation
+from priorseg_slicer import installation, storage
 from priorseg_slicer.errors import SetupNeeded, WorkerError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
@@ -17,6 +17,7 @@ from priorseg_slicer.worker.client import Worker
 
 @functools.cache
 def shared_worker() -> Worker:
+    storage.remove_leftovers(installation.package_folder().parent)
     worker = Worker([installation.package_folder()])
     atexit.register(worker.stop)
     return worker
@@ -53,6 +54,7 @@ def prepare(progress: Progress) -> Steps[Worker]:
 
 def install_numba_steps(wheels: Path | None, progress: Progress) -> Steps[None]:
     """Install numba for the shared worker, from a folder of `wheels` or else from pip's package index."""
+    shared_worker().stop()  # Windows cannot replace packages that a process has loaded
     yield from installation.install(wheels, progress)
     shared_worker().stop()
 

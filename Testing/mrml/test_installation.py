@@ -3,7 +3,9 @@
 import functools
 import importlib.metadata
 import os
+import socket
 import sys
+import time
 import tomllib
 import zipfile
 from pathlib import Path
@@ -84,7 +86,9 @@ def test_an_old_numba_is_not_suitable(packages):
         run(engine.prepare(SILENT))
 
 
-def test_a_folder_of_wheels_replaces_a_damaged_installation(packages, wheels):
+def test_a_folder_of_wheels_replaces_a_damaged_installation(packages, wheels, monkeypatch):
+    monkeypatch.setenv("PIP_REQUIRE_VIRTUALENV", "1")
+    monkeypatch.setenv("PIP_PREFIX", str(wheels))
     repack_installed_numba(wheels)
     engine.install_numba(wheels)
     assert packages in Path(run(engine.shared_worker().call("mrml.worker_tasks:locate", module="numba"))).parents
@@ -96,8 +100,8 @@ def test_a_folder_of_wheels_replaces_a_damaged_installation(packages, wheels):
 @pytest.mark.parametrize(
     ("version", "error", "message"),
     [
-        (None, InputError, "holds no numba wheel"),
-        ("0.50.0", WorkerError, "needs wheels of numba, llvmlite and numpy.*No matching distribution"),
+        (None, InputError, "holds no numba wheel.*pip download"),
+        ("0.50.0", WorkerError, "needs wheels of numba, llvmlite and numpy.*pip download.*No matching distribution"),
         ("0.70.0", WorkerError, "does not work in this Slicer: wrong processor"),
     ],
 )
@@ -114,9 +118,38 @@ def test_an_interrupted_installation_changes_nothing(packages, wheels):
     repack_installed_numba(wheels)
     before = contents(packages)
     job = Job(functools.partial(engine.install_numba_steps, wheels))
-    with pytest.raises(Cancelled):
+    with pytest.raises(Cancelled, match="nothing was installed. Press Apply"):
         job.wait(Progress(cancelled=lambda: job.message.startswith("Installing collected")))
     assert contents(packages) == before
+
+
+def test_without_a_network_the_message_offers_the_folder_of_wheels(packages, monkeypatch):
+    before = contents(packages)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}/simple")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("PIP_EXTRA_INDEX_URL", raising=False)
+        with pytest.raises(WorkerError, match=r"Check the network.*folder of wheels.*index did not answer"):
+            engine.install_numba()
+    assert contents(packages) == before
+
+
+def test_a_folder_that_cannot_be_made_is_named(packages, wheels, monkeypatch):
+    write_wheel(wheels, "numba", "0.70.0", "")
+    monkeypatch.setenv("PRIORSEG_PACKAGES", str(packages / "numba.py"))
+    with pytest.raises(WorkerError, match=r"could not be installed in .*numba\.py"):
+        engine.install_numba(wheels)
+
+
+def test_what_a_crash_left_behind_goes_once_no_other_slicer_can_be_using_it(packages):
+    old, recent = packages.with_name("incomplete-old"), packages.with_name("incomplete-recent")
+    for folder, hours in ((old, 25), (recent, 1)):
+        (folder / "new" / "numba").mkdir(parents=True)
+        os.utime(folder, (time.time() - 3600 * hours,) * 2)
+    engine.shared_worker.cache_clear()
+    engine.shared_worker()
+    assert set(packages.parent.iterdir()) == {packages, recent}
 
 
 def test_the_extension_asks_for_the_numba_that_the_package_does():

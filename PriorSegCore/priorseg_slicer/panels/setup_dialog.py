@@ -10,7 +10,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from priorseg_slicer.engine import install_numba_steps
-from priorseg_slicer.installation import package_folder
+from priorseg_slicer.installation import download_command, package_folder
 from priorseg_slicer.jobs import Work
 
 
@@ -23,9 +23,14 @@ def ask_to_install() -> Work[None] | None:
     box.text = _("PriorSeg needs the Python package numba. Install it now?")
     box.informativeText = _(
         "This downloads about 80 MB from the Python Package Index, once, into a folder that only PriorSeg uses. "
-        "Slicer's own packages stay as they are, and no restart is needed.\n\n{folder}"
-    ).format(folder=package_folder().parent)
+        "Slicer's own packages stay as they are, and no restart is needed. Set-up takes a minute or two."
+    )
+    box.detailedText = _(
+        "The packages go into {folder}\n\nWithout internet access, run this on another computer, copy the folder "
+        "'wheels' to this one, and press 'Use a folder of wheels':\n\n{command}"
+    ).format(folder=package_folder().parent, command=download_command())
     online = box.addButton(_("Install"), qt.QMessageBox.AcceptRole)
+    online.toolTip = _("Download numba, llvmlite and numpy, and then go on with the job.")
     offline = box.addButton(_("Use a folder of wheels…"), qt.QMessageBox.ActionRole)
     offline.toolTip = _("For a computer without internet access: wheels of numba, llvmlite and numpy.")
     box.addButton(qt.QMessageBox.Cancel)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import runpy
 import sys
 import tempfile
@@ -18,6 +19,7 @@ _EXPECTED_STAGES = 8  # two lines for each of three packages, and the installati
 def install(target: Path, arguments: list[str], progress: Progress) -> tuple[int, list[str]]:
     """Install wheels into `target`. Returns pip's exit status and the lines that it printed."""
     tempfile.tempdir = str(target.parent)  # whatever an interrupted pip leaves goes with the staging folder
+    os.environ["PIP_REQUIRE_VIRTUALENV"] = "0"  # a user's guard for their Python, which a target folder leaves alone
     sys.argv = [
         *("pip", "install", "--target", str(target), "--only-binary", ":all:", "--no-user", "--no-cache-dir"),
         *("--no-input", "--no-color", "--progress-bar", "off", "--disable-pip-version-check", "--no-warn-conflicts"),
