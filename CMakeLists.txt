@@ -2,15 +2,16 @@ cmake_minimum_required(VERSION 3.20.6...3.28 FATAL_ERROR)
 
 project(PriorSeg)
 
-# Slicer's packaging needs public addresses. Whoever publishes the extension sets these two to the repository's.
-set(PRIORSEG_HOMEPAGE "https://example.org/PriorSeg" CACHE STRING "The project's web page")
-set(PRIORSEG_FILES_URL "${PRIORSEG_HOMEPAGE}/raw/main" CACHE STRING "Where the repository's files are served as they are")
+# The project has no public address yet. The next three lines are the only place that names one. They are spelled out,
+# because the Extensions Index reads them as text. So does Packaging/build_archive.py.
+set(EXTENSION_HOMEPAGE "https://example.org/SlicerPriorSeg")
+set(EXTENSION_ICONURL "https://example.org/SlicerPriorSeg/raw/main/Resources/PriorSeg.png")
+set(EXTENSION_SCREENSHOTURLS "https://example.org/SlicerPriorSeg/raw/main/Resources/Screenshots/MultiAtlasFusion.png https://example.org/SlicerPriorSeg/raw/main/Resources/Screenshots/MRFSegment.png https://example.org/SlicerPriorSeg/raw/main/Resources/Screenshots/ShapePriorSeg.png")
 
-set(EXTENSION_HOMEPAGE "${PRIORSEG_HOMEPAGE}")
+set(EXTENSION_CATEGORY "Segmentation")
 set(EXTENSION_CONTRIBUTORS "PriorSeg contributors")
-set(EXTENSION_DESCRIPTION "Segments a scan from a few outlined cases, on a CPU. For research; not a certified medical device.")
-set(EXTENSION_ICONURL "${PRIORSEG_FILES_URL}/Resources/PriorSeg.png")
-set(EXTENSION_SCREENSHOTURLS "${PRIORSEG_FILES_URL}/Resources/Screenshots/MultiAtlasFusion.png ${PRIORSEG_FILES_URL}/Resources/Screenshots/MRFSegment.png ${PRIORSEG_FILES_URL}/Resources/Screenshots/ShapePriorSeg.png")
+# Slicer would cut this short at a semicolon.
+set(EXTENSION_DESCRIPTION "Outlines structures in a scan from a few cases that you have already outlined, in seconds and without a GPU. For research only, and not a certified medical device. Related patent: US 8,533,139, on a blocked memory layout for graph cuts, which PriorSeg does not use.")
 set(EXTENSION_DEPENDS "NA")
 set(EXTENSION_LICENSE_FILE "${CMAKE_CURRENT_SOURCE_DIR}/LICENSE.txt")
 set(EXTENSION_README_FILE "${CMAKE_CURRENT_SOURCE_DIR}/README.md")
@@ -19,7 +20,7 @@ find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})
 
 # Builds the module in the current folder from every file there. With a written list, a file that somebody forgot to
-# add would be missing from the package without any error.
+# add would be missing from the package without any error. Packaging/build_archive.py leaves out the same files.
 macro(priorseg_add_module name)
   file(GLOB_RECURSE scripts RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS "*.py")
   file(GLOB_RECURSE resources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS "*")
@@ -33,6 +34,8 @@ add_subdirectory(MultiAtlasFusion)
 add_subdirectory(MRFSegment)
 add_subdirectory(ShapePriorSeg)
 ## NEXT_MODULE
+
+install(FILES LICENSE.txt DESTINATION "${Slicer_INSTALL_QTSCRIPTEDMODULES_SHARE_DIR}/${PROJECT_NAME}" COMPONENT RuntimeLibraries)
 
 include(${Slicer_EXTENSION_GENERATE_CONFIG})
 include(${Slicer_EXTENSION_CPACK})

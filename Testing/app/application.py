@@ -16,13 +16,17 @@ _TIMEOUT = 600  # seconds; only a hang takes this long, even with the first comp
 
 
 class Application:
-    """`folder` holds the profile, the log, and the files through which calls and answers pass."""
+    """`folder` holds the profile, the log, and the files through which calls and answers pass.
 
-    def __init__(self, folder):
+    With `from_source`, Slicer loads the modules of this checkout and keeps no settings. Without, it has only what is
+    installed in the profile, which the next `Application` in that folder inherits. `variables` join its environment.
+    """
+
+    def __init__(self, folder, from_source=True, **variables):
         self.folder = folder
         self._log = folder / "slicer.log"
         home = folder / "home"
-        home.mkdir()
+        home.mkdir(exist_ok=True)
         environment = {
             # Compiled kernels are the one thing kept between runs, because compiling would dominate the time.
             "PRIORSEG_CACHE": str(Path.home() / ".cache" / "priorseg"),
@@ -30,9 +34,12 @@ class Application:
             "HOME": str(home),
             "TMPDIR": str(home),
             "PRIORSEG_PACKAGES": str(home / "packages"),
+            "SLICER_EXTENSIONS_MANAGER_SERVER_URL": "",  # so that Slicer asks no server for its catalogue
+            **variables,
         }
-        command = ["xvfb-run", "-a", "-s", "-screen 0 1366x768x24", "Slicer", "--no-splash", "--disable-settings"]
-        command += ["--additional-module-paths", *MODULE_FOLDERS]
+        command = ["xvfb-run", "-a", "-s", "-screen 0 1366x768x24", "Slicer", "--no-splash"]
+        if from_source:
+            command += ["--disable-settings", "--additional-module-paths", *MODULE_FOLDERS]
         command += ["--python-script", Path(__file__).with_name("listener.py"), folder]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
@@ -67,7 +74,7 @@ class Application:
 
     def quit(self):
         """Leave as the user would, and return the exit status."""
-        self.call("app.driving:quit_soon")
+        self.call("app.window:quit_soon")
         return self._process.wait(_TIMEOUT)
 
     def kill(self):
