@@ -7,6 +7,8 @@ from slicer.i18n import tr as _
 from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
+from priorseg_slicer import sample_data
+
 
 class PriorSegCore(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
@@ -19,3 +21,4 @@ class PriorSegCore(ScriptedLoadableModule):
         parent.hidden = True
         # The base class lists every module under Self Tests, where one without a test case counts as a failure.
         del slicer.selfTests[self.moduleName]
+        slicer.app.connect("startupCompleted()", sample_data.register)
