@@ -71,7 +71,9 @@ def anatomy(data: Path, built: list[Path]) -> None:
         libraries = [library_from_cases([whole.case(name) for name in whole.names[:size]]) for size in (1, 2, 5)]
         for library in libraries + [open_library(path) for path in built[index : index + 1]]:
             passed = [_passes(image, library) for image in scans()]
-            print(f"| {folder}{', built' * bool(library.store)} | {len(library.names)} | {len(passed)} | {sum(passed)} |")
+            print(
+                f"| {folder}{', built' * bool(library.store)} | {len(library.names)} | {len(passed)} | {sum(passed)} |"
+            )
 
 
 def _passes(image: sitk.Image, library: Library) -> bool:

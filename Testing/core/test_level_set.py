@@ -18,6 +18,7 @@ from priorseg.sampling import Volume
 from priorseg.segmentation import Case, Outline, Segment, Segmentation
 from priorseg.shape import LevelSetParameters, level_set, save_model, train_model
 from priorseg.shape.levelset import DistancePrior, learn_prior, placing
+from priorseg.shape.levelset.densities import grey_odds
 from priorseg.shape.locating import locate
 from priorseg.shape.statistics import correspond, learn_points
 
@@ -257,3 +258,11 @@ def test_the_command(model, tmp_path, monkeypatch, capsys):
     assert main([*command, "scan.nrrd", "--from", "old.seg.nrrd", "-o", "old.seg.nrrd"]) != 0
     assert main([*command, "scan.nrrd", "--point=500,0,0", "-o", "far.nrrd"]) == 1
     assert "outside the scan" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("levels", [60, 200, 700])
+def test_whole_grey_levels_make_no_comb(levels):
+    values = np.tile(np.arange(levels, dtype=np.float32) / 317, 20)[None]
+    counts = grey_odds(values, np.zeros(values.size, np.float32), plain=True)[1][0].counts
+    filled = counts[: np.flatnonzero(counts > 1)[-1]]
+    assert np.ptp(filled) < 0.01 * filled.mean()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,9 @@ from priorseg.cli import console
 from priorseg.errors import InputError
 from priorseg.grids import image_like
 from priorseg.io import case_name, check_writable, result_name
+from priorseg.io.cases import CHANNEL
 from priorseg.io.formats import extension, format_of, is_picture
 from priorseg.io.pictures import as_picture
-
-_CHANNEL = re.compile(r"(.+)_\d{4}")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ def group_channels(images: Sequence[Path], has_channels: bool) -> list[ScanFiles
     """A scan for each image. With `has_channels`, images called `name_0000`, `name_0001`... make one scan."""
     groups: dict[Path, list[Path]] = defaultdict(list)
     for path in images:
-        match = _CHANNEL.fullmatch(case_name(path)) if has_channels else None
+        match = CHANNEL.fullmatch(case_name(path)) if has_channels else None
         groups[path.with_name(match[1] + extension(path)) if match else path].append(path)
     return [ScanFiles(tuple(sorted(set(paths))), result_name(path)) for path, paths in groups.items()]
 

@@ -11,9 +11,8 @@ import numpy as np
 from priorseg.consensus.ballot_kernels import ABSTAIN, count_differences, measure_classes
 from priorseg.errors import InputError
 from priorseg.progress import Progress
+from priorseg.sampling.grid import Box
 from priorseg.threads import map_in_order
-
-Box = tuple[slice, ...]
 
 _ENOUGH_BACKGROUND = 0.1  # of the box
 MAX_RATERS = 1000

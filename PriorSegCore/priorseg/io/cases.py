@@ -16,7 +16,7 @@ from priorseg.io.images import read_channels
 from priorseg.io.segmentations import read_segmentation
 from priorseg.segmentation import Case, Outline, Segment, Segmentation
 
-_CHANNEL = re.compile(r"(.+)_(\d{4})")
+CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def find_cases(folder: PathLike) -> list[CaseFiles]:
     for name, path in images.items():
         if name in labels:
             channels[name][0] = path
-        elif (match := _CHANNEL.fullmatch(name)) and match[1] in labels and match[1] not in images:
+        elif (match := CHANNEL.fullmatch(name)) and match[1] in labels and match[1] not in images:
             channels[match[1]][int(match[2])] = path
         else:
             unlabelled.append(path)

@@ -20,6 +20,7 @@ from priorseg.shape.starts import by_shape, by_template
 Points = Sequence[Sequence[float]] | np.ndarray
 
 MAX_POINTS = 200
+LEAST_SEEN = 0.6  # the share of a surface that must lie in the scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +86,9 @@ def locate(
 
 def points_in_frame(points: Points, frame: Frame, kind: str) -> np.ndarray:
     """A user's LPS points in a scan's frame, once they are known to lie in the scan."""
-    try:
-        given = np.array(points, float).reshape(len(points), 3)
-    except (TypeError, ValueError):
-        raise InputError(f"each {kind} needs three coordinates") from None
-    if len(given) > MAX_POINTS:
-        raise InputError(f"there are {len(given)} {kind}s; the limit is {MAX_POINTS}")
-    inside = transform_points(np.linalg.inv(frame.to_patient), given)
-    for (left, back, up), held in zip(given, frame.grid.holds(inside), strict=True):
-        if not held:
-            raise InputError(f"the {kind} at R, A, S = {0 - left:g}, {0 - back:g}, {up:g} lies outside the scan")
-    return inside * frame.grid.axes
+    if len(points) > MAX_POINTS:
+        raise InputError(f"there are {len(points)} {kind}s; the limit is {MAX_POINTS}")
+    return frame.points_within(points, kind)
 
 
 def _check_comparable(scan: Scan, model: ShapeModel) -> None:

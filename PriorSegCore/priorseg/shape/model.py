@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from priorseg.shape.levelset import DistancePrior
     from priorseg.shape.statistics import PointModel
 
+_MOST_GROWTH = 1.5  # beyond the smallest and the largest training shape
 _UPRIGHT = np.eye(4)[[2, 1, 0, 3]]  # from model space to LPS
 
 
@@ -58,6 +59,10 @@ class ShapeModel:
     def sizes(self) -> np.ndarray:
         """How many times wider than the mean shape each case is."""
         return np.abs(np.linalg.det(self.points.poses)) ** (1 / (2 if self.points.mean.flat else 3))
+
+    def allows(self, scale: float) -> bool:
+        """Whether a structure may be so many times as wide as the mean shape."""
+        return bool(self.sizes.min() / _MOST_GROWTH < scale < self.sizes.max() * _MOST_GROWTH)
 
     def summary(self) -> ModelSummary:
         """What there is to show of the model."""

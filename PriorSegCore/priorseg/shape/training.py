@@ -14,6 +14,7 @@ from priorseg.progress import SILENT, Progress
 from priorseg.segmentation import Case, Outline
 from priorseg.shape.active.calibration import calibrated
 from priorseg.shape.active.teaching import learn_profiles
+from priorseg.shape.elastic import enlarge
 from priorseg.shape.examples import Example
 from priorseg.shape.levelset import learn_prior
 from priorseg.shape.model import ShapeModel
@@ -81,7 +82,5 @@ def train_model(
 
 
 def _enlarged(examples: Sequence[Example], parameters: TrainingParameters, progress: Progress) -> list[Example]:
-    from priorseg.shape.elastic import enlarge  # it needs scipy, which is slow to import
-
     quiet = progress.silent()
     return threads.map_in_order(lambda item: enlarge(item, parameters, quiet), examples, progress, "Applying pressure")

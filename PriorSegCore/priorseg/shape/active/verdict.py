@@ -10,27 +10,26 @@ from priorseg.shape.active.edges import edge_support
 from priorseg.shape.active.searching import Search
 from priorseg.shape.active.state import State
 from priorseg.shape.geometry import Surface
+from priorseg.shape.locating import LEAST_SEEN
 from priorseg.shape.starts.found import seed_gap, seed_reach
 
 _POOR_MATCH, _POOR_LIKENESS, _FULL_LIKENESS = 0.62, 0.55, 0.95  # as shares of a typical case's
 _POOR_SUPPORT = 0.53
-_LEAST_SEEN = 0.6  # of the surface
-_MOST_GROWTH = 1.5  # beyond the smallest and the largest training shape
 _MOST_FOLDED = 0.05  # of the area
 
 
 def failure(search: Search, state: State, surface: Surface, seeds: np.ndarray) -> str | None:
     """Why a fit must not be trusted, if so."""
     model = search.model
-    sizes, likeness = model.sizes, search.likeness(surface)
+    likeness = search.likeness(surface)
     grid = search.volume.grid.padded(search.volume.grid.axes)  # a shape may end at the scan's border
-    if grid.holds(surface.points).mean() < _LEAST_SEEN:
+    if grid.holds(surface.points).mean() < LEAST_SEEN:
         sign = "much of the shape lies outside the scan"
     elif seed_gap(surface, seeds) > seed_reach(model.points.mean, model.voxel):
         sign = "it has drifted away from the seed"
     elif surface.flat and likeness is not None and likeness > _FULL_LIKENESS:
         return None  # an object in a picture may have any size and background
-    elif not min(sizes) / _MOST_GROWTH < state.scale < max(sizes) * _MOST_GROWTH:
+    elif not model.allows(state.scale):
         sign = f"it is {state.scale:.1f} times as wide as the mean shape"
     elif search.match is not None and _match_share(search) < _POOR_MATCH:
         sign = f"its surroundings are unlike the training cases' (match {search.match:.2f})"

@@ -90,8 +90,14 @@ def _axes(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each value's bin, and the bins' centres."""
-    low, high = np.quantile(values, (_STRAY, 1 - _STRAY)).tolist()
+    low, high = np.quantile(values, (_STRAY, 1 - _STRAY), method="nearest").tolist()
     width = max(high - low, 1e-4) / (_GREY_BINS - 1)
+    levels = np.unique(values[:: len(values) // 20_000 + 1])
+    if _COARSE_BINS < len(levels) < min(8 * _GREY_BINS, len(values) / 8):
+        # Whole grey levels must fall evenly into the bins, or the histogram is a comb.
+        step = float(np.median(np.diff(levels)))
+        together = np.ceil(width / step)
+        low, width = low + step * (together - 1) / 2, step * together
     bins = np.clip(np.rint((values - low) / width), 0, _GREY_BINS - 1).astype(np.intp)
     return bins, low + width * np.arange(_GREY_BINS)
 

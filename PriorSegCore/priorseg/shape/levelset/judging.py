@@ -10,11 +10,10 @@ from priorseg.shape.levelset.evidence import Evidence
 from priorseg.shape.levelset.front import Front
 from priorseg.shape.levelset.placing import Placed
 from priorseg.shape.levelset.prior import DistancePrior
-from priorseg.shape.locating import Located
+from priorseg.shape.locating import LEAST_SEEN, Located
 from priorseg.shape.model import ShapeModel
 
-_LEAST_SEEN, _NEARLY_ALL = 0.6, 0.95  # of the mean shape's surface
-_MOST_GROWTH = 1.5  # beyond the smallest and the largest training shape
+_NEARLY_ALL = 0.95  # of the mean shape's surface
 _WITHIN_TWO_VOXELS = 0.02
 _LEAST_OVERLAP = 0.4  # Dice with the aligned mean shape
 _MOST_AT_EDGE = 0.02  # of the voxels just inside the front
@@ -27,13 +26,12 @@ def judge_place(located: Located, model: ShapeModel) -> tuple[str | None, tuple[
     mean = model.points.mean.mirrored() if located.mirrored else model.points.mean
     grid = located.scan.frame.grid.cropped(located.scan.bounds)
     seen = grid.holds(transform_points(located.matrix, mean.points) * grid.axes).mean()
-    matrices = np.array([located.matrix, *model.points.poses])[:, :3, :3][:, grid.axes][:, :, grid.axes]
-    scale, *trained = np.abs(np.linalg.det(matrices)) ** (1 / grid.axes.sum())
+    scale = abs(np.linalg.det(located.matrix[:3, :3][grid.axes][:, grid.axes])) ** (1 / grid.axes.sum())
     if located.failure:
         return located.failure, ()
-    if seen < _LEAST_SEEN:
+    if seen < LEAST_SEEN:
         return "much of the model's shape lies outside the scan, which may not show the structure", ()
-    if not min(trained) / _MOST_GROWTH < scale < max(trained) * _MOST_GROWTH:
+    if not model.allows(scale):
         return f"the model fits only at {scale:.1f} times its size; check the anatomy and the voxel size", ()
     return None, ("the structure may go on beyond the scan",) * int(seen < _NEARLY_ALL)
 

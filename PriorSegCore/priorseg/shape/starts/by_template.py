@@ -8,11 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from priorseg.matching import has_side
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, Focused
 from priorseg.registration.contrast import choose_metric
 from priorseg.registration.linear import MOST_DISTORTION, distortion, nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
+from priorseg.registration.placement import is_crop_of
 from priorseg.registration.search import search
 from priorseg.sampling import Scan, transform_points
 from priorseg.shape.geometry import Surface
@@ -23,16 +25,16 @@ from priorseg.shape.starts.found import Found, seed_gap, seed_reach
 _CONVINCING = 0.7  # of the typical match; no further search is made beyond it
 _CONVINCING_2D = 0.9  # an outline that is turned the wrong way still matches along much of its length
 _OTHER_SIDE = 1.15  # how much better a mirror image must match
-_CROP = 2.0  # a scan this many times wider than the model's images may hold the structure on either side
 _ANCHORS = 8
+_WRONG_SIDE = "the seed lies on the other side of the body from the model's structure"
 _NOWHERE = Focused(np.eye(4), (0.0, 0.0), -1.0)
 
 
 def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, progress: Progress) -> Found:
     """The best affine map of the template into the scan that puts the structure at the seeds, if there are any.
 
-    Crops do not say which side of the body they are from, so a model of crops also serves in mirror image. Any other
-    model is refused on the other side, as its segment would have the wrong name there.
+    Crops do not say which side of the body they are from, so a model of crops also serves in mirror image, unless
+    its segment is named for a side. Any other model fails on the other side, as its segment would be misnamed there.
     """
     mean = model.points.mean
     enough = (_CONVINCING_2D if mean.flat else _CONVINCING) * model.typical_match
@@ -40,13 +42,15 @@ def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, p
     metric, fit = choose_metric("auto", lambda metric: ((fit := find(template, mean, metric)), fit.dependence))
     found = Found(fit.matrix, fit.score, metric)
     if len(seeds) and not mean.flat:
-        is_crop = scan.overview().grid.width > _CROP * template.overview.grid.width
+        is_crop = is_crop_of(template, scan.frame.grid)
         if is_crop or fit.score < model.typical_match:
             other = find(template.mirrored(), mean.mirrored(), metric)
             if is_crop and other.score > fit.score:
                 found = Found(other.matrix, other.score, metric, mirrored=True)
+                if has_side(model.segment):
+                    return replace(found, failure=_WRONG_SIDE)
             elif not is_crop and other.score > max(_OTHER_SIDE * fit.score, enough) and _apart(fit, scan, template):
-                return replace(found, failure="the seed lies on the other side of the body from the model's structure")
+                return replace(found, failure=_WRONG_SIDE)
     if found.score == _NOWHERE.score:
         matrix = np.eye(4)
         matrix[:3, 3] = seeds.mean(axis=0)
@@ -88,7 +92,7 @@ def _find(
 
     def anywhere(any_rotation: bool) -> np.ndarray:
         field = overview
-        if len(seeds) and overview.grid.width > _CROP * template.overview.grid.width:
+        if len(seeds) and is_crop_of(template, scan.frame.grid):
             field = scan.around(seeds, template.overview.grid.extent.max(), MAX_VOXELS, template.overview.grid.finest)
         return search(template.overview, field, metric, guesses, any_rotation=any_rotation, progress=progress).matrix
 
