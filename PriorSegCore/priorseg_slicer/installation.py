@@ -86,7 +86,7 @@ def _download(folder: Path, wheels: Path | None, progress: Progress) -> Steps[No
 
 def _explain(status: int, output: list[str], wheels: Path | None) -> str:
     errors = [line.removeprefix("ERROR: ") for line in output if line.startswith("ERROR: ")]
-    cause = str((errors or output or [status])[-1])
+    cause = (errors or output or [str(status)])[-1]
     if "OSError" in cause and "Errno" in cause and "Connection" not in cause:  # a full disk, most likely
         return _("numba could not be installed in {folder}: {cause}").format(
             folder=package_folder().parent, cause=cause

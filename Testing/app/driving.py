@@ -117,7 +117,3 @@ def provide_numba(python_tag, packages):
         else:
             engine.install_numba()
         provide_numba(python_tag, packages)
-
-
-def quit_soon():
-    qt.QTimer.singleShot(200, lambda: slicer.util.exit(0))

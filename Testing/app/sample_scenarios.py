@@ -11,7 +11,7 @@ from app.window import click
 
 
 def download_and_segment(address, checksum):
-    """Press the entry's button, with a local server in place of its own, and then Apply. Returns the segments' names."""
+    """Press the entry's button, with a local server for its own, and then Apply. Returns the segments' names."""
     widget = open_module()
     widget.settings.taskKey = "combine"
     [source] = slicer.modules.sampleDataSources["PriorSeg"]

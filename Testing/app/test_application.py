@@ -8,6 +8,7 @@ import pytest
 
 from app.application import Application
 from mrml.command_line import assert_same_as_command_line
+from mrml.decathlon import checksum, make_archive, serving
 from mrml.phantom_files import write_phantoms
 from mrml.processes import has_ended
 
@@ -84,6 +85,13 @@ def test_a_real_hippocampus_gets_the_labels_of_the_command_line(ready, data, tmp
     scan, library = data / "hippocampus/test/images/hippocampus_003.nii.gz", data / "hippocampus/library-20"
     ready.call("app.scenarios:segment_and_save", scan, library, tmp_path / "result.seg.nrrd")
     assert_same_as_command_line(tmp_path / "result.seg.nrrd", scan, library)
+
+
+def test_sample_data_gives_a_library_and_a_scan_that_need_only_apply(ready, tmp_path):
+    archive = make_archive(tmp_path)
+    with serving(archive) as (address, _):
+        names = ready.call("app.sample_scenarios:download_and_segment", address, checksum(archive))
+    assert names == ["Anterior", "Posterior", "Third"]
 
 
 def test_quitting_during_a_job_is_clean_and_ends_the_worker(ready, files):

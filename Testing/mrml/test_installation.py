@@ -118,7 +118,7 @@ def test_an_interrupted_installation_changes_nothing(packages, wheels):
     repack_installed_numba(wheels)
     before = contents(packages)
     job = Job(functools.partial(engine.install_numba_steps, wheels))
-    with pytest.raises(Cancelled, match="nothing was installed. Press Apply"):
+    with pytest.raises(Cancelled, match=r"nothing was installed\. Press Apply"):
         job.wait(Progress(cancelled=lambda: job.message.startswith("Installing collected")))
     assert contents(packages) == before
 
