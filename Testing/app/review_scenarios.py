@@ -1,0 +1,115 @@
+"""Runs in Slicer. Each `check_` function is one test of a target or of the review, and receives a scan and a library."""
+
+import gc
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import qt
+import slicer
+import vtk
+
+from app.driving import apply, finish, idle, open_module, wait_until
+from app.mrf_scenarios import controls, pick
+from app.reviewing import cells, click, example, nothing_logged, run, stroke
+from priorseg_slicer import engine, review
+
+_RUNS, _WARM_RUNS = 50, 5
+_MOST_GROWTH = 25 * 2**20  # bytes over all runs; the maps of one run take 1 MB
+
+
+def check_four_clicks_lead_from_a_scan_to_a_result_in_3d(scan, library):
+    """Two choose the module in Slicer's menu, one is Apply, and one is to spare. The library is the one last used."""
+    open_module()
+    slicer.util.selectModule("Data")
+    slicer.mrmlScene.Clear()
+    qt.QSettings().setValue("PriorSeg/LibraryFolder", library)
+    slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
+    slicer.util.loadVolume(scan)
+    view = slicer.app.layoutManager().threeDWidget(0).threeDView()
+    renderer = view.renderWindow().GetRenderers().GetFirstRenderer()
+    actors = renderer.VisibleActorCount()
+    slicer.util.selectModule("MultiAtlasFusion")
+    widget = slicer.modules.MultiAtlasFusionWidget
+    widget.scrollToSoon(widget.jobPanel.button)
+    idle()
+    click(widget.jobPanel.button)
+    finish(widget)
+    assert (view.visible, renderer.VisibleActorCount()) == (True, actors + 3)
+
+
+def check_closing_a_scene_with_a_consensus_logs_nothing(scan, library):
+    widget = open_module()
+    list(widget.taskButtons.values())[-1].click()
+    click(widget.exampleButton)
+    finish(widget)
+    with nothing_logged():
+        assert run(widget).GetAttribute("PriorSeg.Method") == "Consensus"
+        slicer.mrmlScene.Clear()
+
+
+def check_an_accepted_fit_is_reviewed_and_undo_accept_never_takes_corrections(scan, library):
+    widget = example("ShapePriorSeg")
+    node = run(widget)
+    assert review.places(node)
+    assert widget.fit.undoButton.visible
+    [[_name, volume, estimate]] = cells(widget)
+    click(widget.review.correctButton)
+    stroke(widget, 0)
+    assert not widget.fit.undoButton.visible
+    assert run(widget) is node
+    corrected, added = cells(widget)
+    assert (corrected[2], added[1:]) == (f"({estimate})", [volume, estimate])
+    assert float(corrected[1]) > float(volume)
+
+
+def resources():
+    """What must not grow, and the memory of Slicer and of the worker."""
+    gc.collect()
+    pids = (os.getpid(), engine.shared_worker().pid)
+    children = {path.read_text() for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/children")}
+    held = {
+        "nodes": Counter(node.GetClassName() for node in slicer.mrmlScene.GetNodes()),
+        "items": slicer.mrmlScene.GetSubjectHierarchyNode().GetNumberOfItems(),
+        "processes": (pids, children),
+        "open files": [len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids],
+        "temporary files": sorted(path for path in Path(os.environ["TMPDIR"]).rglob("*") if ".cache" not in path.parts),
+        "widgets": len(qt.QApplication.allWidgets()),
+        "wrapped objects": sum(isinstance(item, vtk.vtkDataObject | slicer.vtkMRMLNode) for item in gc.get_objects()),
+    }
+    pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids]
+    return held, np.array(pages) * os.sysconf("SC_PAGE_SIZE")
+
+
+def leaks(widget, runs):
+    """Apply again and again, deleting every fifth result. Returns the growth of the memory."""
+    for number in range(-_WARM_RUNS, runs):
+        if number == 0:
+            idle()
+            before, memory = resources()
+        if number % 5 == 2:
+            slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
+        widget.jobPanel.button.click()
+        wait_until(lambda: not widget.jobPanel.running, step=0.005)
+        assert widget.settings.segmentation is not None, widget.jobPanel.notice.text
+    idle()
+    after, grown = resources()
+    assert after == before, {key: (before[key], after[key]) for key in before if before[key] != after[key]}
+    return grown - memory
+
+
+def check_fifty_runs_leak_nothing(scan, library):
+    widget = open_module("MRFSegment")
+    slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutOneUpRedSliceView)
+    voxels = np.random.default_rng(0).normal(0, 1, (64, 64, 64)) + 6 * (np.arange(64) > 30)
+    slicer.util.addVolumeFromArray(voxels.astype(np.float32))
+    pick(widget.methodBox, "Gaussian")
+    controls(widget)["classes"].value = 2
+    apply(widget)
+    widget.histogram.widget.checked = False
+    try:
+        growth = leaks(widget, _RUNS)
+    finally:
+        widget.histogram.widget.checked = True
+    assert growth.max() < _MOST_GROWTH, growth
