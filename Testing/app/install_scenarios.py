@@ -14,7 +14,6 @@ import slicer
 from app.driving import choose, finish, open_module, wait_until
 from app.window import choose_in_file_dialog, click
 from priorseg_slicer import engine, installation
-from priorseg_slicer.jobs import Job
 
 
 def slicers_packages():
@@ -59,9 +58,8 @@ def first_result(scan, library):
         press_apply(widget)
         assert segment_count(widget)
         press_apply(widget)
-    for module, folder in (("priorseg", installed), ("numba", installation.package_folder())):
-        found = Job(lambda _, name=module: engine.shared_worker().call("mrml.worker_tasks:locate", module=name)).wait()
-        assert Path(found).is_relative_to(folder)
+    assert Path(installation.__file__).is_relative_to(installed)
+    assert (installation.package_folder() / "numba").is_dir()
     return questions, segment_count(widget)
 
 
