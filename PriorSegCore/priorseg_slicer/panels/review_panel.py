@@ -83,7 +83,7 @@ class ReviewPanel(VTKObservationMixin):
             self.actions,
             self.correcting.widget,
         ):
-            (layout.addLayout if part.inherits("QLayout") else layout.addWidget)(part)
+            (layout.addLayout if isinstance(part, qt.QHBoxLayout) else layout.addWidget)(part)
         self._timer = qt.QTimer(self.widget)
         self._timer.setSingleShot(True)
         self._timer.connect("timeout()", owner.refreshSoon)
