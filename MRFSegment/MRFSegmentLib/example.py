@@ -9,8 +9,8 @@ import numpy as np
 from priorseg_slicer import geometry
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes.cases import add_scan
 from priorseg_slicer.payload import Scan
-from priorseg_slicer.phantoms import add_scan
 
 _SHAPE, _SPACING = (40, 56, 48), 1.5  # voxels [k, j, i], and mm
 _CONTRAST, _NOISE = 100, 28

@@ -8,6 +8,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from MRFSegmentLib.example import addExample
 from MRFSegmentLib.logic import SegmentResult
 from MRFSegmentLib.methods import CLASSIFIERS, CLEAN, FIELD, METHODS
 from MRFSegmentLib.settings import DATA_TERMS, MIXTURE, PROBABILITIES, STROKES, SegmentSettings
@@ -25,7 +26,6 @@ from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.review_panel import ReviewPanel
 from priorseg_slicer.panels.rows import Rows
-from priorseg_slicer.phantoms import add_example_scan
 
 _NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
 
@@ -53,6 +53,9 @@ class SegmentWidget(ModuleWidget):
         self.review = ReviewPanel(self)
         self.histogram = ChartSwitch(_("Show histogram"), _("Plot the intensities, with the classes that were found."))
         self.review.switches.addWidget(self.histogram.widget)
+        # The plot has taken the place of the 3D view.
+        show3D = self.review.show3DButton.findChild(qt.QPushButton)
+        show3D.connect("clicked(bool)", lambda on: on and self.histogram.widget.setChecked(False))
         for section in (*inputs, self.jobPanel.widget, self.review.widget):
             self.layout.addWidget(section)
 
@@ -143,15 +146,15 @@ class SegmentWidget(ModuleWidget):
         self.histogram.show(None)
 
     def makeExample(self, progress: Progress) -> Steps[Any]:
-        return add_example_scan(slicer.mrmlScene, progress)
+        return addExample(slicer.mrmlScene)
 
     def showExample(self, example: Any) -> str:
         settings = self.settings
         settings.scan, settings.channels, settings.mask, settings.region = example, [], None, None
         settings.methodKey, settings.dataTermKey = FIELD.key, MIXTURE
-        settings.parameters = FieldParameters(classes=4, marginals=True)
+        settings.parameters = FieldParameters(marginals=True)
         views.show_scan(example)
-        return _("Press Apply to divide this generated head into four classes by brightness.")
+        return _("Press Apply to divide this generated, noisy scan into its three tissues.")
 
     def hasResult(self) -> bool:
         return self.settings.segmentation is not None or self.settings.filtered is not None

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import slicer
-import vtk
 
 from priorseg.progress import Progress
 from priorseg_slicer.arguments import segment_id
 from priorseg_slicer.engine import shared_worker
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
-from priorseg_slicer.nodes.cases import add_case_nodes
-from priorseg_slicer.nodes.transforms import to_vtk_matrix
-from priorseg_slicer.nodes.writing import build_image
-from priorseg_slicer.payload import Scan, SceneCase
+from priorseg_slicer.nodes.cases import add_case_nodes, add_scan
+from priorseg_slicer.payload import SceneCase
 
 
 def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
@@ -35,16 +33,7 @@ def add_example_scan(scene: Any, progress: Progress) -> Steps[Any]:
     """Add the first phantom, without its outline. Returns its volume node."""
     progress.update(0.0, _("Generating the example"))
     [(scan, _labels)] = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=1)
-    image = yield from build_image(scan.voxels, vtk.vtkImageData())
-    return _add_volume(scene, scene.GenerateUniqueName(_("Example head")), scan, image)
-
-
-def _add_volume(scene: Any, name: str, scan: Scan, image: Any) -> Any:
-    volume = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", name)
-    volume.SetIJKToRASMatrix(to_vtk_matrix(scan.ijk_to_ras))
-    volume.SetAndObserveImageData(image)
-    volume.CreateDefaultDisplayNodes()
-    return volume
+    return (yield from add_scan(scene, replace(scan, name=_("Example head"))))
 
 
 def segment_dice(result: Any, truth: Any, name: str, volume: Any) -> float:

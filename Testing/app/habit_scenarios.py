@@ -65,7 +65,8 @@ def check_every_task_has_tooltips_fits_both_themes_and_says_what_is_missing(modu
             assert_fits(widget)
             panel = widget.jobPanel
             assert (panel.button.enabled, panel.status.visible) == (False, True)
-            assert panel.button.toolTip == panel.status.text != ""
+            assert panel.status.text.endswith(".")
+            assert panel.status.text in panel.button.toolTip
             assert not panel.button.visibleRegion().isEmpty()
     everything = list(controls(widget.parent))
     assert len(everything) > 30

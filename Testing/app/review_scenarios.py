@@ -1,4 +1,4 @@
-"""Runs in Slicer. Each `check_` function is one test of a target or of the review, and receives a scan and a library."""
+"""Runs in Slicer. Each `check_` function is one test of the review or a target, and receives a scan and a library."""
 
 import gc
 import os

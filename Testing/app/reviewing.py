@@ -2,7 +2,6 @@
 
 import contextlib
 
-import ctk
 import numpy as np
 import qt
 import slicer
@@ -10,6 +9,8 @@ import slicer
 from app.driving import finish, idle, open_module
 from app.mouse import LEFT, NONE, drag
 from priorseg_slicer.panels import segment_table
+
+_NOT_OURS = "vtkmSlice"  # a build with stock VTK warns whenever the Paint effect draws its brush
 
 
 def click(control, position=None):
@@ -86,7 +87,7 @@ def nothing_logged():
     first = log.logEntryCount()
     yield
     idle()
-    quiet = (ctk.ctkErrorLogLevel.Debug, ctk.ctkErrorLogLevel.Info, ctk.ctkErrorLogLevel.Trace)
-    entries = range(first, log.logEntryCount())
-    logged = [log.logEntryDescription(index) for index in entries if log.logEntryLevel(index) not in quiet]
+    table = log.sourceModel
+    loud = [row for row in range(first, log.logEntryCount()) if table.index(row, 2).data() not in ("Debug", "Info")]
+    logged = [text for text in map(log.logEntryDescription, loud) if _NOT_OURS not in text]
     assert not logged, logged

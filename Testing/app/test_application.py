@@ -81,6 +81,17 @@ def test_shape_prior_seg(ready, files, shape_model, scenario):
     ready.call(f"app.shape_scenarios:{scenario}", files / "scan.nrrd", shape_model)
 
 
+@pytest.mark.parametrize("scenario", checks("habit_scenarios"))
+@pytest.mark.parametrize("module", ["MultiAtlasFusion", "MRFSegment", "ShapePriorSeg"])
+def test_every_module(ready, module, scenario):
+    ready.call(f"app.habit_scenarios:{scenario}", module)
+
+
+@pytest.mark.parametrize("scenario", checks("review_scenarios"))
+def test_review_and_targets(ready, files, scenario):
+    ready.call(f"app.review_scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
 def test_a_real_hippocampus_gets_the_labels_of_the_command_line(ready, data, tmp_path):
     scan, library = data / "hippocampus/test/images/hippocampus_003.nii.gz", data / "hippocampus/library-20"
     ready.call("app.scenarios:segment_and_save", scan, library, tmp_path / "result.seg.nrrd")

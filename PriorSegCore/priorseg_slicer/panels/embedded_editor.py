@@ -78,15 +78,15 @@ class EmbeddedEditor:
 
     def _create(self, settings: Any) -> None:
         self.editor = editor = slicer.qMRMLSegmentEditorWidget()
+        editor.setMRMLSegmentEditorNode(settings)
+        editor.autoShowSourceVolumeNode = False  # it would take the overlay away
+        editor.setMRMLScene(slicer.mrmlScene)
         editor.toolTip = _("Choose a segment in the table and a tool here, then draw in a slice view.")
         editor.maximumNumberOfUndoStates = _UNDO_STEPS
         editor.segmentationNodeSelectorVisible = editor.switchToSegmentationsButtonVisible = False
         editor.show3DButtonVisible = editor.specifyGeometryButtonVisible = editor.maskingSectionVisible = False
-        editor.autoShowSourceVolumeNode = False  # it would take the overlay away
         editor.setEffectNameOrder(_EFFECTS)
         editor.unorderedEffectsVisible = False
-        editor.setMRMLSegmentEditorNode(settings)
-        editor.setMRMLScene(slicer.mrmlScene)
         if (own_table := editor.findChild(qt.QWidget, "SegmentsTableResizableFrame")) is not None:
             own_table.hide()
         # One row of tools above their options, in place of a column beside them, leaves the views their width.

@@ -238,7 +238,7 @@ class ReviewPanel(VTKObservationMixin):
         if chosen is not None:
             self._select(chosen)
         self._owner.refreshSoon()
-        self._owner.scrollToSoon(self.widget)
+        self._owner.scrollToSoon(self.table.widget, toTop=self.correctButton.checked)
 
     def _ask_for_file(self) -> None:
         name = slicer.app.ioManager().forceFileNameValidCharacters(self._offered[self.results.currentIndex][1])
