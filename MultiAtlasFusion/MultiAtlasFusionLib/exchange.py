@@ -120,3 +120,8 @@ class CaseInfo:
     name: str
     presegmented: bool
     problems: tuple[str, ...] = ()
+
+
+def numbered(number: int) -> str:
+    """A case's name that tells nothing of the patient."""
+    return f"case-{number:03d}"

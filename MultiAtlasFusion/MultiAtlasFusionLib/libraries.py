@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from MultiAtlasFusionLib.exchange import numbered
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg_slicer import engine
@@ -47,11 +48,6 @@ def spareFolder(parent: Path, name: str) -> Path:
     """A folder of that name that does not exist yet, with a number after the name if need be."""
     names = itertools.chain([name], (f"{name} {number}" for number in itertools.count(2)))
     return next(parent / name for name in names if not os.path.lexists(parent / name))
-
-
-def numbered(number: int) -> str:
-    """A case's name that tells nothing of the patient."""
-    return f"case-{number:03d}"
 
 
 def readCases(library: Checked, keepNames: bool) -> Steps[Cases]:

@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from MultiAtlasFusionLib.exchange import Added, Addition, CaseInfo
-from MultiAtlasFusionLib.libraries import numbered
+from MultiAtlasFusionLib.exchange import Added, Addition, CaseInfo, numbered
 from MultiAtlasFusionLib.task import toLibrary
 from priorseg import threads
 from priorseg.errors import InputError
