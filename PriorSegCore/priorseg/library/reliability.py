@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.fusion.ballot import PATCH, flat, window
 from priorseg.fusion.stack import ABSTAIN, Stack
 from priorseg.library.laying import Laid
 from priorseg.review import expected_dice
 from priorseg.segmentation import Segment, Segmentation
 
-_SAMPLES, _PARTNERS = 300_000, 4  # voxels of each atlas, and the others that it is compared with
+_SAMPLES, _PATCHES, _PARTNERS = 300_000, 1000, 4  # of each atlas: voxels, patches, and others to compare with
 # A power law for one minus Dice. It was fitted to library cases of T1 hippocampi and of head and neck CT together.
-_FACTOR, _OWN, _OVERALL, _SPREAD, _MISMATCH = 1.45, 0.7, 0.3, -0.45, 0.9
+_FACTOR, _OWN, _OVERALL, _SPREAD, _MISMATCH, _RESIDUAL = 1.1, 0.7, 0.3, -0.45, 0.7, 0.45
+_USUAL_RESIDUAL = 1.2
 _UNSEEN = 0.2  # the error that a single atlas cannot show, as it agrees with itself
 
 
@@ -21,7 +23,7 @@ def reliabilities(segmentation: Segmentation, confidence: sitk.Image, laid: Laid
     expected = np.array(list(expected_dice(segmentation, confidence).values()))
     holds = np.array([[index in group for group in laid.classes] for index in range(len(expected))], float)
     shared, sizes = (holds @ counts for counts in _class_agreements(laid.stack))
-    estimates = _estimate(expected, shared / np.maximum(sizes, 1), len(laid.members), laid.score)
+    estimates = _estimate(expected, shared / np.maximum(sizes, 1), len(laid.members), laid.score, _residual(laid.stack))
     return dict(zip(segmentation.segments, estimates.tolist(), strict=True))
 
 
@@ -38,15 +40,34 @@ def _class_agreements(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
     return shared, sizes
 
 
-def _estimate(expected: np.ndarray, agreement: np.ndarray, atlases: int, score: float) -> np.ndarray:
+def _residual(stack: Stack) -> float:
+    """How far the scan's patches on boundaries are from the nearest atlas's, beside the same for an atlas's patches."""
+    labels, inner = stack.labels[0], np.zeros(stack.grid.shape, bool)
+    inner[stack.interior] = True
+    edges = np.flatnonzero(inner & ((labels != np.roll(labels, 1, axis=2)) | (labels != np.roll(labels, 1, axis=1))))
+    if not len(edges) or len(stack.images) < 2:
+        return _USUAL_RESIDUAL
+    offsets, weights = window(stack.grid, *PATCH)
+    voxels = edges[:: len(edges) // _PATCHES + 1, None] + flat(offsets, stack.grid.shape)
+    own, *atlases = (image[0].ravel()[voxels] for image in (stack.target, *stack.images))
+
+    def gap(patches: np.ndarray) -> float:
+        squares = [(other - patches) ** 2 @ weights for other in atlases if other is not patches]
+        return float(np.sqrt(np.min(squares, axis=0)).mean()) + 1e-3
+
+    return float(np.clip(gap(own) / np.mean([gap(atlas) for atlas in atlases[:_PARTNERS]]), 0.5, 3))
+
+
+def _estimate(expected: np.ndarray, agreement: np.ndarray, atlases: int, score: float, residual: float) -> np.ndarray:
     """Each structure's Dice, from the Dice that the vote itself expects and the Dice between the atlases.
 
     The vote's own doubt tells most, and that of the other structures adds to it. A fusion that is sure where the
     atlases differ has found the answer in the image. All atlases err together when the scan is unlike them, which only
-    the registration's `score` shows. A structure that is empty gets 0.
+    the registration's `score` and the patches' `residual` show. A structure that is empty gets 0.
     """
     if not (found := expected > 0).any():
         return np.zeros(len(expected))
     doubt, spread = (np.log(1.01 - dice + _UNSEEN / atlases**2) for dice in (expected, agreement))
     logs = _OWN * doubt + _OVERALL * doubt[found].mean() + _SPREAD * spread + _MISMATCH * np.log(1.01 - score)
+    logs += _RESIDUAL * np.log(residual / _USUAL_RESIDUAL)
     return found * np.clip(1 - _FACTOR * np.exp(logs), 0, 1)
