@@ -54,8 +54,7 @@ class SegmentWidget(ModuleWidget):
         self.histogram = ChartSwitch(_("Show histogram"), _("Plot the intensities, with the classes that were found."))
         self.review.switches.addWidget(self.histogram.widget)
         # The plot has taken the place of the 3D view.
-        show3D = self.review.show3DButton.findChild(qt.QPushButton)
-        show3D.connect("clicked(bool)", lambda on: on and self.histogram.widget.setChecked(False))
+        self.review.show3DButton.connect("clicked(bool)", lambda on: on and self.histogram.widget.setChecked(False))
         for section in (*inputs, self.jobPanel.widget, self.review.widget):
             self.layout.addWidget(section)
 

@@ -54,7 +54,7 @@ def assert_fits(widget):
         area = area.parent()
     assert (window.width, window.height) == (1366, 768)
     assert widget.parent.minimumSizeHint.width() < _WIDEST, widget.parent.minimumSizeHint
-    assert area.horizontalScrollBar().maximum == 0
+    assert area.horizontalScrollBar().maximum == 0, (area.width, widget.parent.minimumSizeHint)
 
 
 def check_every_task_has_tooltips_fits_both_themes_and_says_what_is_missing(module):
@@ -70,7 +70,8 @@ def check_every_task_has_tooltips_fits_both_themes_and_says_what_is_missing(modu
             assert not panel.button.visibleRegion().isEmpty()
     everything = list(controls(widget.parent))
     assert len(everything) > 30
-    assert [(item.className(), getattr(item, "text", "")) for item in everything if not item.toolTip] == []
+    bare = [(item.className(), getattr(item, "text", "")) for item in everything if not item.toolTip]
+    assert not bare, bare
     for control in everything:
         assert getattr(control, "suffix", "").strip() in control.toolTip
 

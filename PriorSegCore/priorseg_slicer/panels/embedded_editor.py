@@ -63,6 +63,7 @@ class EmbeddedEditor:
         if (settings := scene.GetSingletonNode(self._tag, "vtkMRMLSegmentEditorNode")) is None:
             settings = slicer.vtkMRMLSegmentEditorNode()
             settings.SetSingletonTag(self._tag)
+            settings.SetSaveWithScene(False)
             scene.AddNode(settings)
         if self.editor is None:
             self._create(settings)

@@ -121,6 +121,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
             self.addObserver(scene, event, self._afterSceneChange, priority=_LAST)
         self.addObserver(scene, scene.StartBatchProcessEvent, self._beforeSceneChange, priority=_FIRST)
+        self.addObserver(scene, scene.StartCloseEvent, self._beforeClosing, priority=_FIRST)
         if self.parent.isEntered:  # after Reload
             self.enter()
 
@@ -175,6 +176,9 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _afterSegmentChange(self, _caller: Any, _event: str) -> None:
         self.refreshSoon()
+
+    def _beforeClosing(self, _caller: Any, _event: str) -> None:
+        self.review.show(None)  # an editing tool would outlive its settings
 
     def _beforeSceneChange(self, _caller: Any, _event: str) -> None:
         self._ignoringControls = True
