@@ -7,7 +7,7 @@ import numpy as np
 import qt
 import slicer
 
-from app.driving import finish, idle, open_module, results
+from app.driving import finish, idle, open_module, results, wait_until
 from app.reviewing import cells, click, example, nothing_logged, press_tool, run, stroke, tick_completed, voxels
 from priorseg import __version__
 from priorseg_slicer import review
@@ -54,7 +54,7 @@ def assert_fits(widget):
         area = area.parent()
     assert (window.width, window.height) == (1366, 768)
     assert widget.parent.minimumSizeHint.width() < _WIDEST, widget.parent.minimumSizeHint
-    assert area.horizontalScrollBar().maximum == 0, (area.width, widget.parent.minimumSizeHint)
+    wait_until(lambda: area.horizontalScrollBar().maximum == 0, 2)
 
 
 def check_every_task_has_tooltips_fits_both_themes_and_says_what_is_missing(module):

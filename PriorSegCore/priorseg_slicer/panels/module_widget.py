@@ -179,6 +179,10 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _beforeClosing(self, _caller: Any, _event: str) -> None:
         self.review.show(None)  # an editing tool would outlive its settings
+        # As each segmentation goes, the slice controllers touch the display of the next. The subject hierarchy, which
+        # has gone first, logs that as an error.
+        for display in slicer.util.getNodesByClass("vtkMRMLSegmentationDisplayNode"):
+            display.DisableModifiedEventOn()
 
     def _beforeSceneChange(self, _caller: Any, _event: str) -> None:
         self._ignoringControls = True

@@ -53,10 +53,12 @@ class ReviewPanel(VTKObservationMixin):
         self.results.toolTip = _("The result under review. This scan's earlier ones are here too, with your edits.")
         self.results.connect("activated(int)", self._go_back)
         self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
+        self.show3DButton.toolTip = _("Show or hide the result's surfaces in the 3D view.")
         self.overlay = MapSwitch()
         self.table = SegmentTable(self._go_to_segment, self._before_change)
         self.correcting = EmbeddedEditor(owner.moduleName, self.table.select)
-        self.nextButton = _button(_("Next doubtful place"), "", self.go_to_next)
+        self._next_tooltip = _("Move the slice views to where the result is least sure, and then to the next place.")
+        self.nextButton = _button(_("Next doubtful place"), self._next_tooltip, self.go_to_next)
         tooltip = _("Open or close the tools for correcting the chosen segment by hand, with undo.")
         self.correctButton = _button(_("Correct"), tooltip, self._toggle_editor)
         self.correctButton.checkable = True
@@ -111,9 +113,9 @@ class ReviewPanel(VTKObservationMixin):
         self.table.show(node, review.rows(node))
         self.nextButton.enabled = bool(review.places(node))
         if self.nextButton.enabled:
-            self.nextButton.toolTip = _("Move the slice views to where the result is least sure, then to the next.")
+            self.nextButton.toolTip = self._next_tooltip
         elif writing.confidence_of(node) is None:
-            self.nextButton.toolTip = _("This method gives no measure of doubt.")
+            self.nextButton.toolTip = _("This result has no confidence map, so its doubtful places are not known.")
         else:
             self.nextButton.toolTip = _("No doubtful place is left outside the completed segments.")
 
