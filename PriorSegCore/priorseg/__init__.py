@@ -3,4 +3,4 @@
 Importing this package, `priorseg.io` or any `parameters` module never imports numba.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,11 +1,15 @@
-"""Libraries that a release has written must open whole in every later one. Never write these folders again."""
+"""What a release has written must open whole in every later one. Never write these files again."""
 
 from pathlib import Path
 
 import SimpleITK as sitk
 
+from core import phantoms
 from core.phantoms import dice, labels_of
+from priorseg.atlas_em import atlas_em
 from priorseg.library import open_library, segment
+from priorseg.library.atlas_folder import read_atlas
+from priorseg.shape import fit_shape, level_set, load_model
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -22,3 +26,18 @@ def test_a_version_1_library_opens_whole():
     result = segment(case.image, library)
     assert len(result.used) == 10
     assert dice(labels_of(result), labels_of(case)) > 0.9
+
+
+def test_a_shape_model_of_version_1_opens_and_fits():
+    model, case = load_model(RELEASED / "shape-model-1.npz"), phantoms.middle_slice(phantoms.scan())
+    assert (model.segment, len(model.names)) == (case.segmentation.segments[1], 5)
+    for result in fit_shape(case.image, model), level_set(case.image, model):
+        assert result.failure is None
+        assert phantoms.dice(phantoms.labels_of(result), phantoms.labels_of(case), [2]) > 0.9
+
+
+def test_an_atlas_of_version_1_opens_and_classifies():
+    atlas, case = read_atlas(RELEASED / "atlas-1"), phantoms.middle_slice(phantoms.scan())
+    result = atlas_em(case.image, atlas)
+    assert result.segmentation.segments == case.segmentation.segments
+    assert phantoms.dice(phantoms.labels_of(result), phantoms.labels_of(case)) > 0.8
