@@ -48,13 +48,12 @@ def _download(source: Any) -> None:
 
 
 def _open(widget: Any, library: Path, scan: Path) -> None:
-    from priorseg_slicer.case_settings import FOLDER
     from priorseg_slicer.panels.notice import Level
 
     volume = slicer.util.loadVolume(str(scan), {"singleFile": True})
-    settings = widget.settings
-    settings.taskKey, settings.source, settings.folder = "segment", FOLDER, str(library)
-    settings.scan, settings.channels, settings.region = volume, [], None
+    widget.settings.taskKey, widget.settings.point = "segment", None
+    widget.turnTo(volume)
+    widget.useLibrary(library)
     widget.refreshNow()
     credit = _(
         "Medical Segmentation Decathlon, Task04: Vanderbilt University Medical Center (Antonelli et al. 2022). "

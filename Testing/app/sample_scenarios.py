@@ -27,6 +27,8 @@ def download_and_segment(address, checksum):
         finish(widget)
     assert slicer.util.selectedModule() == "MultiAtlasFusion"
     assert "CC BY-SA 4.0" in widget.jobPanel.notice.text, widget.jobPanel.notice.text
+    notice = widget.jobPanel.notice.widget
+    assert notice.height >= notice.heightForWidth(notice.width), "the message is cut off"
     assert widget.scanSelector.currentNode().GetName() == "hippocampus_002"
     apply(widget)
     segments = widget.settings.segmentation.GetSegmentation()

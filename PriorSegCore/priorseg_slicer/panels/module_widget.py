@@ -16,6 +16,7 @@ from slicer.util import VTKObservationMixin
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.panels.full_height import FullHeight
 from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.review_panel import ReviewPanel
@@ -112,6 +113,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.exampleButton = self.jobPanel.add_button(_("Load example"), tooltip, self._loadExample)
         self._ignoringControls = False
         self.layout.addStretch(1)
+        self._fullHeight = FullHeight(self.parent)
         self._refreshTimer = qt.QTimer(self.parent)
         self._refreshTimer.setSingleShot(True)
         self._refreshTimer.connect("timeout()", self.refreshNow)
