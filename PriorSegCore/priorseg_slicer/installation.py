@@ -87,7 +87,7 @@ def _download(folder: Path, wheels: Path | None, progress: Progress) -> Steps[No
 def _explain(status: int, output: list[str], wheels: Path | None) -> str:
     errors = [line.removeprefix("ERROR: ") for line in output if line.startswith("ERROR: ")]
     cause = (errors or output or [str(status)])[-1]
-    if "OSError" in cause and "Errno" in cause and "Connection" not in cause:  # a full disk, most likely
+    if "due to an OSError: [" in cause:  # a full disk, most likely
         return _("numba could not be installed in {folder}: {cause}").format(
             folder=package_folder().parent, cause=cause
         )
@@ -97,7 +97,10 @@ def _explain(status: int, output: list[str], wheels: Path | None) -> str:
             "On a computer with internet access, run: {command}"
         ).format(command=download_command())
     else:
-        advice = _("Check the network connection and press Apply again, or choose 'Use a folder of wheels' then.")
+        advice = _(
+            "Check the network connection and press Apply again. "
+            "Without internet access, press Apply and choose 'Use a folder of wheels'."
+        )
         if any("Retrying" in line for line in output):  # pip's own last word would be that numba does not exist
             cause = _("the package index did not answer")
     return _("numba could not be installed. {advice} (pip: {cause})").format(advice=advice, cause=cause)

@@ -1,9 +1,10 @@
-"""Runs in a Slicer that does not have PriorSeg yet."""
+"""Runs in Slicer, and imports nothing of PriorSeg: install its archive."""
 
 import importlib.util
 import shutil
 from pathlib import Path
 
+import qt
 import slicer
 
 from app.window import choose_in_file_dialog, click, in_next_dialog
@@ -29,3 +30,16 @@ def install_from_file(archive, icon):
     slicer.util.findChild(slicer.util.mainWindow(), "ViewExtensionsManagerAction").trigger()
     assert slicer.app.extensionsManagerModel().installedExtensions == ("PriorSeg",)
     return asked == [True]
+
+
+def modules_installed_on(system, revision, archive, folder):
+    """Have Slicer's installer act as on another system, in a profile of its own. Returns the modules it would load."""
+    settings = qt.QSettings(f"{folder}/settings.ini", qt.QSettings.IniFormat)
+    settings.setValue("Extensions/InstallPath", f"{folder}/extensions")
+    settings.sync()
+    model = slicer.qSlicerExtensionsManagerModel()
+    model.extensionsSettingsFilePath, model.interactive = settings.fileName(), False
+    model.slicerOs, model.slicerRevision, model.slicerArch = system, revision, "amd64"
+    if not model.installExtension(archive):
+        return None
+    return sorted(path.stem for paths in model.extensionModulePaths("PriorSeg") for path in Path(paths).glob("*.py"))

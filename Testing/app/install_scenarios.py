@@ -105,7 +105,7 @@ def set_up_without_internet(scan, library, dead_index, wheels):
         with questions_answered("folder of wheels"):
             choose_in_file_dialog(wheels)
             click(panel.button)
-            wait_until(lambda: panel.status.text.startswith("Installing collected") or not panel.running)
+            wait_until(lambda: panel.status.text.startswith(("Installing collected", "Checking")) or not panel.running)
             click(panel.button)
             finish(widget)
             said.append(panel.notice.text)

@@ -37,7 +37,7 @@ def restarted(tmp_path_factory):
         assert clean.quit() == 0
     finally:
         clean.kill()
-    # Every kernel is compiled here as it is for a user, but unoptimised, which takes half the time.
+    # Every kernel is compiled here as it is for a user, but unoptimised, to save time.
     application = Application(folder, from_source=False, PRIORSEG_CACHE=str(folder / "cache"), NUMBA_OPT="0")
     yield application
     application.kill()
@@ -79,3 +79,12 @@ def test_after_no_network_and_an_interruption_a_folder_of_wheels_gives_a_result(
 
 def test_slicers_own_packages_are_as_they_were(restarted, packages_before, first_result):
     assert restarted.call("app.install_scenarios:slicers_packages") == packages_before
+
+
+@pytest.mark.parametrize(
+    ("system", "built_for", "installs"), [("win", None, True), ("macosx", 12345, True), ("macosx", 12346, False)]
+)
+def test_slicers_installer_takes_the_archive_as_another_system_would(restarted, tmp_path, system, built_for, installs):
+    archive = build_archive.build(tmp_path, built_for)
+    modules = restarted.call("app.extensions_manager:modules_installed_on", system, "12345", archive, tmp_path)
+    assert modules == (["MRFSegment", "MultiAtlasFusion", "PriorSegCore", "ShapePriorSeg"] if installs else None)

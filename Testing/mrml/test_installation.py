@@ -119,7 +119,7 @@ def test_an_interrupted_installation_changes_nothing(packages, wheels):
     before = contents(packages)
     job = Job(functools.partial(engine.install_numba_steps, wheels))
     with pytest.raises(Cancelled, match=r"nothing was installed\. Press Apply"):
-        job.wait(Progress(cancelled=lambda: job.message.startswith("Installing collected")))
+        job.wait(Progress(cancelled=lambda: job.message.startswith(("Installing collected", "Checking"))))
     assert contents(packages) == before
 
 
@@ -140,6 +140,19 @@ def test_a_folder_that_cannot_be_made_is_named(packages, wheels, monkeypatch):
     monkeypatch.setenv("PRIORSEG_PACKAGES", str(packages / "numba.py"))
     with pytest.raises(WorkerError, match=r"could not be installed in .*numba\.py"):
         engine.install_numba(wheels)
+
+
+def test_running_out_of_room_is_not_blamed_on_the_wheels(packages, wheels):
+    resource = pytest.importorskip("resource")
+    write_wheel(wheels, "numba", "0.70.0", "#" * 20_000_000)
+    before, limits = contents(packages), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, limits[1]))
+    try:
+        with pytest.raises(WorkerError, match=r"could not be installed in .*File too large"):
+            engine.install_numba(wheels)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(packages) == before
 
 
 def test_what_a_crash_left_behind_goes_once_no_other_slicer_can_be_using_it(packages):

@@ -23,7 +23,7 @@ def install(target: Path, arguments: list[str], progress: Progress) -> tuple[int
     sys.argv = [
         *("pip", "install", "--target", str(target), "--only-binary", ":all:", "--no-user", "--no-cache-dir"),
         *("--no-input", "--no-color", "--progress-bar", "off", "--disable-pip-version-check", "--no-warn-conflicts"),
-        *("--retries", "2", *arguments),
+        *("--no-compile", "--retries", "2", *arguments),  # most of the files are tests, which nothing imports
     ]
     output = _Output(progress)
     status = 0
