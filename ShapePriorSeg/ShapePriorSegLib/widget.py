@@ -151,18 +151,15 @@ class ShapeWidget(ModuleWidget):
 
     def _follow(self, settings: ShapeSettings) -> None:
         """Also refresh when placing points ends, and when a scan or its points are changed or moved."""
-        self.removeObservers(self._afterInputChange)
         application = slicer.app.applicationLogic()
         interaction, selection = application.GetInteractionNode(), application.GetSelectionNode()
-        self.addObserver(interaction, interaction.InteractionModeChangedEvent, self._afterInputChange)
-        self.addObserver(selection, selection.ActivePlaceNodeIDChangedEvent, self._afterInputChange)
+        events = [(interaction, interaction.InteractionModeChangedEvent)]
+        events.append((selection, selection.ActivePlaceNodeIDChangedEvent))
         for node in filter(None, (*settings.volumes, settings.seeds, settings.boundary)):
-            self.addObserver(node, node.TransformModifiedEvent, self._afterInputChange)
+            events.append((node, node.TransformModifiedEvent))
             if node.IsA("vtkMRMLVolumeNode"):
-                self.addObserver(node, node.ImageDataModifiedEvent, self._afterInputChange)
-
-    def _afterInputChange(self, _caller: Any, _event: str) -> None:
-        self.refreshSoon()
+                events.append((node, node.ImageDataModifiedEvent))
+        self.follow("inputs", events)
 
     def hasResult(self) -> bool:
         settings = self.settings

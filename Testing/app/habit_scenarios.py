@@ -94,7 +94,8 @@ def check_settings_of_every_task_survive_reopening(module):
     assert before != untouched
     reopen(module)
     assert state(widget) == before[-1]
-    assert [state(widget) for _task in tasks(widget)] == before
+    for _task, expected in zip(tasks(widget), before, strict=True):
+        assert state(widget) == expected, set(state(widget)) ^ set(expected)
     for form in forms:
         form.widget.collapsed = True
 

@@ -90,7 +90,7 @@ def check_the_histogram_borrows_a_view_and_gives_it_back(scan):
     for shown in (False, True):
         widget.histogram.widget.click()
         assert (manager.layout != FOUR_UP) == shown
-    slicer.util.selectModule("Data")
+    slicer.util.selectModule("Welcome")
     assert manager.layout == FOUR_UP
 
 

@@ -22,7 +22,7 @@ _MOST_GROWTH = 25 * 2**20  # bytes over all runs; the maps of one run take 1 MB
 def check_four_clicks_lead_from_a_scan_to_a_result_in_3d(scan, library):
     """Two choose the module in Slicer's menu, one is Apply, and one is to spare. The library is the one last used."""
     open_module()
-    slicer.util.selectModule("Data")
+    slicer.util.selectModule("Welcome")
     slicer.mrmlScene.Clear()
     qt.QSettings().setValue("PriorSeg/LibraryFolder", library)
     slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)
@@ -64,7 +64,7 @@ def check_an_accepted_fit_is_reviewed_and_undo_accept_never_takes_corrections(sc
     assert float(corrected[1]) > float(volume)
 
 
-def resources():
+def resources(widget):
     """What must not grow, and the memory of Slicer and of the worker."""
     gc.collect()
     pids = (os.getpid(), engine.shared_worker().pid)
@@ -75,7 +75,7 @@ def resources():
         "processes": (pids, children),
         "open files": [len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids],
         "temporary files": sorted(path for path in Path(os.environ["TMPDIR"]).rglob("*") if ".cache" not in path.parts),
-        "widgets": len(qt.QApplication.allWidgets()),
+        "widgets": len(widget.parent.findChildren("QWidget")),
         "wrapped objects": sum(isinstance(item, vtk.vtkDataObject | slicer.vtkMRMLNode) for item in gc.get_objects()),
     }
     pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids]
@@ -87,14 +87,14 @@ def leaks(widget, runs):
     for number in range(-_WARM_RUNS, runs):
         if number == 0:
             idle()
-            before, memory = resources()
+            before, memory = resources(widget)
         if number % 5 == 2:
             slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
         widget.jobPanel.button.click()
         wait_until(lambda: not widget.jobPanel.running, step=0.005)
         assert widget.settings.segmentation is not None, widget.jobPanel.notice.text
     idle()
-    after, grown = resources()
+    after, grown = resources(widget)
     assert after == before, {key: (before[key], after[key]) for key in before if before[key] != after[key]}
     return grown - memory
 

@@ -227,7 +227,10 @@ class Landing(Additions):
             node.SetNodeReferenceID(SCAN_ROLE, self._volume_node.GetNodeReferenceID(role))
         else:
             node.SetReferenceImageGeometryParameterFromVolumeNode(self._volume_node)
-        node.SetAndObserveDisplayNodeID(self._add("vtkMRMLSegmentationDisplayNode").GetID())
+        display = self._add("vtkMRMLSegmentationDisplayNode")
+        # Otherwise each segment's first display announces a change, on which Slicer goes through all the others.
+        with slicer.util.NodeModify(node), slicer.util.NodeModify(display):
+            node.SetAndObserveDisplayNodeID(display.GetID())
         return node
 
     def add_map(

@@ -37,7 +37,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def __init__(self, parent: Any = None) -> None:
         VTKObservationMixin.__init__(self)
-        self._parameterNode: Any = None
+        self._followed: dict[str, Any] = {}
         self._ignoringControls = False
         self._resultNotice: str | None = None
         ScriptedLoadableModuleWidget.__init__(self, parent)
@@ -138,9 +138,9 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.jobPanel.cleanup()
         self.review.cleanup()
         self.removeObservers()
+        self._stopFollowing()
         self._refreshTimer.stop()
         self._ignoringControls = True
-        self._parameterNode = None
 
     def onReload(self) -> None:
         """Slicer reloads only `<Name>.py`. Forget `<Name>Lib` too, and have a new worker import the core afresh."""
@@ -170,16 +170,24 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def followSegments(self, segmentations: Iterable[Any]) -> None:
         """Also refresh when a segment of these nodes, and of no earlier ones, is added, removed or renamed."""
-        self.removeObservers(self._afterSegmentChange)
-        events = slicer.vtkSegmentation
-        for node in segmentations:
-            for event in (events.SegmentAdded, events.SegmentRemoved, events.SegmentModified):
-                self.addObserver(node, event, self._afterSegmentChange)
+        kinds = slicer.vtkSegmentation
+        events = (kinds.SegmentAdded, kinds.SegmentRemoved, kinds.SegmentModified)
+        self.follow("segments", ((node, event) for node in segmentations for event in events))
 
-    def _afterSegmentChange(self, _caller: Any, _event: str) -> None:
-        self.refreshSoon()
+    def follow(self, group: str, events: Iterable[tuple[Any, int]]) -> None:
+        """Also refresh on these (node, event), in place of the earlier ones of the `group`."""
+        # Slicer's mixin keeps every node that it has ever observed alive, until all its observers go at once.
+        observer = self._followed.setdefault(group, VTKObservationMixin())
+        observer.removeObservers()
+        for node, event in events:
+            observer.addObserver(node, event, self.refreshSoon)
+
+    def _stopFollowing(self) -> None:
+        for observer in self._followed.values():
+            observer.removeObservers()
 
     def _beforeClosing(self, _caller: Any, _event: str) -> None:
+        self._stopFollowing()
         self.review.show(None)  # an editing tool would outlive its settings
         # As each segmentation goes, the slice controllers touch the display of the next. The subject hierarchy, which
         # has gone first, logs that as an error.
@@ -196,11 +204,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def refreshNow(self) -> None:
         if slicer.mrmlScene.IsBatchProcessing():
             return  # the end of the batch asks again
-        node = self.logic.getParameterNode()
-        if node is not self._parameterNode:
-            self.removeObservers(self.refreshSoon)
-            self.addObserver(node, vtk.vtkCommand.ModifiedEvent, self.refreshSoon)
-            self._parameterNode = node
+        self.follow("settings", [(self.logic.getParameterNode(), vtk.vtkCommand.ModifiedEvent)])
         self._ignoringControls = True
         try:
             self.refresh()
