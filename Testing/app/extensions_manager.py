@@ -32,14 +32,14 @@ def install_from_file(archive, icon):
     return asked == [True]
 
 
-def modules_installed_on(system, revision, archive, folder):
-    """Have Slicer's installer act as on another system, in a profile of its own. Returns the modules it would load."""
+def modules_installed_on_macos(revision, archive, folder):
+    """Have Slicer's installer act as on macOS, in a profile of its own. Returns the modules it would load."""
     settings = qt.QSettings(f"{folder}/settings.ini", qt.QSettings.IniFormat)
     settings.setValue("Extensions/InstallPath", f"{folder}/extensions")
     settings.sync()
     model = slicer.qSlicerExtensionsManagerModel()
     model.extensionsSettingsFilePath, model.interactive = settings.fileName(), False
-    model.slicerOs, model.slicerRevision, model.slicerArch = system, revision, "amd64"
+    model.slicerOs, model.slicerRevision, model.slicerArch = "macosx", revision, "amd64"
     if not model.installExtension(archive):
         return None
     return sorted(path.stem for paths in model.extensionModulePaths("PriorSeg") for path in Path(paths).glob("*.py"))

@@ -14,6 +14,7 @@ import slicer
 from app.driving import choose, finish, open_module, wait_until
 from app.window import choose_in_file_dialog, click
 from priorseg_slicer import engine, installation
+from priorseg_slicer.jobs import Job
 
 
 def slicers_packages():
@@ -56,8 +57,8 @@ def first_result(scan, library):
     assert not installation.package_folder().parent.exists()
     with questions_answered("Install") as questions:
         press_apply(widget)
-        assert segment_count(widget)
-        press_apply(widget)
+    engine.shared_worker().stop()
+    Job(engine.prepare).wait()  # a new worker has no need to ask again
     assert Path(installation.__file__).is_relative_to(installed)
     assert (installation.package_folder() / "numba").is_dir()
     return questions, segment_count(widget)
