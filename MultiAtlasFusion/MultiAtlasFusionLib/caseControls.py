@@ -33,7 +33,7 @@ class Errand(JobRunner):
     """Runs the jobs of some buttons, with their progress and messages beside those buttons and not under Apply."""
 
     def __init__(self, owner: FusionWidget) -> None:
-        super().__init__(lambda: self._makeJob(), lambda result: self._done(result), self._announce)
+        super().__init__(self._begin, self._end, self._announce)
         self._makeJob: Callable[[], Job[Any]]
         self._done: Callable[[Any], None]
         self._owner = owner
@@ -45,6 +45,12 @@ class Errand(JobRunner):
     def run(self, makeJob: Callable[[], Job[Any]], succeeded: Callable[[Any], None]) -> None:
         self._makeJob, self._done, self.error = makeJob, succeeded, None
         self.start()
+
+    def _begin(self) -> Job[Any]:
+        return self._makeJob()
+
+    def _end(self, result: Any) -> None:
+        self._done(result)
 
     def _announce(self) -> None:
         self.cancelButton.visible = self.running
@@ -84,7 +90,7 @@ class CaseAdder:
         )
 
     def show(self, settings: FusionSettings) -> None:
-        outlines, outline = settings.outlines(), settings.outlineToAdd()
+        outlines, outline = settings.outlinesToOffer(), settings.outlineToAdd()
         self.widget.visible = settings.task is SEGMENT and (outline is not None or self.errand.running)
         if (offered := [(node.GetID(), node.GetName()) for node in outlines]) != self._offered:
             self._offered = offered

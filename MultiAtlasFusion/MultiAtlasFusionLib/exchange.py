@@ -94,10 +94,14 @@ class Combined:
 
 @dataclass(frozen=True)
 class Addition:
-    """A case for a library. Without a `name` it gets a number. With `replace`, earlier cases of its scan go."""
+    """A case for a library. Without a `name` it gets a number. With `replace`, earlier cases of its scan go.
+
+    `firstNames` are what the segments were called before the user renamed any.
+    """
 
     target: Target
     labels: Labels
+    firstNames: tuple[str, ...]
     presegmented: bool
     name: str | None
     replace: bool
@@ -111,6 +115,7 @@ class Added:
     twins: tuple[str, ...]
     cases: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

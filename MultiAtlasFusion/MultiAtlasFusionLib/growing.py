@@ -15,7 +15,7 @@ from priorseg_slicer import engine
 from priorseg_slicer.cases import Checked, Pair, is_presegmented
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
-from priorseg_slicer.nodes import reading
+from priorseg_slicer.nodes import reading, tags
 from priorseg_slicer.nodes.cases import add_case_nodes
 from priorseg_slicer.nodes.writing import SCAN_ROLE
 from priorseg_slicer.subject import Subject
@@ -29,7 +29,8 @@ class AlreadyInLibrary(InputError):
 class AddResult:
     """`names` are now in the library at `folder`, among its `cases` and in place of those `replaced`.
 
-    There are several where a library of crops is given both sides of a head. `isNew` says that the library was made by this addition.
+    There are several where a library of crops is given both sides of a head. `isNew` says that the
+    library was made by this addition, and `problems` how the new cases differ from the rest.
     """
 
     folder: Path
@@ -38,6 +39,7 @@ class AddResult:
     replaced: tuple[str, ...]
     isNew: bool
     notes: tuple[str, ...]
+    problems: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,10 @@ def add(request: Request, progress: Progress) -> Steps[AddResult]:
     worker = yield from engine.prepare(progress)
     progress.update(0.0, _("Reading the scene"))
     target = yield from request.subject.read()
+    segments = reading.segments_of(request.outline).values()
+    firstNames = tuple(tags.read(segment, "Structure") or segment.GetName() for segment in segments)
     labels = yield from reading.read_labels(request.outline, request.subject.node)
-    addition = Addition(target, labels, is_presegmented(request.outline), request.name, request.replace)
+    addition = Addition(target, labels, firstNames, is_presegmented(request.outline), request.name, request.replace)
 
     def store(cases: Any, folder: Path, staged: Path | None) -> Steps[AddResult]:
         added: Added = yield from worker.call(
@@ -66,7 +70,7 @@ def add(request: Request, progress: Progress) -> Steps[AddResult]:
         if not added.names:
             text = _("This scan is in the library already, as {cases}. Nothing was changed.")
             raise AlreadyInLibrary(text.format(cases=", ".join(added.twins)))
-        return AddResult(folder, added.names, added.cases, added.twins, staged is not None, added.notes)
+        return AddResult(folder, added.names, added.cases, added.twins, staged is not None, added.notes, added.problems)
 
     library = request.library
     if isinstance(library, Path) and libraries.isBuilt(library):

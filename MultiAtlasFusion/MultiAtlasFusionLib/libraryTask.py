@@ -28,6 +28,8 @@ from priorseg.library import (
     remove_cases,
     sides,
 )
+from priorseg.library.checking import stored_remarks
+from priorseg.library.structures import Structures
 from priorseg.library.workspace import Hint
 from priorseg.matching import has_side
 from priorseg.progress import Progress
@@ -68,7 +70,7 @@ def addCase(addition: Addition, cases: Cases | None, newFolder: Path | None, pro
     segmentation, remarks = to_segmentation(scan, addition.labels)
     case = Case(scan.name, channels_image(scan, addition.target.channels), segmentation)
     crops = [] if library is None else sides.samples_if_crops(case.image, library)
-    parts = _places(case) if crops else [case]
+    parts = _places(case, addition.firstNames) if crops else [case]
     twins: list[tuple[str, ...]] = []
     for part in parts:
         box = _outlinedBox(part)
@@ -96,7 +98,21 @@ def addCase(addition: Addition, cases: Cases | None, newFolder: Path | None, pro
             library = add_case(library, part, addition.presegmented, share)
         if earlier:  # last, so that an interruption leaves both outlines and never neither
             library = remove_cases(library, earlier)
-    return Added(tuple(part.name for part in new), earlier, library.names, (*notes, *remarks))
+    names = tuple(part.name for part in new)
+    return Added(names, earlier, library.names, (*notes, *remarks), _problems(library, names))
+
+
+def _problems(library: Library, names: Sequence[str]) -> tuple[str, ...]:
+    """What a built library's records say against some cases. A renamed segment may show as one that is lacking."""
+    assert library.store is not None
+    structures = Structures({name: entry.outlined_segments for name, entry in library.store.entries.items()})
+    recorded = stored_remarks(library)
+    return tuple(
+        f"{name} {problem}"
+        for name in names
+        for problem in (structures.describe_lacking(name), *recorded[name])
+        if problem
+    )
 
 
 def _with(library: Library | None, without: Collection[str], new: Sequence[Case], presegmented: bool) -> Library:
@@ -138,16 +154,16 @@ def _outlinedBox(case: Case) -> np.ndarray:
     raise InputError(f"Nothing is outlined in {case.name}.")
 
 
-def _places(case: Case) -> list[Case]:
+def _places(case: Case, firstNames: Sequence[str]) -> list[Case]:
     """A case for each place in which the same structure is outlined, as on both sides of a head."""
     layers = case.segmentation.layers
     voxels = [sitk.GetArrayViewFromImage(layer) for layer in layers]
-    titles = Counter(item.title for item in case.segmentation.segments)
+    titles, first = Counter(firstNames), dict(zip(case.segmentation.segments, firstNames, strict=True))
     if max(titles.values()) == 1:
         return [case]
     found = {item: np.argwhere(voxels[item.layer] == item.value) for item in case.segmentation.segments}
     centres = {item: indices.mean(axis=0) for item, indices in found.items() if len(indices)}
-    seeds = np.array([centre for item, centre in centres.items() if item.title == titles.most_common(1)[0][0]])
+    seeds = np.array([centre for item, centre in centres.items() if first[item] == titles.most_common(1)[0][0]])
     if len(seeds) < 2:
         return [case]
     nearest = {item: np.linalg.norm(seeds - centre, axis=1).argmin() for item, centre in centres.items()}

@@ -34,14 +34,9 @@ def added(result: AddResult) -> Report:
         text = _("Added as {name}, in place of {old}. Cases in the library: {count}.")
     else:
         text = _("Added as {name}. Cases in the library: {count}.")
-    details = list(result.notes)
-    if result.isNew:
-        details.insert(0, _("From now on the library is {folder}").format(folder=result.folder))
-    return (
-        Level.INFO,
-        text.format(name=", ".join(result.names), old=", ".join(result.replaced), count=len(result.cases)),
-        details,
-    )
+    text = text.format(name=", ".join(result.names), old=", ".join(result.replaced), count=len(result.cases))
+    moved = [_("From now on the library is {folder}").format(folder=result.folder)] if result.isNew else []
+    return Level.WARNING if result.problems else Level.INFO, text, [*result.problems, *moved, *result.notes]
 
 
 def checked(cases: Sequence[CaseInfo]) -> Report:

@@ -119,12 +119,17 @@ class FusionSettings(CaseSettings):
             if scan is not None and scan is self.scan and node.GetSegmentation().GetNumberOfSegments()
         ]
 
-    def outlineToAdd(self) -> Any | None:
-        """Which of `outlines` goes into the library: the user's choice, the latest result, or the last one."""
+    def outlinesToOffer(self) -> list[Any]:
+        """Those of `outlines` that may go into the library: the user's own, and of the results only one."""
         outlines = self.outlines()
-        return next(
-            (node for node in (self.addedOutline, self.segmentation, *outlines[::-1]) if node in outlines), None
-        )
+        results = [node for node in outlines if writing.is_result(node)]
+        result = self.segmentation if self.segmentation in results else next(reversed(results), None)
+        return [node for node in outlines if node is result or node not in results]
+
+    def outlineToAdd(self) -> Any | None:
+        """The user's choice of those, or else the one under review, or the last."""
+        offered = self.outlinesToOffer()
+        return next((node for node in (self.addedOutline, self.segmentation, *offered[::-1]) if node in offered), None)
 
     def libraryFolder(self) -> Path | None:
         """The chosen library's folder, if there is one with something in it."""

@@ -25,6 +25,7 @@ from priorseg_slicer.case_settings import FOLDER
 from priorseg_slicer.cases import Pair
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import finding
+from priorseg_slicer.nodes.writing import scan_of
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.case_chooser import CaseChooser
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
@@ -58,7 +59,7 @@ class FusionWidget(ModuleWidget):
         side = self.rows.widget.layout().contentsMargins().left()
         self.rows.widget.layout().setContentsMargins(side, 0, side, 0)
         self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to segment.")))
-        self.scanSelector.connect(NODE_CHANGED, self.store("scan"))
+        self.scanSelector.connect(NODE_CHANGED, self.edit(self._chooseScan))
         self.channels = NodesChooser(
             _("None"), _("Optional: other scans of the same patient, aligned with this one."), self.store("channels")
         )
@@ -132,6 +133,7 @@ class FusionWidget(ModuleWidget):
         views.show_scan(scan)
         if outline is not None:
             outline.CreateDefaultDisplayNodes()
+            outline.SetDisplayVisibility(True)
             views.show_segmentation(outline)
 
     def useLibrary(self, folder: Path) -> None:
@@ -223,6 +225,17 @@ class FusionWidget(ModuleWidget):
 
     def hasResult(self) -> bool:
         return self.settings.segmentation is not None
+
+    def _chooseScan(self, scan: Any | None) -> None:
+        """The review follows, so that it never shows one patient's figures under another's name."""
+        result = self.settings.segmentation
+        results = [
+            node for node in finding.segmentations(slicer.mrmlScene) if scan is not None and scan_of(node) is scan
+        ]
+        if scan is not None and result not in results and (results or result is not None):
+            self.turnTo(scan, next(reversed(results), None))
+        else:
+            self.settings.scan = scan
 
     def _chooseTask(self, checked: bool) -> None:
         if checked:

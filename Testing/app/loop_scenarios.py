@@ -65,6 +65,11 @@ def check_a_library_grows_from_one_case_and_an_empty_folder(scan, library):
         idle()
         assert (widget.scanSelector.currentNode(), widget.adder.widget.visible) == (second, False)
         apply(widget)
+        result = widget.review.node
+        for volume, shown in ((first, None), (second, result)):
+            widget.scanSelector.setCurrentNode(volume)
+            idle()
+            assert (widget.review.node, result.GetDisplayVisibility()) == (shown, shown is not None)
         widget.cases.widget.collapsed = False
         settle(widget)
         widget.adder.nameEdit.text = "<b>second</b>"

@@ -7,7 +7,9 @@ import SimpleITK as sitk
 from mrml.phantom_files import write_phantoms
 from mrml.scenes import (
     add_linear_transform,
+    add_roi,
     add_segment,
+    dice,
     load,
     load_pairs,
     mask_of,
@@ -19,8 +21,9 @@ from mrml.scenes import (
 from MultiAtlasFusionLib.growing import AlreadyInLibrary
 from MultiAtlasFusionLib.logic import FusionLogic
 from priorseg.errors import Cancelled, InputError
-from priorseg.library import open_library
+from priorseg.library import build_library, open_library
 from priorseg.progress import Progress
+from priorseg_slicer.nodes import keeping, tags
 
 logic = FusionLogic()
 PATIENT = "Doe^Jane 1961"
@@ -110,24 +113,42 @@ def test_an_empty_outline_starts_no_library(scene, files, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_crops_find_both_sides_of_a_moved_head_and_each_side_is_a_case_of_its_own(scene, data, tmp_path):
-    name, library = "OASIS-TRT-20-13.nii.gz", tmp_path / "library"
-    logic.buildLibrary(data / "hippocampus/library-20", library, learning=False)
-    truth = sitk.ReadImage(data / "brain/test/labels" / name)
-    scan = load(scene, data / "brain/test/images" / name)
-    matrix, shapes = pose(12, (30, -20, 10)), sitk.LabelShapeStatisticsImageFilter()
-    add_linear_transform(scene, matrix, scan)
-    shapes.Execute(sitk.Cast(truth, sitk.sitkUInt16))
-    for count, value in ((21, 17), (22, 53)):
-        left, posterior, superior = shapes.GetCentroid(value)
-        result = logic.segment(scan, library, point=matrix.MultiplyPoint((-left, -posterior, superior, 1))[:3])
+def test_an_incomplete_outline_is_added_with_a_warning(scene, files, tmp_path):
+    *others, (scan, outline) = load_pairs(scene, files / "library")[:3]
+    scan.SetName(PATIENT)
+    others[0][0].SetName(PATIENT)
+    outline.RemoveSegment(outline.GetSegmentation().GetSegmentIdBySegmentName("Ventricle"))
+    added = logic.addCase(scan, outline, others, tmp_path)
+    assert added.cases == ("case-001", "case-002", "case-003")
+    assert [problem[:24] for problem in added.problems] == ["case-003 lacks Ventricle"]
+
+
+def test_crops_find_both_sides_of_a_moved_head_and_each_side_becomes_a_case(scene, data, tmp_path):
+    head, library = data / "whole-head-2mm", tmp_path / "library"
+    crops = open_library(data / "hippocampus/library-20")
+    build_library(crops.only(crops.names[:6]), library, learning=False)
+    scan, truth = (load(scene, head / kind / "IXI012-HH-1211.nii.gz") for kind in ("images", "labels"))
+    moved, ijk_to_ras = pose(12, (30, -20, 10)), pose()
+    truth.GetIJKToRASMatrix(ijk_to_ras)
+    add_linear_transform(scene, moved, scan)
+    results, sizes = [], []
+    for value in (47, 48):  # one side by a click, the other by a region
+        expected = voxels_of(truth.GetImageData()) == value
+        point = moved.MultiplyPoint(ijk_to_ras.MultiplyPoint((*np.argwhere(expected).mean(axis=0)[::-1], 1)))[:3]
+        hint = {"roiNode": add_roi(scene, point, (45, 60, 50))} if results else {"point": point}
+        result = logic.segment(scan, library, **hint)
         found = np.any([mask_of(segment) for segment in segments_of(result.segmentationNode).values()], axis=0)
-        expected = voxels_of(load(scene, data / "brain/test/labels" / name).GetImageData()) == value
-        assert (result.failure, 2 * (found & expected).sum() / (found.sum() + expected.sum()) > 0.65) == (None, True)
-        added = logic.addCase(scan, result.segmentationNode, library)
-        stored = open_library(library).case(added.names[0])
-        assert (len(added.cases), max(stored.image.GetSize()) < 80) == (count, True)
-        assert np.count_nonzero(sitk.GetArrayViewFromImage(stored.segmentation.layers[0])) == found.sum()
-        with pytest.raises(AlreadyInLibrary, match=f"as {added.names[0]}\\."):
-            logic.addCase(scan, result.segmentationNode, library)
-    assert not any(case.problems for case in logic.listCases(library, check=True) if case.presegmented)
+        assert (result.failure, dice(found, expected) > 0.7) == (None, True)
+        results.append(result.segmentationNode)
+        sizes.append(found.sum())
+    for segment in segments_of(results[0]).values():
+        tags.set_completed(segment, True)
+    keeping.keep_completed(*results)
+
+    added = logic.addCase(scan, results[1], library)
+    stored = [open_library(library).case(name) for name in added.names]
+    assert (added.problems, [max(case.image.GetSize()) < 40 for case in stored]) == ((), [True, True])
+    counts = [np.count_nonzero(sitk.GetArrayViewFromImage(case.segmentation.layers[0])) for case in stored]
+    assert sorted(counts) == sorted(sizes)
+    with pytest.raises(AlreadyInLibrary, match=r"as case-008\."):
+        logic.addCase(scan, results[0], library)
