@@ -71,7 +71,7 @@ class CaseAdder:
         self._owner = owner
         self._offered: list[tuple[str, str]] = []  # node ID, name
         self._subject: tuple[str | None, ...] = ()  # what the notice is about
-        self.button = _button(_("Add to library"), "", lambda: self._add(False))
+        self.button = _button(_("Add to library"), _("Store the scan and its outline."), lambda: self._add(False))
         self.nameEdit = qt.QLineEdit()
         self.nameEdit.placeholderText = _("Case name (optional)")
         self.nameEdit.toolTip = _("Stored in the library, so use no patient's name. Left empty, the case is numbered.")
@@ -118,7 +118,7 @@ class CaseAdder:
 
     def _add(self, replace: bool) -> None:
         outline = self._owner.settings.outlineToAdd()
-        if outline.GetAttribute("PriorSeg.Failure") and not replace:
+        if outline is not None and outline.GetAttribute("PriorSeg.Failure") and not replace:
             text = _("{name} was judged a failure. A wrong outline in the library spoils later results.")
             if not _confirm(text.format(name=outline.GetName()), _("I have corrected it. Add it")):
                 return
@@ -152,6 +152,7 @@ class CaseList:
     def __init__(self, owner: FusionWidget) -> None:
         self._owner = owner
         self._folder: Path | None = None  # that which the table shows
+        self._cases: Sequence[CaseInfo] = ()
         self.widget = ctk.ctkCollapsibleButton()
         self.widget.text = _("Cases in the library")
         self.widget.toolTip = _("List the library's cases, check their labels, look at one, or remove some.")
@@ -167,8 +168,10 @@ class CaseList:
         self.checkButton = _button(
             _("Check labels"), _("Compare the cases, and list first those whose labels look wrong."), self._check
         )
-        self.loadButton = _button(_("Load"), _("Put the selected case in the scene, to see or correct it."), self._load)
-        self.removeButton = _button(_("Remove"), "", self._remove)
+        self.loadButton: Any = _button(
+            _("Load"), _("Put the selected case in the scene, to see or correct it."), self._load
+        )
+        self.removeButton = _button(_("Remove"), _("Remove the selected cases."), self._remove)
         self.errand = Errand(owner)
         buttons = side_by_side(self.checkButton, self.loadButton, self.removeButton)
         for index in range(3):
@@ -213,6 +216,7 @@ class CaseList:
             self._owner.scrollToSoon(self.widget)
 
     def _fill(self, cases: Sequence[CaseInfo]) -> None:
+        self._cases = cases
         self.table.clear()
         warning = self.table.style().standardIcon(Level.WARNING.value)
         for case in sorted(cases, key=lambda case: not case.problems):
@@ -242,9 +246,8 @@ class CaseList:
         )
 
     def _remove(self) -> None:
-        def removed(_remaining: Sequence[str]) -> None:
-            for item in self.table.selectedItems():
-                self.table.takeTopLevelItem(self.table.indexOfTopLevelItem(item))
+        def removed(remaining: Sequence[str]) -> None:
+            self._fill([case for case in self._cases if case.name in remaining])
             self.errand.notice.show(Level.INFO, _("Removed {cases}.").format(cases=", ".join(names)))
 
         names = self.selected

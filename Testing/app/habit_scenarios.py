@@ -8,7 +8,18 @@ import qt
 import slicer
 
 from app.driving import finish, idle, open_module, results, wait_until
-from app.reviewing import cells, click, example, nothing_logged, press_tool, run, stroke, tick_completed, voxels
+from app.reviewing import (
+    cells,
+    click,
+    example,
+    nothing_logged,
+    press_tool,
+    run,
+    set_theme,
+    stroke,
+    tick_completed,
+    voxels,
+)
 from priorseg import __version__
 from priorseg_slicer import review
 from priorseg_slicer.nodes import tags, writing
@@ -59,8 +70,9 @@ def assert_fits(widget):
 
 def check_every_task_has_tooltips_fits_both_themes_and_says_what_is_missing(module):
     widget = open_module(module)
-    for theme in ("Dark Slicer", "Light Slicer"):
-        slicer.app.setStyle(theme)
+    for theme in ("Dark Slicer", "Slicer"):
+        set_theme(theme)
+        assert (widget.parent.palette.color(qt.QPalette.Window).lightness() < 128) == theme.startswith("Dark")
         for _task in tasks(widget):
             assert_fits(widget)
             panel = widget.jobPanel

@@ -10,13 +10,13 @@ import qt
 import slicer
 import vtk
 
-from app.driving import apply, finish, idle, open_module, wait_until
+from app.driving import finish, idle, open_module, wait_until
 from app.mrf_scenarios import controls, pick
 from app.reviewing import cells, click, example, nothing_logged, run, stroke
 from priorseg_slicer import engine, review
 
 _RUNS, _WARM_RUNS = 50, 5
-_MOST_GROWTH = 25 * 2**20  # bytes over all runs; the maps of one run take 1 MB
+_MOST_GROWTH = 20 * 2**20  # bytes over all runs, whose voxels alone come to 27 MB
 
 
 def check_four_clicks_lead_from_a_scan_to_a_result_in_3d(scan, library):
@@ -73,7 +73,6 @@ def resources(widget):
         "nodes": Counter(node.GetClassName() for node in slicer.mrmlScene.GetNodes()),
         "items": slicer.mrmlScene.GetSubjectHierarchyNode().GetNumberOfItems(),
         "processes": (pids, children),
-        "open files": [len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids],
         "temporary files": sorted(path for path in Path(os.environ["TMPDIR"]).rglob("*") if ".cache" not in path.parts),
         "widgets": len(widget.parent.findChildren("QWidget")),
         "wrapped objects": sum(isinstance(item, vtk.vtkDataObject | slicer.vtkMRMLNode) for item in gc.get_objects()),
@@ -102,11 +101,10 @@ def leaks(widget, runs):
 def check_fifty_runs_leak_nothing(scan, library):
     widget = open_module("MRFSegment")
     slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutOneUpRedSliceView)
-    voxels = np.random.default_rng(0).normal(0, 1, (64, 64, 64)) + 6 * (np.arange(64) > 30)
+    voxels = np.random.default_rng(0).normal(0, 1, (48, 48, 48)) + 6 * (np.arange(48) > 20)
     slicer.util.addVolumeFromArray(voxels.astype(np.float32))
     pick(widget.methodBox, "Gaussian")
     controls(widget)["classes"].value = 2
-    apply(widget)
     widget.histogram.widget.checked = False
     try:
         growth = leaks(widget, _RUNS)

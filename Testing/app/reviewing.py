@@ -30,6 +30,13 @@ def tick_completed(widget, row):
     idle(0.15)
 
 
+def set_theme(name):
+    """As the Appearance page of the settings does."""
+    slicer.app.setStyle(name)
+    slicer.app.setPalette(slicer.app.style().standardPalette())
+    idle()
+
+
 def example(module, level_set=False):
     widget = open_module(module)
     slicer.app.layoutManager().setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView)

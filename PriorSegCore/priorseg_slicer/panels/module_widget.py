@@ -176,11 +176,14 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def follow(self, group: str, events: Iterable[tuple[Any, int]]) -> None:
         """Also refresh on these (node, event), in place of the earlier ones of the `group`."""
-        # Slicer's mixin keeps every node that it has ever observed alive, until all its observers go at once.
-        observer = self._followed.setdefault(group, VTKObservationMixin())
+        observer = self.observer(group)
         observer.removeObservers()
         for node, event in events:
             observer.addObserver(node, event, self.refreshSoon)
+
+    def observer(self, group: str) -> Any:
+        """A `VTKObservationMixin` for one group of nodes. One keeps its nodes alive until all its observers go."""
+        return self._followed.setdefault(group, VTKObservationMixin())
 
     def _stopFollowing(self) -> None:
         for observer in self._followed.values():
@@ -198,7 +201,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._ignoringControls = True
 
     def _afterSceneChange(self, _caller: Any, _event: str) -> None:
-        self._ignoringControls = False
+        self._ignoringControls = slicer.mrmlScene.IsBatchProcessing()  # selectors also move as a batch ends
         self.refreshSoon()
 
     def refreshNow(self) -> None:

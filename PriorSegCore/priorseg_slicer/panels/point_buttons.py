@@ -38,6 +38,7 @@ class PointButtons:
         self.placeButton = qt.QPushButton(text)
         self.placeButton.toolTip = tooltip
         self.placeButton.checkable = True
+        self._observer = owner.observer(name)
         self.placeButton.connect("clicked(bool)", lambda on: self._startPlacing() if on else self.stopPlacing())
         self.clearButton = qt.QToolButton()
         self.clearButton.icon = qt.QIcon(":/Icons/MarkupsDelete.png")
@@ -75,7 +76,7 @@ class PointButtons:
         """Remove the points from the scene, without calling `moved`, and return them."""
         points = placedPoints(self.node)
         self.stopPlacing()
-        self._owner.removeObservers(self._afterChange)
+        self._observer.removeObservers()
         if self.node is not None:
             slicer.mrmlScene.RemoveNode(self.node)
         return points
@@ -113,11 +114,11 @@ class PointButtons:
         return node
 
     def _follow(self) -> None:
-        self._owner.removeObservers(self._afterChange)
+        self._observer.removeObservers()
         self._known = placedPoints(node := self.node)
         if node is not None:
             for event in (node.PointPositionDefinedEvent, node.PointModifiedEvent, node.PointRemovedEvent):
-                self._owner.addObserver(node, event, self._afterChange)
+                self._observer.addObserver(node, event, self._afterChange)
 
     def _afterChange(self, node: Any, _event: str) -> None:
         if (points := placedPoints(node)) != self._known:
