@@ -195,7 +195,7 @@ class SegmentWidget(ModuleWidget):
 
 def _classifiedScan(node: Any | None) -> Any | None:
     """The scan, if the node is a classifier's result."""
-    classified = node is not None and writing.method_of(node) in (method.key for method in CLASSIFIERS)
+    classified = node is not None and writing.method_of(node) in [method.key for method in CLASSIFIERS]
     return writing.scan_of(node) if classified else None
 
 

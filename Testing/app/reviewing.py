@@ -10,7 +10,8 @@ from app.driving import finish, idle, open_module
 from app.mouse import LEFT, NONE, drag
 from priorseg_slicer.panels import segment_table
 
-_NOT_OURS = "vtkmSlice"  # a build with stock VTK warns whenever the Paint effect draws its brush
+# Stock VTK warns when Paint draws its brush, and the subject hierarchy when a new node has a deleted one's address.
+_NOT_OURS = ("vtkmSlice", "DataNodeCache inconsistency")
 
 
 def click(control, position=None):
@@ -96,5 +97,5 @@ def nothing_logged():
     idle()
     table = log.sourceModel
     loud = [row for row in range(first, log.logEntryCount()) if table.index(row, 2).data() not in ("Debug", "Info")]
-    logged = [text for text in map(log.logEntryDescription, loud) if _NOT_OURS not in text]
+    logged = [text for text in map(log.logEntryDescription, loud) if not any(word in text for word in _NOT_OURS)]
     assert not logged, logged

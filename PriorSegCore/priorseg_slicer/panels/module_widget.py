@@ -155,7 +155,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def scrollToSoon(self, control: Any, toTop: bool = False) -> None:
         """Bring a control into view, or as near the top as it can go, once the panel has been laid out."""
-        area = self.parent
+        area: Any = self.parent
         while area is not None and not isinstance(area, qt.QScrollArea):
             area = area.parent()
 
