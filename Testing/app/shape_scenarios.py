@@ -34,7 +34,8 @@ def centre(node):
 
 def assert_fits_a_small_screen(widget, last):
     idle()
-    assert (slicer.util.mainWindow().width, slicer.util.mainWindow().height) == (1366, 768)
+    window = slicer.util.mainWindow()
+    assert (window.width, window.height) == (1366, 768), window.size
     assert widget.parent.minimumSizeHint.width() < 360
     assert last.visibleRegion().boundingRect().height() == last.height
 

@@ -37,6 +37,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def __init__(self, parent: Any = None) -> None:
         VTKObservationMixin.__init__(self)
+        self._justLoaded = False
         self._followed: dict[str, Any] = {}
         self._ignoringControls = False
         self._resultNotice: str | None = None
@@ -95,7 +96,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """
 
         def slot(value: Any) -> None:
-            if not self._ignoringControls and not slicer.mrmlScene.IsBatchProcessing():
+            if not (self._ignoringControls or self._justLoaded or slicer.mrmlScene.IsBatchProcessing()):
                 write(value)
 
         return slot
@@ -123,6 +124,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
             self.addObserver(scene, event, self._afterSceneChange, priority=_LAST)
         self.addObserver(scene, scene.StartBatchProcessEvent, self._beforeSceneChange, priority=_FIRST)
+        self.addObserver(scene, scene.StartImportEvent, self._beforeLoading, priority=_FIRST)
         self.addObserver(scene, scene.StartCloseEvent, self._beforeClosing, priority=_FIRST)
         if self.parent.isEntered:  # after Reload
             self.enter()
@@ -189,6 +191,10 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         for observer in self._followed.values():
             observer.removeObservers()
 
+    def _beforeLoading(self, _caller: Any, _event: str) -> None:
+        """Selectors still move by themselves after the import has ended, so they do not count until a refresh."""
+        self._justLoaded = True
+
     def _beforeClosing(self, _caller: Any, _event: str) -> None:
         self._stopFollowing()
         self.review.show(None)  # an editing tool would outlive its settings
@@ -201,7 +207,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._ignoringControls = True
 
     def _afterSceneChange(self, _caller: Any, _event: str) -> None:
-        self._ignoringControls = slicer.mrmlScene.IsBatchProcessing()  # selectors also move as a batch ends
+        self._ignoringControls = False
         self.refreshSoon()
 
     def refreshNow(self) -> None:
@@ -212,6 +218,6 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         try:
             self.refresh()
         finally:
-            self._ignoringControls = False
+            self._ignoringControls = self._justLoaded = False
         if not self.hasResult():
             self.dropReport()
