@@ -10,7 +10,7 @@ from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS, Task
 from MultiAtlasFusionLib.classifying import Atlas
 from MultiAtlasFusionLib.raterSettings import RaterSettings
 from priorseg_slicer.case_settings import FOLDER, CaseSettings
-from priorseg_slicer.cases import absolute, check_cases
+from priorseg_slicer.cases import absolute, check_cases, is_presegmented
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes import finding, writing
 from priorseg_slicer.settings import (
@@ -112,7 +112,7 @@ class FusionSettings(CaseSettings):
         scans, paired = finding.scans(scene), {outline: scan for scan, outline in self.pairings()}
         owners = {node: paired[node] or finding.outlined_scan(node, scans) for node in paired}
         if len(scans) == 1:  # an outline that was loaded from a file does not know its scan
-            owners = dict.fromkeys(owners, scans[0])
+            owners |= {node: scans[0] for node in owners if not is_presegmented(node)}
         return [
             node
             for node, scan in owners.items()

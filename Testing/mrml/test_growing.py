@@ -20,6 +20,7 @@ from mrml.scenes import (
 )
 from MultiAtlasFusionLib.growing import AlreadyInLibrary
 from MultiAtlasFusionLib.logic import FusionLogic
+from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.errors import Cancelled, InputError
 from priorseg.library import build_library, open_library
 from priorseg.progress import Progress
@@ -152,3 +153,12 @@ def test_crops_find_both_sides_of_a_moved_head_and_each_side_becomes_a_case(scen
     assert sorted(counts) == sorted(sizes)
     with pytest.raises(AlreadyInLibrary, match=r"as case-008\."):
         logic.addCase(scan, results[0], library)
+
+
+def test_the_result_of_a_deleted_scan_is_not_offered_as_the_outline_of_the_next(scene, files):
+    settings = FusionSettings(scene.AddNewNodeByClass("vtkMRMLScriptedModuleNode"))
+    settings.scan = load(scene, files / "scan.nrrd")
+    outline = load(scene, files / "library" / "labels" / "phantom-02.seg.nrrd")
+    assert settings.outlineToAdd() is outline
+    outline.SetAttribute("PriorSeg.Version", "1")
+    assert settings.outlineToAdd() is None

@@ -51,6 +51,8 @@ def test_what_is_missing_is_named_one_step_at_a_time(scene, settings, tmp_path):
     settings.folder = str(tmp_path / "absent")
     assert "does not exist" in settings.missing()
     settings.folder = str(tmp_path)
+    assert settings.missing().startswith("The library is empty")
+    (tmp_path / "images").mkdir()
     assert settings.missing() is None
     settings.source = SCENE
     assert "outlined cases" in settings.missing()
