@@ -29,13 +29,16 @@ def wait_until(condition, seconds=500, step=0.02):
 
 def open_module(name="MultiAtlasFusion"):
     """The module's widget, over an empty scene, in a window that fills a small laptop's screen."""
-    slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
+    # The data probe's title would show the path of an earlier test's scene, and widen the panel to suit it.
+    slicer.mrmlScene.SetURL("")
+    slicer.util.findChild(slicer.util.mainWindow(), "DataProbeCollapsibleWidget").text = "Data Probe"
     slicer.util.selectModule(name)
     widget = getattr(slicer.modules, f"{name}Widget")
     qt.QSettings().remove("PriorSeg")
     slicer.mrmlScene.Clear()
     wait_until(lambda: not widget.jobPanel.running)
     idle()
+    slicer.util.mainWindow().setGeometry(0, 0, 1366, 768)
     return widget
 
 

@@ -61,12 +61,12 @@ def apply_and_cancel(scan, library, from_scene, runs):
         widget.library.scene_button.click()
     choose(widget, scan, library)
 
-    def core_seconds():
-        call = engine.shared_worker().call("app.core_timing:segment_files", scan=scan, library=library)
-        return Job(lambda progress: call).wait()
+    def in_worker(function):
+        return Job(lambda progress: engine.shared_worker().call(f"app.core_timing:{function}")).wait()
 
-    core = min(core_seconds() for _ in range(runs))
-    totals, computing, showing, cancels = [], [], [], []
+    Job(engine.prepare).wait()
+    in_worker("time_segmenting")
+    cores, totals, computing, showing, cancels = [], [], [], [], []
     for _ in range(runs):
         heartbeat, start = Heartbeat(widget.jobPanel), time.perf_counter()
         widget.jobPanel.button.click()
@@ -78,10 +78,12 @@ def apply_and_cancel(scan, library, from_scene, runs):
         computing.append(heartbeat.longest[True])
         showing.append(heartbeat.longest[False])
         assert widget.settings.segmentation is not None, widget.jobPanel.notice.text
+        cores.append(in_worker("latest_seconds"))
         slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
         slicer.mrmlScene.RemoveNode(widget.settings.confidence)
         idle(0.3)
-    for share in (0.05, 0.3, 0.6):
+    core = min(cores)
+    for share in (0.05, 0.3, 0.6)[:runs]:
         widget.jobPanel.button.click()
         idle(share * core)
         start = time.perf_counter()
@@ -91,9 +93,10 @@ def apply_and_cancel(scan, library, from_scene, runs):
     return {
         "The core alone (fastest)": core,
         "Apply to visible segments (fastest)": min(totals),
+        "Added to the core's time in the same run (median)": median(np.subtract(totals, cores).tolist()),
         "Longest block while computing (worst)": max(computing),
         "Longest block on showing the result (median)": median(showing),
-        "Cancel to Apply again (worst of three)": max(cancels),
+        "Cancel to Apply again (worst)": max(cancels),
     }
 
 

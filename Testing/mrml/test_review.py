@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import slicer
+import vtk
 
 from mrml import scenes
 from priorseg.errors import InputError
@@ -86,6 +87,9 @@ def test_the_file_of_a_result_keeps_its_review_and_its_record(scene, scan, tmp_p
         review.places(again) == review.places(node) == [review.Place((1, 0, 0), review.rows(node)[0].segment_id, 0.5)]
     )
     assert tags.read(segment(again, 0), "Library") == "a¦b: é"
+    for tag, start in (("DICOM.SegmentAlgorithmType", "SEMIAUTOMATIC"), ("DICOM.SegmentAlgorithmName", "PriorSeg")):
+        assert segment(again, 0).GetTag(tag, value := vtk.reference(""))
+        assert str(value).startswith(start)
     assert "Tissue" in segment(again, 0).GetTerminology()
 
 

@@ -92,7 +92,8 @@ class SegmentTable:
     def _fill(self, index: int, row: Row, color: Sequence[float], visible: bool) -> None:
         volume = f"{row.millilitres:.{1 if row.millilitres >= 100 else 2 if row.millilitres >= 1 else 3}f}"
         estimate, meaning = _estimate(row)
-        items = [qt.QTableWidgetItem(text) for text in ("", row.name, volume, estimate, "")]
+        answer = _("yes") if row.completed else _("no")  # in the dark theme, an empty box can hardly be seen
+        items = [qt.QTableWidgetItem(text) for text in ("", row.name, volume, estimate, answer)]
         items[EYE].setIcon(qt.QIcon(_EYES[visible]))
         swatch = qt.QPixmap(_SWATCH, _SWATCH)
         swatch.fill(qt.QColor.fromRgbF(*color))

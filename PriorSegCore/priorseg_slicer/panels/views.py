@@ -17,7 +17,7 @@ from priorseg_slicer.nodes.writing import is_result, scan_of
 
 _SURE = 0.9  # confidence above which the overlay is clear
 _FAINT = 0.02  # a map's value below which the overlay is clear
-_OVERLAY_OPACITY = 0.7
+_OVERLAY_OPACITY = 0.5  # the anatomy must show through, to be corrected by
 _VIEW_MARGIN = 1.15
 _BORROWED = "PriorSeg.Pointing"
 _FLAT = 0.01  # a box's thickness, as a share of its length
