@@ -7,3 +7,6 @@ class InputError(ValueError):
 
 class Cancelled(Exception):
     """The user stopped the job."""
+
+
+OUT_OF_MEMORY = "this job needs more memory than is free; use fewer atlases or threads, or crop the scan"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -44,3 +45,8 @@ def resample_labels(labels: sitk.Image, reference: sitk.Image) -> sitk.Image:
     if same_grid(labels, reference):
         return image_like(sitk.GetArrayViewFromImage(labels), reference)
     return sitk.Resample(labels, reference, sitk.Transform(), sitk.sitkNearestNeighbor)
+
+
+def composed(images: Sequence[sitk.Image]) -> sitk.Image:
+    """One image whose components are `images`."""
+    return images[0] if len(images) == 1 else sitk.Compose(list(images))

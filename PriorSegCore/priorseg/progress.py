@@ -36,6 +36,11 @@ class Progress:
         """The share between two fractions of this one, to hand to a step."""
         return replace(self, start=self._overall(start), end=self._overall(end))
 
+    def saying(self, heading: str) -> Progress:
+        """The same share, with `heading` before every message."""
+        report = self.report
+        return replace(self, report=report and (lambda fraction, message: report(fraction, f"{heading}: {message}")))
+
     def silent(self) -> Progress:
         """The same cancellation without reports, for steps that run side by side."""
         return replace(self, report=None)

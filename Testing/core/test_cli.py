@@ -63,7 +63,7 @@ def test_segment_writes_named_segments_and_confidence(folder):
 def test_a_bad_scan_among_several_is_named_and_the_rest_go_on(folder, capsys):
     (folder / "cut.nii.gz").write_bytes((folder / "scan.nii.gz").read_bytes()[:5000])
     assert run("segment cut.nii.gz scan.nii.gz --library cases -o results") == 1
-    assert [path.name for path in (folder / "results").iterdir()] == ["scan.nii.gz"]
+    assert sorted(path.name for path in (folder / "results").glob("[!.]*")) == ["scan.nii.gz", "volumes.csv"]
     assert re.fullmatch(r"priorseg: cut.nii.gz: .*truncated.*\n", capsys.readouterr().err)
 
 

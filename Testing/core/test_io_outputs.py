@@ -8,7 +8,7 @@ from priorseg.io import atomic_path, case_name, check_writable, result_name
 def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):
     (path := tmp_path / "a.NII.gz").write_text("old")
     with atomic_path(path) as temporary:
-        assert (temporary.parent, temporary.name[-7:]) == (tmp_path, ".nii.gz")
+        assert (temporary.parent.parent, temporary.name[-7:]) == (tmp_path, ".nii.gz")
         temporary.write_text("new")
         assert path.read_text() == "old"
     assert {item: item.read_text() for item in tmp_path.iterdir()} == {path: "new"}

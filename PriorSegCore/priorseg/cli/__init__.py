@@ -15,7 +15,7 @@ from typing import NoReturn
 from priorseg import __version__
 from priorseg.cli import commands
 from priorseg.cli.console import INPUT_FAILED, WRONG_USAGE, say
-from priorseg.errors import InputError
+from priorseg.errors import OUT_OF_MEMORY, InputError
 
 _INTERRUPTED = 130
 
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         say(str(error))
     except MemoryError:
-        say("this job needs more memory than is free; use fewer atlases or threads, or crop the scan")
+        say(OUT_OF_MEMORY)
     except KeyboardInterrupt:
         say("interrupted")
         return _INTERRUPTED

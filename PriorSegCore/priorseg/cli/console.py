@@ -6,8 +6,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from priorseg.progress import Progress
+from priorseg.wording import counted as counted
 
 ALL_WELL, INPUT_FAILED, WRONG_USAGE, RESULT_FAILED = range(4)
 
@@ -17,14 +19,23 @@ def one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def counted(number: int, noun: str) -> str:
-    """Such as "1 case" or "2 cases"."""
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def say(message: str) -> None:
     """Write one line on standard error."""
-    print(f"priorseg: {one_line(message)}", file=sys.stderr)
+    _write(f"priorseg: {one_line(message)}", sys.stderr)
+
+
+def show(*lines: str) -> None:
+    """Write lines on standard output."""
+    _write("\n".join(map(one_line, lines)), sys.stdout)
+
+
+def _write(text: str, file: TextIO) -> None:
+    if sys.stderr.isatty():
+        from tqdm import tqdm
+
+        tqdm.write(text, file)  # above a bar that may be showing
+    else:
+        print(text, file=file, flush=True)
 
 
 @contextmanager
@@ -37,7 +48,9 @@ def progress_bar() -> Iterator[Progress]:
             return
         from tqdm import tqdm
 
-        with tqdm(total=1.0, leave=False, bar_format="{desc:<44.44}{percentage:3.0f}% {bar} {elapsed}") as bar:
+        with tqdm(
+            total=1.0, leave=False, bar_format="{desc:<44.44}{percentage:3.0f}% {bar} {elapsed}<{remaining}"
+        ) as bar:
 
             def report(fraction: float, message: str) -> None:
                 bar.set_description_str(one_line(message), refresh=False)

@@ -1,4 +1,4 @@
-"""What `clean` and `denoise` share: one run for each input of `classifying.add_inputs`."""
+"""What `clean` and `denoise` share: one run for each input of `running.add_inputs`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from priorseg.cli import classifying, console, options
+from priorseg.cli import console, options, running
+from priorseg.cohort.records import Record, Status
+from priorseg.errors import InputError
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -24,24 +26,27 @@ def filter_each(args: argparse.Namespace, work: Work, channels: bool = True) -> 
     One that fails does not stop the rest. Without `channels`, each file is an input of its own.
     """
     region = options.region(args)
-    from priorseg.cli.scans import for_each, output_paths
+    from priorseg.cohort.scans import output_paths
 
-    scans = classifying.scans_of(args, channels)
+    scans = running.scans_of(args, None if channels else lambda: False)
     outputs = output_paths(scans, args.output, [*args.images, args.mask] if args.mask else args.images)
     console.set_up(args.threads)
 
-    def run(index: int) -> int:
-        with console.progress_bar() as progress:
-            summary = work(scans[index].channels, outputs[index], region, progress)
-        print(console.one_line(f"{outputs[index]}: {summary}"))
-        return console.ALL_WELL
-
-    return for_each(scans, run)
+    records = []
+    for scan, output in zip(scans, outputs, strict=True):
+        try:
+            with console.progress_bar() as progress:
+                summary = work(scan.channels, output, region, progress)
+            records.append(Record(str(scan.channels[0]), str(output), Status.OK, summary=(summary,)))
+        except InputError as error:
+            records.append(Record(str(scan.channels[0]), str(output), Status.ERROR, str(error)))
+        running.report(records[-1])
+    return running.exit_status(records)
 
 
 def mask_for(args: argparse.Namespace, image: sitk.Image, output: Path) -> sitk.Image | None:
     """The mask of `image`, if one was given. An `output` that cannot hold the image is refused first."""
-    from priorseg.cli.scans import check_holds_grid
+    from priorseg.cohort.scans import check_holds_grid
 
     check_holds_grid(output, image)
-    return classifying.read_mask(args.mask, image) if args.mask else None
+    return running.read_mask(args.mask, image) if args.mask else None

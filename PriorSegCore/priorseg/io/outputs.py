@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from priorseg.errors import InputError
@@ -45,23 +46,36 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), extensions: 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield an unused hidden sibling of `path`, and rename it to `path` if the block succeeds.
+    """Yield an unused path in a hidden folder beside `path`, and rename it to `path` if the block succeeds.
 
-    The sibling has the same extension, in lower case. Make it a file, or a folder if `path` does not exist yet.
-    Missing parent folders are created. On any failure the sibling is removed and `path` stays as it was.
+    It has the same extension, in lower case. Make it a file, or a folder if `path` does not exist yet. Missing parent
+    folders are created. On any failure `path` stays as it was. Even a killed program leaves no half-written file among
+    the user's own.
     """
     path = Path(path)
-    temporary = path.parent / f".priorseg-{os.urandom(8).hex()}{extension(path) or path.suffix.lower()}"
+    hidden = path.parent / f"{_hidden_name(path)}-{os.urandom(4).hex()}"
+    temporary = hidden / f".part{extension(path) or path.suffix.lower()}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        hidden.mkdir(parents=True)
         yield temporary
         temporary.replace(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror or error})") from error
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-        with suppress(OSError):
-            temporary.unlink()
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def remove_leftovers(paths: Sequence[Path]) -> None:
+    """Delete what `atomic_path` left of these files when a program was killed."""
+    names = set(map(_hidden_name, paths))
+    for folder in {path.parent for path in paths}:
+        for hidden in folder.glob(".priorseg-*-*"):
+            if hidden.name.rpartition("-")[0] in names:
+                shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _hidden_name(path: Path) -> str:
+    return f".priorseg-{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 def check_new_folder(folder: Path, source: Path | None = None) -> None:

@@ -16,6 +16,7 @@ _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
 _POOR_AGREEMENT = 0.3
 # A score below this multiple of the poor one needs the other signs to be clearly good.
 _MARGINAL, _FAIR_DISTORTION, _FAIR_AGREEMENT = 1.3, 1.55, 0.45
+_CLEAR_IN_2D = 0.7
 _CONCORD, _WITNESSES = 0.6, 4  # an agreement, and a number of atlases, that chance does not reach
 
 
@@ -58,11 +59,12 @@ def failure(plan: Plan, score: float, agreement: float) -> str | None:
     """
     poor = plan.metric.poor_score
     marginal = score < _MARGINAL * poor
+    flat = not plan.workspace.volume.grid.axes.all()  # a slice can be bent onto almost any other
     if plan.metric is MutualInformation and len(plan.starts) >= _WITNESSES and agreement >= _CONCORD:
         poor /= 2
     if score < poor:
         sign = f"they match it poorly (score {score:.2f})"
-    elif plan.distortion > (_FAIR_DISTORTION if marginal else MOST_DISTORTION):
+    elif plan.distortion > (_FAIR_DISTORTION if marginal or (flat and score < _CLEAR_IN_2D) else MOST_DISTORTION):
         sign = f"they fit only when stretched {plan.distortion:.1f} times out of shape"
     elif agreement < (_FAIR_AGREEMENT if marginal else _POOR_AGREEMENT):
         sign = f"their labels do not land in the same place (Dice {agreement:.2f})"

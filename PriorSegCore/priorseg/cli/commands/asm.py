@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from priorseg.cli import options, shapes
+from priorseg.cli import options, running, shapes
 from priorseg.shape.parameters import FitParameters
 
 
@@ -23,9 +23,14 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Fit the model to each scan."""
-    from priorseg.shape import fit_shape
+    return running.run_prepared(args, prepare, ["confidence"], [args.model])
 
-    parameters = options.chosen(args, FitParameters)
-    return shapes.run_each(
-        args, lambda image, model, seeds, progress: fit_shape(image, model, parameters, seeds, args.boundary, progress)
+
+def prepare(args: argparse.Namespace) -> running.Work:
+    """Load the model."""
+    from priorseg.shape import fit_shape, load_model
+
+    model, parameters = load_model(args.model), options.chosen(args, FitParameters)
+    return lambda image, _mask, _region, progress: shapes.described(
+        fit_shape(image, model, parameters, args.point, args.boundary, progress)
     )

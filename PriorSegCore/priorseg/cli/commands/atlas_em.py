@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from priorseg.atlas_em.parameters import AtlasParameters
-from priorseg.cli import classifying, console, options
+from priorseg.cli import console, options, running
+from priorseg.cohort.records import Outcome
 from priorseg.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="classify a scan's voxels with a probabilistic atlas",
         description="Register a template to each scan, and fit each class's intensities under the template's priors.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     parser.add_argument("--template", type=Path, metavar="T", help="the image that --priors or --labels belong to")
     source = parser.add_mutually_exclusive_group(required=True).add_argument
     source("--priors", type=Path, nargs="+", metavar="P", help="label k's prior is the k-th map or component")
@@ -45,11 +46,19 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add("--confidence", type=Path, metavar="OUT", help="also write the probability of each voxel's label")
     add("--field", type=Path, metavar="OUT", help="fit a bias field, and also write it")
     options.add_parameters(parser, AtlasParameters)
+    running.add_cohort(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     """Classify each scan."""
+    _parameters(args)
+    inputs = [path for path in (args.template, args.labels, args.atlas, args.library, *(args.priors or ())) if path]
+    return running.run_prepared(args, prepare, ("posteriors", "confidence", "field"), inputs)
+
+
+def prepare(args: argparse.Namespace) -> running.Work:
+    """Read the atlas."""
     parameters = _parameters(args)
     from priorseg.atlas_em import atlas_em
     from priorseg.library import open_library
@@ -61,11 +70,10 @@ def run(args: argparse.Namespace) -> int:
         else partial(atlas_em, atlas=_atlas(args))
     )
 
-    def work(image: sitk.Image, mask: sitk.Image | None, region: Region | None, bar: Progress) -> classifying.Outcome:
+    def work(image: sitk.Image, mask: sitk.Image | None, region: Region | None, bar: Progress) -> Outcome:
         return _described(classify(image, parameters=parameters, mask=mask, region=region, progress=bar))
 
-    inputs = [path for path in (args.template, args.labels, args.atlas, args.library, *(args.priors or ())) if path]
-    return classifying.run_each(args, work, ("posteriors", "confidence", "field"), inputs)
+    return work
 
 
 def _parameters(args: argparse.Namespace) -> AtlasParameters:
@@ -102,7 +110,9 @@ def _atlas(args: argparse.Namespace) -> ProbabilisticAtlas:
     return ProbabilisticAtlas(template, priors, numbered([*map(case_name, args.priors)] * one_each), args.prior_scale)
 
 
-def _described(result: AtlasClassified) -> classifying.Outcome:
+def _described(result: AtlasClassified) -> Outcome:
+    from priorseg.review import expected_dice
+
     lines = [console.counted(len(result.classes), "label")]
     for segment, summary in zip(result.segmentation.segments, result.classes, strict=True):
         facts = [f"{summary.volume_ml:.5g} ml", f"expected {summary.expected_ml:.5g} ml"]
@@ -111,4 +121,6 @@ def _described(result: AtlasClassified) -> classifying.Outcome:
         lines.append(console.one_line(f"  {segment.value} {segment.title}: {'; '.join(facts)}"))
     field = [] if result.bias_field is None else [result.bias_field]
     maps = {"posteriors": result.probabilities, "confidence": [result.confidence], "field": field}
-    return classifying.Outcome(result.segmentation, lines, result.notes, maps, result.failure)
+    reliability = expected_dice(result.segmentation, result.confidence)
+    reliability = dict.fromkeys(reliability, 0.0) if result.failure else reliability
+    return Outcome(result.segmentation, lines, result.notes, maps, result.failure, reliability)

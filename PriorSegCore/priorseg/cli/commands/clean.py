@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from priorseg.cli import classifying, console, filtering, options
+from priorseg.cli import console, filtering, options, running
 from priorseg.errors import InputError
 from priorseg.filters.parameters import BALL_OPERATIONS, CleanParameters, MorphologyParameters
 
@@ -25,7 +25,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="remove islands, fill holes, dilate, erode, open or close",
         description="Change the shape of each segment of a segmentation. None takes voxels from another.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     options.add_parameters(parser, CleanParameters)
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--labels", metavar="A,B", help="change only the segments with these values or names")

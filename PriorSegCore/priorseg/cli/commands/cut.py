@@ -6,7 +6,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from priorseg.cli import classifying, console, options
+from priorseg.cli import console, options, running
+from priorseg.cohort.records import Outcome
 from priorseg.mrf.parameters import CutParameters
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="complete a segmentation from a few strokes, by a graph cut",
         description="Give every voxel the label of one of the strokes. Mark the background with a label of its own.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     parser.add_argument(
         "--strokes", type=Path, required=True, metavar="S", help="a segmentation with strokes in two or more segments"
     )
@@ -39,11 +40,9 @@ def run(args: argparse.Namespace) -> int:
 
     labels, segments = flattened(read_segmentation(args.strokes))
 
-    def work(
-        image: sitk.Image, mask: sitk.Image | None, region: Region | None, progress: Progress
-    ) -> classifying.Outcome:
+    def work(image: sitk.Image, mask: sitk.Image | None, region: Region | None, progress: Progress) -> Outcome:
         result = cut_from_strokes(image, labels, options.chosen(args, CutParameters), mask, progress, region=region)
         summary = f"{console.counted(len(segments), 'label')}; energy {result.energy:.10g}"
-        return classifying.Outcome(Segmentation((result.labels,), segments), [summary])
+        return Outcome(Segmentation((result.labels,), segments), [summary])
 
-    return classifying.run_each(args, work, inputs=[args.strokes])
+    return running.run_each(args, work, inputs=[args.strokes])

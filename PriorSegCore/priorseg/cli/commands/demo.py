@@ -27,10 +27,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 def run(args: argparse.Namespace) -> int:
     """Write the cases, segment one from the files of the rest, and compare it with the truth."""
     from priorseg import io
-    from priorseg.cli.commands.segment import report
+    from priorseg.cli import main
     from priorseg.demo import make_cases
     from priorseg.evaluation import evaluate, write_overlay
-    from priorseg.library import open_library, segment
 
     console.set_up(args.threads)
     folders = (Path("priorseg-demo" if number == 1 else f"priorseg-demo-{number}") for number in count(1))
@@ -42,18 +41,18 @@ def run(args: argparse.Namespace) -> int:
     io.write_image(scan.image, folder / "scan.nrrd")
     io.write_segmentation(scan.segmentation, folder / "truth.seg.nrrd")
 
-    print(f"priorseg segment {folder / 'scan.nrrd'} --library {folder / 'library'} -o {folder / 'result.seg.nrrd'}")
+    output = folder / "result.seg.nrrd"
+    command = list(map(str, ("segment", folder / "scan.nrrd", "--library", folder / "library", "-o", output)))
+    print("priorseg", *command)
     start = time.perf_counter()
-    with console.progress_bar() as progress:
-        result = segment(io.read_image(folder / "scan.nrrd"), open_library(folder / "library"), progress=progress)
-    seconds = time.perf_counter() - start
-    io.write_segmentation(result.segmentation, folder / "result.seg.nrrd")
-    status = report(result, folder / "scan.nrrd", folder / "result.seg.nrrd")
+    if (status := main(command)) == console.INPUT_FAILED:
+        return status
+    seconds, result = time.perf_counter() - start, io.read_segmentation(output)
 
-    scores = evaluate(result.segmentation, scan.segmentation)
+    scores = evaluate(result, scan.segmentation)
     for score in scores:
         print(f"  {score.name:<14} Dice {score.dice:.3f}")
     print(f"Mean Dice {fmean(score.dice for score in scores):.3f}, in {seconds:.1f} s")
-    write_overlay(scan.image, result.segmentation, folder / "overlay.png", reference=scan.segmentation)
+    write_overlay(scan.image, result, folder / "overlay.png", reference=scan.segmentation)
     print(f"{folder / 'overlay.png'}: the result in colour, and the truth in white")
     return status

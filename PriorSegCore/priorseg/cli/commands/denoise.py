@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from priorseg.cli import classifying, filtering, options
+from priorseg.cli import filtering, options, running
 from priorseg.filters.parameters import DenoiseParameters
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="remove noise from scans by non-local means",
         description="Average each voxel with those nearby whose surroundings look alike. Edges stay sharp.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     options.add_parameters(parser, DenoiseParameters)
     parser.set_defaults(run=run)
 

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     """Write the consensus and whatever else was asked for, and print the rates."""
     if len(args.segmentations) < 2 and not args.segments_as_raters:
         args.parser.error("give two or more segmentations, or one with --segments-as-raters")
-    from priorseg.cli.scans import check_holds_grid
+    from priorseg.cohort.scans import check_holds_grid
     from priorseg.consensus import combine
     from priorseg.io import read_image, write_image, write_segmentation
 
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_outputs(args: argparse.Namespace, maps: Sequence[Path]) -> None:
-    from priorseg.cli.scans import check_holds_fractions, check_outputs
+    from priorseg.cohort.scans import check_holds_fractions, check_outputs
     from priorseg.io import check_writable
 
     inputs = [*args.segmentations, *([args.reference] if args.reference else [])]

@@ -6,7 +6,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from priorseg.cli import classifying, options
+from priorseg.cli import classifying, options, running
 from priorseg.intensity.parameters import MixtureParameters
 
 
@@ -17,7 +17,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="classify an image's voxels by a Gaussian mixture",
         description="Fit a Gaussian to each class. Labels run from 1, dark to bright, with 0 outside the mask.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     parser.add_argument(
         "--posteriors", type=Path, metavar="OUT", help="also write the probability maps, as one image's components"
     )
@@ -36,6 +36,6 @@ def run(args: argparse.Namespace) -> int:
     parameters = replace(
         parameters, probabilities=bool(args.posteriors), bias_field=args.bias_field or bool(args.field)
     )
-    return classifying.run_each(
+    return running.run_each(
         args, lambda image, *rest: classifying.described(gmm(image, parameters, *rest)), maps=("posteriors", "field")
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from priorseg.cli import classifying, options
+from priorseg.cli import classifying, options, running
 from priorseg.intensity.parameters import KMeansParameters
 
 
@@ -15,7 +15,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="cluster an image's voxels by k-means",
         description="Cluster voxels by their features. Labels run from 1, dark to bright, with 0 outside the mask.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     options.add_parameters(parser, KMeansParameters)
     parser.set_defaults(run=run)
 
@@ -25,4 +25,4 @@ def run(args: argparse.Namespace) -> int:
     from priorseg.intensity import kmeans
 
     parameters = options.chosen(args, KMeansParameters)
-    return classifying.run_each(args, lambda image, *rest: classifying.described(kmeans(image, parameters, *rest)))
+    return running.run_each(args, lambda image, *rest: classifying.described(kmeans(image, parameters, *rest)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from priorseg.cli import classifying, options
+from priorseg.cli import classifying, options, running
 from priorseg.intensity.parameters import LCGParameters
 
 
@@ -16,7 +16,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         description="Model one channel by positive and negative Gaussians, and part it where the fewest voxels are "
         "misclassified. Labels run from 1, dark to bright, with 0 outside the mask.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     options.add_parameters(parser, LCGParameters)
     parser.set_defaults(run=run)
 
@@ -26,4 +26,4 @@ def run(args: argparse.Namespace) -> int:
     from priorseg.intensity import lcg_classes
 
     parameters = options.chosen(args, LCGParameters)
-    return classifying.run_each(args, lambda image, *rest: classifying.described(lcg_classes(image, parameters, *rest)))
+    return running.run_each(args, lambda image, *rest: classifying.described(lcg_classes(image, parameters, *rest)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from priorseg.cli import options, shapes
+from priorseg.cli import options, running, shapes
 from priorseg.shape.levelset import LevelSetParameters
 
 
@@ -24,13 +24,16 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Segment each scan."""
-    from priorseg.io import read_segmentation
-    from priorseg.shape import level_set
+    return running.run_prepared(args, prepare, ["confidence"], [args.model, *([args.first] if args.first else [])])
 
-    parameters = options.chosen(args, LevelSetParameters)
+
+def prepare(args: argparse.Namespace) -> running.Work:
+    """Load the model and the start."""
+    from priorseg.io import read_segmentation
+    from priorseg.shape import level_set, load_model
+
+    model, parameters = load_model(args.model), options.chosen(args, LevelSetParameters)
     start = read_segmentation(args.first) if args.first else None
-    return shapes.run_each(
-        args,
-        lambda image, model, seeds, progress: level_set(image, model, parameters, seeds, start, progress),
-        [args.first] if args.first else [],
+    return lambda image, _mask, _region, progress: shapes.described(
+        level_set(image, model, parameters, args.point, start, progress)
     )

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from priorseg.cli import classifying, console, options
+from priorseg.cli import console, options, running
+from priorseg.cohort.records import Outcome
 from priorseg.mrf.parameters import FieldParameters
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         description="Balance a data term against agreement between neighbours. By default the data term is a Gaussian "
         "mixture, and labels run from 1, dark to bright, with 0 outside the mask.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     sources = parser.add_mutually_exclusive_group()
     sources.add_argument("--strokes", type=Path, metavar="S", help="learn the classes from these marked voxels")
     sources.add_argument(
@@ -46,15 +47,15 @@ def run(args: argparse.Namespace) -> int:
 
     parameters, source = replace(options.chosen(args, FieldParameters), marginals=bool(args.posteriors)), _source(args)
 
-    def work(image: sitk.Image, *rest: Any) -> classifying.Outcome:
+    def work(image: sitk.Image, *rest: Any) -> Outcome:
         result = mrf(image, parameters, source, *rest)
         count = console.counted(len(result.segmentation.segments), "label")
         summary = f"{count}; energy {result.energy:.10g}, from {result.initial_energy:.10g}"
         maps = [] if result.marginals is None else [result.marginals]
-        return classifying.Outcome(result.segmentation, [summary], result.notes, {"posteriors": maps})
+        return Outcome(result.segmentation, [summary], result.notes, {"posteriors": maps})
 
     inputs = [path for path in (args.strokes, args.refine, *(args.probabilities or ())) if path]
-    return classifying.run_each(args, work, ("posteriors",), inputs)
+    return running.run_each(args, work, ("posteriors",), inputs)
 
 
 def _source(args: argparse.Namespace) -> Source:

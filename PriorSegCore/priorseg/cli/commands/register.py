@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from SimpleITK import Cast, GetArrayViewFromImage
 
     from priorseg import io
-    from priorseg.cli.scans import check_distinct, check_holds_fractions, check_holds_grid, check_outputs
+    from priorseg.cohort.scans import check_distinct, check_holds_fractions, check_holds_grid, check_outputs
     from priorseg.grids import image_like
     from priorseg.io.formats import is_picture
     from priorseg.registration import register

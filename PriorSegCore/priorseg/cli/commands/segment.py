@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from priorseg.cli import console, options
+from priorseg.cli import options, running
 from priorseg.fusion.parameters import FusionParameters
-
-if TYPE_CHECKING:
-    from priorseg.results import Segmented
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
@@ -20,12 +16,9 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="segment scans from a library of outlined cases",
         description="Register the library's most similar cases to each scan, and fuse their labels.",
     )
-    parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="an image file or a DICOM series folder")
+    running.add_scans(parser)
     parser.add_argument(
         "--library", type=Path, required=True, metavar="DIR", help="a folder of cases or a built library"
-    )
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="the result; a folder for several images"
     )
     parser.add_argument(
         "--confidence", type=Path, metavar="OUT", help="also write the confidence map; a folder likewise"
@@ -38,57 +31,25 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     )
     options.add_region(parser)
     options.add_parameters(parser, FusionParameters)
-    options.add_threads(parser)
+    running.add_cohort(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     """Segment each scan. One that fails does not stop the rest."""
-    region = options.region(args)
-    from priorseg.cli.scans import (
-        check_distinct,
-        check_holds_grid,
-        check_outputs,
-        for_each,
-        group_channels,
-        output_paths,
-    )
-    from priorseg.io import case_name, read_channels, write_image, write_segmentation
+
+    def has_channels() -> bool:
+        from priorseg.library import open_library
+
+        return open_library(args.library).channels() > 1
+
+    return running.run_prepared(args, prepare, ["confidence"], [args.library], has_channels)
+
+
+def prepare(args: argparse.Namespace) -> running.Work:
+    """Open the library."""
+    from priorseg.cohort.folders import described
     from priorseg.library import open_library, segment
 
-    library, inputs = open_library(args.library), [*args.images, args.library]
-    console.set_up(args.threads)
-    scans = group_channels(args.images, len(args.images) > 1 and library.channels() > 1)
-    outputs = output_paths(scans, args.output, inputs)
-    confidences = output_paths(scans, args.confidence, inputs, fractions=True) if args.confidence else []
-    check_distinct([*outputs, *confidences])
-
-    def work(index: int) -> int:
-        image = read_channels(scans[index].channels)
-        output = outputs[index]
-        check_holds_grid(output, image)
-        with console.progress_bar() as progress:
-            result = segment(image, library, options.chosen(args, FusionParameters), region, progress, args.point)
-        if len(result.segmentation.layers) > 1 and output != args.output:  # no other format holds overlaps
-            output = output.with_name(f"{case_name(output)}.seg.nrrd")
-            check_outputs([output, *outputs[:index], *outputs[index + 1 :]], inputs)
-        write_segmentation(result.segmentation, output)
-        if confidences:
-            write_image(result.confidence, confidences[index])
-        return report(result, scans[index].channels[0], output)
-
-    return for_each(scans, work)
-
-
-def report(result: Segmented, image: Path, output: Path) -> int:
-    """Say what became of a scan, and return its exit status."""
-    for name, reason in result.left_out.items():
-        console.say(f"{image}: left out case {name}: {reason}")
-    for note in result.notes:
-        console.say(f"{image}: {note}")
-    if result.failure:
-        console.say(f"{image}: FAILED: {result.failure}. Do not trust {output}")
-        return console.RESULT_FAILED
-    structures = console.counted(len(result.segmentation.segments), "structure")
-    print(console.one_line(f"{output}: {structures} from {console.counted(len(result.used), 'case')}"))
-    return console.ALL_WELL
+    library, parameters = open_library(args.library), options.chosen(args, FusionParameters)
+    return lambda image, _, region, bar: described(segment(image, library, parameters, region, bar, args.point))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from priorseg.cli import classifying, options
+from priorseg.cli import classifying, options, running
 from priorseg.errors import InputError
 from priorseg.intensity.parameters import ThresholdParameters
 
@@ -16,7 +16,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         help="part an image's intensities into classes",
         description="Part one channel at thresholds. Labels run from 1, dark to bright, with 0 outside the mask.",
     )
-    classifying.add_inputs(parser)
+    running.add_inputs(parser)
     options.add_parameters(parser, ThresholdParameters)
     parser.set_defaults(run=run)
 
@@ -31,4 +31,4 @@ def run(args: argparse.Namespace) -> int:
         args.parser.error("--method manual needs --thresholds")
     from priorseg.intensity import threshold
 
-    return classifying.run_each(args, lambda image, *rest: classifying.described(threshold(image, parameters, *rest)))
+    return running.run_each(args, lambda image, *rest: classifying.described(threshold(image, parameters, *rest)))

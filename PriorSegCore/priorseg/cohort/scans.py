@@ -1,22 +1,24 @@
-"""Pair the scans on a command line with the files that their results go to."""
+"""Pair scans with the files that their results go to."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.cli import console
 from priorseg.errors import InputError
 from priorseg.grids import image_like
 from priorseg.io import case_name, check_writable, result_name
 from priorseg.io.cases import CHANNEL
+from priorseg.io.folders import entries
 from priorseg.io.formats import extension, format_of, is_picture
 from priorseg.io.pictures import as_picture
+
+_BESIDE = (".json", ".txt", ".csv", ".md", ".raw", ".zraw", ".db", ".ini")  # files that may lie among images
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,21 @@ class ScanFiles:
 
     channels: tuple[Path, ...]
     result_name: str
+
+
+def find_scans(folder: Path) -> list[Path]:
+    """The image files in a folder, and its sub-folders, which are taken for DICOM series."""
+    return [path for path in entries(folder) if path.is_dir() or extension(path) not in ("", ".dcm")]
+
+
+def expanded(images: Sequence[Path]) -> list[Path]:
+    """The images, with the files of each folder that holds only image files. Any other is a DICOM series."""
+
+    def within(path: Path) -> list[Path]:
+        files = [item for item in entries(path) if item.suffix.lower() not in _BESIDE] if path.is_dir() else []
+        return files if files and all(extension(item) not in ("", ".dcm") for item in files) else [path]
+
+    return [item for path in images for item in within(path)]
 
 
 def group_channels(images: Sequence[Path], has_channels: bool) -> list[ScanFiles]:
@@ -37,13 +54,13 @@ def group_channels(images: Sequence[Path], has_channels: bool) -> list[ScanFiles
 
 
 def output_paths(
-    scans: Sequence[ScanFiles], output: Path, inputs: Sequence[Path], fractions: bool = False
+    scans: Sequence[ScanFiles], output: Path, inputs: Sequence[Path], fractions: bool = False, as_folder: bool = False
 ) -> list[Path]:
     """Where each scan's result goes: into the folder `output`, or to `output` itself if that is named like a file.
 
     With `fractions`, the results are maps of real numbers, which pictures and segmentations cannot hold.
     """
-    if output.is_dir() or not output.suffix or (len(scans) > 1 and not extension(output)):
+    if as_folder or output.is_dir() or not output.suffix or (len(scans) > 1 and not extension(output)):
         paths = [output / scan.result_name for scan in scans]
         paths = [path.with_suffix(".nrrd") if fractions and is_picture(path) else path for path in paths]
     elif len(scans) > 1:
@@ -82,15 +99,3 @@ def check_distinct(paths: Sequence[Path]) -> None:
         if (key := str(path.resolve()).casefold()) in seen:
             raise InputError(f"{path}: two results would be written to this one file")
         seen.add(key)
-
-
-def for_each(scans: Sequence[ScanFiles], work: Callable[[int], int]) -> int:
-    """Call `work` with each scan's index, and return the exit status. One that fails does not stop the rest."""
-    statuses = set()
-    for index, scan in enumerate(scans):
-        try:
-            statuses.add(work(index))
-        except InputError as error:
-            console.say(str(error) if str(scan.channels[0]) in str(error) else f"{scan.channels[0]}: {error}")
-            statuses.add(console.INPUT_FAILED)
-    return min(statuses - {console.ALL_WELL}, default=console.ALL_WELL)

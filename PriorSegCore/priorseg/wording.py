@@ -1,0 +1,6 @@
+"""Phrases that several parts need."""
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 case" or "2 cases"."""
+    return f"{number} {noun}{'s' * (number != 1)}"
