@@ -157,18 +157,19 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def scrollToSoon(self, control: Any, toTop: bool = False) -> None:
         """Bring a control into view, or as near the top as it can go, once the panel has been laid out."""
-        area: Any = self.parent
+        area = self.parent
         while area is not None and not isinstance(area, qt.QScrollArea):
             area = area.parent()
 
         def scroll() -> None:
-            if control.visible and toTop:
+            if area is None or not control.visible:
+                return
+            if toTop:
                 area.verticalScrollBar().value = control.mapTo(area.widget(), qt.QPoint()).y()
-            elif control.visible:
+            else:
                 area.ensureWidgetVisible(control, 0, 0)
 
-        if area is not None:
-            qt.QTimer.singleShot(_LAYOUT_MILLISECONDS, scroll)
+        qt.QTimer.singleShot(_LAYOUT_MILLISECONDS, scroll)
 
     def followSegments(self, segmentations: Iterable[Any]) -> None:
         """Also refresh when a segment of these nodes, and of no earlier ones, is added, removed or renamed."""
