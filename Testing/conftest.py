@@ -1,8 +1,21 @@
 """Fixtures for every layer of tests."""
 
+import os
 from pathlib import Path
 
 import pytest
+
+# Before numpy is imported. The linear algebra library's threads would only spin, on cores that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Compile once, before any worker starts, so that no test's outcome depends on whether it comes first."""
+    if not session.config.option.collectonly:
+        from priorseg.compilation import ensure_compiled
+
+        ensure_compiled()
 
 
 @pytest.fixture(scope="session")
