@@ -23,6 +23,8 @@ from typing import Any
 
 import llvmlite.binding
 import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
@@ -53,14 +55,33 @@ class Kernel:
         """The machine code, from the cache or else compiled now."""
         with _lock:
             if self._compiled is None:
-                compile_ = numba.njit(self._signature, cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
                 folder = _writable(_cache_folder(Path(self._function.__code__.co_filename)))
                 others_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
                 try:
-                    self._compiled = compile_(self._function)
+                    declare = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+                    dispatcher = declare(self._function)
                 finally:
                     numba.config.CACHE_DIR = others_folder
+                if not _load_cached(dispatcher, self._signature):
+                    dispatcher.compile(self._signature)
+                dispatcher.disable_compile()
+                self._compiled = dispatcher
             return self._compiled
+
+
+def _load_cached(dispatcher: Any, signature: str) -> bool:
+    """Load machine code without first importing numba's whole compiler and scipy, which takes half a second.
+
+    numba has no public call for this. Should these private ones change, the ordinary way is taken.
+    """
+    try:
+        with global_compiler_lock:
+            rtsys.initialize(dispatcher.targetctx)
+            if (found := dispatcher._cache._load_overload(signature, dispatcher.targetctx)) is not None:
+                dispatcher.add_overload(found)
+    except (AttributeError, TypeError, OSError):
+        return False
+    return found is not None
 
 
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:

@@ -1,49 +1,10 @@
-"""The one-time compilation."""
+"""Loading and clearing out compiled code. `Testing/install` tests the compilation, on a fresh installation."""
 
-import os
 import subprocess
 import sys
-import time
 
-from core import phantoms
-from priorseg.compilation import remove_unused
-
-
-def last_used(folder, days_ago):
-    os.utime(folder, (time.time() - days_ago * 24 * 3600,) * 2)
-    return folder
-
-
-def compiled_folder(folder, days_ago, *more_files):
-    (folder / "mrf_0f").mkdir(parents=True)
-    for name in (
-        "complete",
-        "mrf_0f/flow_kernels.push-9.py312.nbi",
-        "mrf_0f/flow_kernels.push-9.py312.1.nbc",
-        *more_files,
-    ):
-        (folder / name).touch()
-    return last_used(folder, days_ago)
-
-
-def test_compilation_is_announced_once_and_covers_every_job(tmp_path):
-    def demo():
-        environment = os.environ | {"PRIORSEG_CACHE": str(tmp_path / "cache")}
-        command = [sys.executable, "-m", "priorseg", "demo"]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True).stderr
-
-    abandoned = compiled_folder(tmp_path / "cache" / ("a" * 16), 31)
-    assert "compiling" in demo()
-    assert not abandoned.exists()
-    compiled = phantoms.contents(tmp_path / "cache")
-    assert any(path.suffix == ".nbc" for path in compiled)
-
-    # Running the code keeps it, however long ago it was compiled.
-    for folder in (tmp_path / "cache").iterdir():
-        last_used(folder, 400)
-    assert demo() == ""
-    remove_unused(tmp_path / "cache")
-    assert phantoms.contents(tmp_path / "cache") == compiled
+from core.caches import compiled_folder, last_used
+from priorseg.compilation import ensure_compiled, remove_unused
 
 
 def test_only_compiled_code_that_has_long_been_unused_is_removed(tmp_path):
@@ -61,3 +22,9 @@ def test_only_compiled_code_that_has_long_been_unused_is_removed(tmp_path):
     remove_unused(tmp_path)
     assert sorted(tmp_path.iterdir()) == sorted(kept)
     assert all((folder / "complete").exists() for folder in kept[:4])
+
+
+def test_a_job_loads_its_kernels_without_importing_the_compiler(tmp_path):
+    ensure_compiled()
+    script = "import sys, priorseg.cli; assert priorseg.cli.main(['demo']) == 0 == ('numba.np.linalg' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -11,6 +11,24 @@ from priorseg.compilation import helper, kernel
 ABSTAIN = 65535  # the label of an atlas that has no say at a voxel
 
 
+# numba's own sum and argmax would do, but loading code that uses them imports scipy, which slows every command's start.
+@helper
+def _total(values: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for value in values:
+        total += value
+    return total
+
+
+@helper
+def _first_largest(values: np.ndarray) -> int:
+    best = 0
+    for index in range(1, values.size):
+        if values[index] > values[best]:
+            best = index
+    return best
+
+
 @helper
 def standard_patch(
     image: np.ndarray,
@@ -51,7 +69,7 @@ def _simplex_minimum(matrix: np.ndarray, weights: np.ndarray, sweeps: int) -> No
                 weights[a] += change
                 for b in range(count):
                     slopes[b] -= change * matrix[a, b]
-    weights /= weights.sum()
+    weights /= _total(weights)
 
 
 @kernel("void(f4[:, ::1], f4[:, :, ::1], i8[::1], i4[:, ::1], i4[::1], f4[::1], f4, f4, f4[:, ::1], i8, i8)")
@@ -99,9 +117,9 @@ def _rank(votes: np.ndarray, index: int, winners: np.ndarray, shares: np.ndarray
     """Note the two leading classes and their shares, which are 0 if nobody voted. A negative sum counts as none."""
     for label in range(votes.size):
         votes[label] = max(votes[label], np.float32(0))
-    total = votes.sum()
+    total = _total(votes)
     for rank in range(2):
-        leader = votes.argmax()
+        leader = _first_largest(votes)
         winners[rank, index], shares[rank, index] = leader, votes[leader] / total if total > 0 else 0
         votes[leader] = 0
 
@@ -226,7 +244,7 @@ def best_shifts(
                         square += weights[i] * value * value
                         product += wanted[channel, i] * value
                     scores[move] += product / np.sqrt(abs(square - mean * mean) + noise)
-            shifts[index, atlas] = block[start + moves[scores.argmax()]] - block[start]
+            shifts[index, atlas] = block[start + moves[_first_largest(scores)]] - block[start]
 
 
 @kernel("void(u2[:, ::1], u2[::1], b1[::1], i8, i8)")
