@@ -10,3 +10,12 @@ class Cancelled(Exception):
 
 
 OUT_OF_MEMORY = "this job needs more memory than is free; use fewer atlases or threads, or crop the scan"
+
+# As ITK and the threading module word them.
+_ALLOCATION_FAILURES = ("bad_alloc", "bad allocation", "Failed to allocate memory", "can't start new thread")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` says that memory ran out, in Python or in a library."""
+    worded = isinstance(error, RuntimeError) and any(text in str(error) for text in _ALLOCATION_FAILURES)
+    return worded or isinstance(error, MemoryError)

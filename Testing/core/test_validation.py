@@ -138,7 +138,9 @@ def test_intervals_are_students_and_a_persons_cases_count_once():
     "text",
     [
         "case,person\n007,Ann\nb é,ann\nc,Bo\n",
-        "\ufeff7;Ann\r\nB é.nii.gz;ANN \r\n;\r\nc;Bo;x",
+        "\ufeff7;Ann\r\nB é.nii.gz;ANN \r\n;\r\nc;Bo;",
+        "Our people\nage,Patient ID,file\n3,Ann,C:\\x\\7.nrrd\n4,Ann,b é\n4,Bo,c",
+        ",7.0,Ann\n,b é,Ann\n,c,Bo",
         '"007"\tAnn\nb e\u0301\tAnn\nc\tBo',
     ],
 )
@@ -150,6 +152,10 @@ def test_people_are_read_as_spreadsheets_save_them(text, tmp_path):
 def test_unclear_people_and_methods_are_refused(tmp_path):
     for data, cause in (b"a,1\n", "no person for case b"), (b"a,1\nb,1\na,2", "two people"), (b"a,\xe9\nb,1", "UTF-8"):
         (tmp_path / "people.csv").write_bytes(data)
+        with pytest.raises(InputError, match=cause):
+            read_people(["a", "b"], tmp_path / "people.csv")
+    for text, cause in ("a,31,Ann\nb,32,Ann", "heading 'person'"), ("a,1.23E+15\nb,1", "column as text"):
+        (tmp_path / "people.csv").write_text(text)
         with pytest.raises(InputError, match=cause):
             read_people(["a", "b"], tmp_path / "people.csv")
     assert people_by_pattern(["p1_a", "p1_b"], r"p(\d)") == {"p1_a": "1", "p1_b": "1"}

@@ -8,14 +8,17 @@ import importlib
 import io
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from priorseg import __version__
 from priorseg.cli import commands
 from priorseg.cli.console import INPUT_FAILED, WRONG_USAGE, say
-from priorseg.errors import OUT_OF_MEMORY, InputError
+from priorseg.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 
 _INTERRUPTED = 130
 
@@ -32,9 +35,22 @@ def run_program() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Searching numba's many objects for cycles, while importing and again at exit, would take a third of a second.
     gc.set_threshold(200_000)
+    _cap_memory()
     status = main()
     gc.freeze()
     raise SystemExit(status)
+
+
+def _cap_memory() -> None:
+    """Have an allocation fail, with a message, where Linux would grant it and then kill this or another process."""
+    if sys.platform == "linux":
+        import resource
+
+        with suppress(OSError, ValueError):
+            sizes = re.findall(r"^(?:Mem|Swap)Total: *(\d+) kB", Path("/proc/meminfo").read_text("ascii"), re.MULTILINE)
+            soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+            if sizes and soft == resource.RLIM_INFINITY:
+                resource.setrlimit(resource.RLIMIT_DATA, (1024 * sum(map(int, sizes)), hard))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -56,7 +72,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return args.run(args)
     except InputError as error:
         say(str(error))
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         say(OUT_OF_MEMORY)
     except KeyboardInterrupt:
         say("interrupted")

@@ -42,7 +42,7 @@ def add_scans(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--as-channels",
         action="store_true",
-        help="the images are the channels of one scan; those named like a_0000, a_0001 always are",
+        help="the images are the channels of one scan; a few named like a_0000, a_0001 always are",
     )
     options.add_threads(parser)
     parser.set_defaults(mask=None, region=None, region_size=None, is_cohort=False, scheduler=None)
@@ -64,17 +64,15 @@ def add_cohort(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(is_cohort=True)
 
 
-def scans_of(args: argparse.Namespace, channels: Callable[[], bool] | None = None) -> list[ScanFiles]:
+def scans_of(args: argparse.Namespace, channels: Callable[[], bool | None] | None = None) -> list[ScanFiles]:
     """The scans that the options of `add_scans` name. `channels` may say whether numbered files are grouped."""
     from priorseg.cohort.scans import ScanFiles, expanded, group_channels
-    from priorseg.io import case_name, result_name
+    from priorseg.io import result_name
 
     images = expanded(args.images)
     if args.as_channels:
         return [ScanFiles(tuple(images), result_name(images[0]))]
-    # The numbers of a run of cases, such as case_0017, do not start at 0.
-    numbered = channels or (lambda: any(case_name(path).endswith("_0000") for path in images))
-    return group_channels(images, len(images) > 1 and numbered())
+    return group_channels(images, len(images) > 1 and (channels() if channels else None))
 
 
 def run_each(args: argparse.Namespace, work: Work, maps: Sequence[str] = (), inputs: Sequence[Path] = ()) -> int:
@@ -90,7 +88,7 @@ def run_prepared(
     prepare: Prepare,
     maps: Sequence[str] = (),
     inputs: Sequence[Path] = (),
-    channels: Callable[[], bool] | None = None,
+    channels: Callable[[], bool | None] | None = None,
 ) -> int:
     """As `run_each`, with a module-level function that makes the work from the options, which a cluster can do too."""
     region = options.region(args)

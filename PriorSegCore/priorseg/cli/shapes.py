@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,18 @@ def add_points(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None
         metavar="R,A,S",
         help=f"{meaning}, in mm as Slicer shows them; write it as {flag}=R,A,S; may be repeated",
     )
+
+
+def run(args: argparse.Namespace, prepare: running.Prepare, inputs: Sequence[Path] = ()) -> int:
+    """Work on each scan. Numbered files are channels only if the model has several, or has seen no image."""
+
+    def has_channels() -> bool | None:
+        from priorseg.shape import load_model
+
+        template = load_model(args.model).template
+        return None if template is None else len(template.detail.array) > 1
+
+    return running.run_prepared(args, prepare, ["confidence"], [args.model, *inputs], has_channels)
 
 
 def described(result: Fitted | Evolved) -> Outcome:

@@ -31,11 +31,12 @@ def segment_folder(
     parameters: FusionParameters = _DEFAULTS,
     resume: bool = False,
     progress: Progress = SILENT,
+    confidence: bool = False,
 ) -> list[Record]:
     """Segment each image file and DICOM sub-folder of `folder`, into the folder `output`, with its `volumes.csv`.
 
     Results are `.seg.nrrd` files, which keep names and colours. A scan that fails is recorded, and the rest go on. With
-    `resume`, scans that have a result are skipped.
+    `resume`, scans that have a result are skipped. With `confidence`, each new result gets a `confidence_file`.
     """
     folder, output = Path(folder), Path(output)
     if not (images := find_scans(folder)):
@@ -47,12 +48,20 @@ def segment_folder(
         for scan in group_channels(images, library.channels() > 1)
     ]
     entries = plan_entries(scans, output, {}, [folder, *([library.folder] if library.folder else [])], as_folder=True)
+    for entry in entries if confidence else ():
+        if not (resume and entry.output.is_file()):  # a missing map must not cost a result that may have been corrected
+            entry.maps["confidence"] = confidence_file(entry.output)
 
     def work(image: sitk.Image, share: Progress) -> Outcome:
         return described(segment(image, library, parameters, progress=share))
 
     ledger = Ledger(output, describe_settings({"library": library.folder or library.names} | vars(parameters)))
     return run_cohort(entries, partial(one_by_one, work), Bookkeeping(ledger, output / TABLE, resume), progress)
+
+
+def confidence_file(result: Path) -> Path:
+    """Where `segment_folder` puts the confidence map of a result."""
+    return result.parent / "confidence" / f"{case_name(result)}.nrrd"
 
 
 def described(result: Segmented) -> Outcome:

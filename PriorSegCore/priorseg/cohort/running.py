@@ -11,7 +11,7 @@ from priorseg.cohort.entries import Entry, measured
 from priorseg.cohort.ledger import Ledger
 from priorseg.cohort.records import Record, Status
 from priorseg.cohort.scans import check_holds_grid
-from priorseg.errors import OUT_OF_MEMORY, Cancelled, InputError
+from priorseg.errors import OUT_OF_MEMORY, Cancelled, InputError, is_out_of_memory
 from priorseg.grids import composed
 from priorseg.io import read_channels, write_image, write_segmentation
 from priorseg.io.outputs import remove_leftovers
@@ -78,9 +78,9 @@ def attempt(entry: Entry, work: Work, ledger: Ledger | None, progress: Progress)
         raise
     except InputError as error:
         return errored(entry, str(error))
-    except MemoryError:
-        return errored(entry, OUT_OF_MEMORY)
     except Exception as error:  # a defect that one odd scan brings out must not cost the night's other hundreds
+        if is_out_of_memory(error):
+            return errored(entry, OUT_OF_MEMORY)
         return errored(entry, f"the job failed unexpectedly ({type(error).__name__}: {error}); please report this")
 
 
@@ -109,5 +109,5 @@ def _process(entry: Entry, work: Work, ledger: Ledger | None, progress: Progress
     for name, path in entry.maps.items():
         write_image(composed(outcome.maps[name]), path)
     if ledger:
-        ledger.keep(record)
+        ledger.keep(record, entry)
     return record

@@ -12,13 +12,15 @@ import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.grids import image_like
-from priorseg.io import case_name, check_writable, result_name
+from priorseg.io import case_name, result_name
 from priorseg.io.cases import CHANNEL
+from priorseg.io.dicom import series_in
 from priorseg.io.folders import entries
 from priorseg.io.formats import extension, format_of, is_picture
+from priorseg.io.outputs import check_all_writable
 from priorseg.io.pictures import as_picture
 
-_BESIDE = (".json", ".txt", ".csv", ".md", ".raw", ".zraw", ".db", ".ini")  # files that may lie among images
+_MOST_NUMBERED = 16  # channels; a longer run of numbered files is a cohort
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,39 @@ class ScanFiles:
 
 
 def find_scans(folder: Path) -> list[Path]:
-    """The image files in a folder, and its sub-folders, which are taken for DICOM series."""
-    return [path for path in entries(folder) if path.is_dir() or extension(path) not in ("", ".dcm")]
+    """The image files in a folder and its sub-folders, taken for DICOM series; or itself, if it holds one series."""
+    within = entries(folder)
+    files = [path for path in within if not path.is_dir() and extension(path) not in ("", ".dcm")]
+    folders = [path for path in within if path.is_dir()]
+    if all(map(is_picture, files)):  # previews may lie beside a series
+        loose = (series_in(path) for path in within if not path.is_dir())
+        if any(series is not None for series in loose) or len(set(map(series_in, folders)) - {None}) == 1:
+            return [folder]
+    return sorted(files + folders)
 
 
 def expanded(images: Sequence[Path]) -> list[Path]:
-    """The images, with the files of each folder that holds only image files. Any other is a DICOM series."""
-
-    def within(path: Path) -> list[Path]:
-        files = [item for item in entries(path) if item.suffix.lower() not in _BESIDE] if path.is_dir() else []
-        return files if files and all(extension(item) not in ("", ".dcm") for item in files) else [path]
-
-    return [item for path in images for item in within(path)]
+    """The images, with the scans of each folder in its place."""
+    return [scan for path in images for scan in (path.is_dir() and find_scans(path)) or [path]]
 
 
-def group_channels(images: Sequence[Path], has_channels: bool) -> list[ScanFiles]:
-    """A scan for each image. With `has_channels`, images called `name_0000`, `name_0001`... make one scan."""
+def group_channels(images: Sequence[Path], has_channels: bool | None) -> list[ScanFiles]:
+    """A scan for each image. With `has_channels`, images called `name_0000`, `name_0001`... make one scan.
+
+    If that is not known, they do where they start at 0 and are few: `case_0017`, or one of 500, is a case.
+    """
+    numbered = any(case_name(path).endswith("_0000") for path in images) if has_channels is None else has_channels
     groups: dict[Path, list[Path]] = defaultdict(list)
     for path in images:
-        match = CHANNEL.fullmatch(case_name(path)) if has_channels else None
+        match = CHANNEL.fullmatch(case_name(path)) if numbered else None
         groups[path.with_name(match[1] + extension(path)) if match else path].append(path)
-    return [ScanFiles(tuple(sorted(set(paths))), result_name(path)) for path, paths in groups.items()]
+    scans = []
+    for path, paths in groups.items():
+        if has_channels is None and len(paths) > _MOST_NUMBERED:
+            scans += [ScanFiles((own,), result_name(own)) for own in paths]
+        else:
+            scans.append(ScanFiles(tuple(sorted(set(paths))), result_name(path)))
+    return scans
 
 
 def output_paths(
@@ -87,8 +101,7 @@ def check_holds_grid(path: Path, image: sitk.Image) -> None:
 
 def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
     """Refuse outputs that cannot be written, are inputs, or would replace one another."""
-    for path in paths:
-        check_writable(path, inputs)
+    check_all_writable(paths, inputs)
     check_distinct(paths)
 
 
@@ -97,5 +110,5 @@ def check_distinct(paths: Sequence[Path]) -> None:
     seen = set()
     for path in paths:
         if (key := str(path.resolve()).casefold()) in seen:
-            raise InputError(f"{path}: two results would be written to this one file")
+            raise InputError(f"{path}: two results would be written to this one file; rename one, or give each a run")
         seen.add(key)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from priorseg.errors import InputError
+from priorseg.io.confinement import check_confined
 from priorseg.io.folders import case_folders, entries
 from priorseg.io.formats import PathLike, case_name, extension
 from priorseg.io.images import read_channels
@@ -37,6 +38,7 @@ def find_cases(folder: PathLike) -> list[CaseFiles]:
     folder = Path(folder)
     if (folders := case_folders(folder)) is None:
         raise InputError(f"{folder}: not a folder of cases; it needs images/ and labels/, or imagesTr/ and labelsTr/")
+    check_confined(folder, folders)
     images = _by_name([path for path in entries(folders[0]) if extension(path) or path.is_dir()])
     labels = _by_name([path for path in entries(folders[1]) if extension(path)])
 
@@ -71,6 +73,7 @@ def read_case(files: CaseFiles, names: Mapping[int, Segment] | None = None) -> C
 def find_outlines(folder: Path) -> dict[str, Path]:
     """The segmentations without scans in `folder`, or in its `labels/`, by case name."""
     inner = [path for path in entries(folder) if path.is_dir() and path.name.lower() in ("labels", "labelstr")]
+    check_confined(folder, inner[:1] or [folder])
     return _by_name([path for path in entries(inner[0] if inner else folder) if extension(path)])
 
 

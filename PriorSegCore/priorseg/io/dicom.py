@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -47,11 +48,25 @@ def read_series(folder: Path) -> sitk.Image:
     return volume
 
 
+def series_in(path: Path) -> str | None:
+    """The identifier of the first DICOM image at or under `path`, or None if there is none."""
+    try:
+        images = (_read_slice(file) for file in (series_files(path) if path.is_dir() else [path] * path.is_file()))
+        return next((metadata_text(image, _SERIES) for image in images if image is not None), None)
+    except (InputError, OSError):
+        return str(path)  # damaged, which reading it will report
+
+
+def series_files(folder: Path) -> Iterator[Path]:
+    """The files in or under `folder` that may be slices."""
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and not any(is_clutter(Path(part)) for part in path.relative_to(folder).parts):
+            yield path
+
+
 def _read_slices(folder: Path) -> list[sitk.Image]:
     series: dict[str, list[sitk.Image]] = defaultdict(list)
-    for path in sorted(folder.rglob("*")):
-        if not path.is_file() or any(is_clutter(Path(part)) for part in path.relative_to(folder).parts):
-            continue
+    for path in series_files(folder):
         if (image := _read_slice(path)) is not None:
             members = series[metadata_text(image, _SERIES)]
             members.append(image)

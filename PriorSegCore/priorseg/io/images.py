@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.errors import InputError
+from priorseg.errors import InputError, is_out_of_memory
 from priorseg.grids import image_like, same_grid
 from priorseg.io.axes import as_volume
 from priorseg.io.dicom import read_series
 from priorseg.io.formats import NIFTI, NRRD, TIFF, PathLike, extension, format_of, is_picture
-from priorseg.io.itk_files import quiet_itk, read_with_itk
+from priorseg.io.itk_files import itk_name, quiet_itk, read_with_itk
 from priorseg.io.nifti import read_nifti
 from priorseg.io.outputs import atomic_path, check_writable
 from priorseg.io.pictures import as_picture, check_tiff_pages, split_alpha
@@ -95,8 +95,10 @@ def write_volume(image: sitk.Image, path: Path, metadata: Mapping[str, str], *, 
         temporary.touch()  # names the cause, where ITK would not
         try:
             with quiet_itk():
-                sitk.WriteImage(image, str(temporary), extension(path) != ".nii", imageIO=file_format.image_io)
+                sitk.WriteImage(image, itk_name(temporary), extension(path) != ".nii", imageIO=file_format.image_io)
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(f"{path}: cannot be written as {file_format.name}; the disk may be full") from error
         if layered:  # ITK has no way to say so, and slicerio insists on it
             temporary.write_bytes(temporary.read_bytes().replace(b"\nkinds: vector ", b"\nkinds: list ", 1))
@@ -109,7 +111,9 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{error.filename or path}: cannot be read ({error.strerror or error})") from error
-    except MemoryError as error:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise InputError(f"{path}: the image does not fit in this computer's memory") from error
 
 

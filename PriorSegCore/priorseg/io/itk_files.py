@@ -11,7 +11,7 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from priorseg.errors import InputError
+from priorseg.errors import InputError, is_out_of_memory
 from priorseg.io.checksums import check_compressed_voxels
 from priorseg.io.formats import PNG, Format, extension
 from priorseg.io.limits import DEFLATE_RATIO, check_length, check_size
@@ -35,18 +35,26 @@ def quiet_itk() -> Iterator[None]:
         yield
 
 
+def itk_name(path: Path) -> str:
+    """`path` as text for ITK, which aborts the process on a name that is not valid Unicode."""
+    try:
+        return str(path).encode().decode()
+    except UnicodeEncodeError:
+        raise InputError(f"{path}: the path has letters in an old encoding; rename the file or folder") from None
+
+
 def read_with_itk(path: Path, file_format: Format) -> sitk.Image:
     """The file as ITK sees it, with any number of axes and with its metadata."""
     reader = sitk.ImageFileReader()
     reader.SetImageIO(file_format.image_io)
-    reader.SetFileName(str(path))
+    reader.SetFileName(itk_name(path))
     try:
         with quiet_itk():
             reader.ReadImageInformation()
             _check_claim(path, file_format, reader)
             image = reader.Execute()
     except RuntimeError as error:
-        if "allocate" in str(error) or "bad_alloc" in str(error):
+        if is_out_of_memory(error):
             raise MemoryError from error
         detached = extension(path).endswith((".nhdr", ".mhd"))
         cause = "its data file is missing, or it is truncated" if detached else "the file is truncated"

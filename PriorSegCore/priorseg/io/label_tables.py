@@ -5,18 +5,19 @@ from __future__ import annotations
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from priorseg.errors import InputError
+from priorseg.io.confinement import MAX_TEXT_BYTES, inside, read_json
 from priorseg.io.folders import case_folders, entries
 from priorseg.io.formats import PathLike
 from priorseg.io.images import reading
 from priorseg.segmentation import Segment
 
 _ALWAYS_TABLES, _SOMETIMES_TABLES = (".ctbl", ".label"), (".txt", ".csv", ".tsv")
-_MAX_BYTES = 2**22  # FreeSurfer's table, the largest in use, has a thirtieth of this
 _NUMBER = r"\d+(?:[.,]\d+)?"
 _RGB = rf"(?P<rgb>{_NUMBER}\s+{_NUMBER}\s+{_NUMBER})"
 _ITK_SNAP_ROW = re.compile(rf'(?P<value>-?\d+)\s+{_RGB}\s+{_NUMBER}\s+[01]\s+[01]\s+"?(?P<name>.*?)"?')
@@ -40,8 +41,8 @@ def read_label_names(folder: PathLike) -> dict[int, Segment]:
     for path in paths:
         with reading(path):
             if path.name.lower() == "dataset.json":
-                listed = _read_dataset(path)
-            for segment in _read_table(path):
+                listed = _read_dataset(inside(Path(folder), path))
+            for segment in _read_table(Path(folder), path):
                 first = tabled.setdefault(segment.value, segment)
                 source = sources.setdefault(segment.value, path)
                 if segment.value and _key(first.title) != _key(segment.title):
@@ -56,14 +57,16 @@ def read_label_names(folder: PathLike) -> dict[int, Segment]:
 
 def _read_dataset(path: Path) -> dict[int, Segment]:
     try:
-        labels = json.loads(path.read_text(encoding="utf-8-sig")).get("labels", {})
+        labels = read_json(path).get("labels", {})
         # The Decathlon maps values to names; nnU-Net maps names to a value, or to the several values of a region.
         if all(isinstance(name, str) and value.lstrip("-").isdigit() for value, name in labels.items()):
             pairs = [(value, name) for value, name in labels.items()]
         else:
             regions = {name: values if isinstance(values, list) else [values] for name, values in labels.items()}
             pairs = [(values[0], name) for name, values in regions.items() if len(values) == 1]
-        return {_whole(str(value)): Segment(_whole(str(value)), name.strip() or None) for value, name in pairs}
+        return {_whole(str(value)): Segment(_whole(str(value)), _tidy(name)) for value, name in pairs}
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         raise InputError(f"{path}: line {error.lineno} is not valid JSON ({error.msg})") from error
     except UnicodeDecodeError as error:
@@ -72,9 +75,13 @@ def _read_dataset(path: Path) -> dict[int, Segment]:
         raise InputError(f'{path}: "labels" must pair each name with a whole number') from error
 
 
-def _read_table(path: Path) -> list[Segment]:
+def _read_table(folder: Path, path: Path) -> list[Segment]:
     suffix = path.suffix.lower()
-    if suffix not in _ALWAYS_TABLES + _SOMETIMES_TABLES or not path.is_file() or path.stat().st_size > _MAX_BYTES:
+    if suffix not in _ALWAYS_TABLES + _SOMETIMES_TABLES or not inside(folder, path).is_file():
+        return []
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        if suffix in _ALWAYS_TABLES:
+            raise InputError(f"{path}: is past the limit of {MAX_TEXT_BYTES >> 20} MB for a text file")
         return []
     # Notes in another encoding must not stop the job, so bad bytes count only once the file proves to be a table.
     text = path.read_text(encoding="utf-8-sig", errors="replace")
@@ -88,7 +95,7 @@ def _read_table(path: Path) -> list[Segment]:
 
 
 def _spaced_rows(path: Path, lines: Sequence[str]) -> Iterator[Segment]:
-    rows = {number: line.strip() for number, line in enumerate(lines, 1) if re.match(r"\s*-?\d", line)}
+    rows = {number: " ".join(line.split()) for number, line in enumerate(lines, 1) if re.match(r"\s*-?\d", line)}
     matches = {number: _ITK_SNAP_ROW.fullmatch(row) or _SLICER_ROW.fullmatch(row) for number, row in rows.items()}
     # A row of figures, as in a file of measurements, has the same shape but no name.
     named = sum(1 for match in matches.values() if match and re.search(r"[^\W\d]{2}", match["name"]))
@@ -98,8 +105,8 @@ def _spaced_rows(path: Path, lines: Sequence[str]) -> Iterator[Segment]:
         try:
             if match is None:
                 raise ValueError("expected a value, a name, and red, green, blue and opacity")
-            name = match["name"].strip('"').replace("_", " ") if match.re is _SLICER_ROW else match["name"]
-            yield Segment(int(match["value"]), name.strip() or None, _color(match["rgb"].split()))
+            name = match["name"].replace("_", " ") if match.re is _SLICER_ROW else match["name"]
+            yield Segment(int(match["value"]), _tidy(name.strip('"')), _color(match["rgb"].split()))
         except ValueError as error:
             raise InputError(f"{path}: line {number} is not a row of a label table; {error}") from error
 
@@ -122,6 +129,7 @@ def _csv_rows(path: Path, lines: Sequence[str]) -> Iterator[Segment]:
 
 
 def _csv_segment(row: Mapping[str, str]) -> Segment:
+    row = {key: re.sub(r"^(\d+)[.,]0$", r"\1", cell) if "codevalue" in key else cell for key, cell in row.items()}
     rgb = [row.get(f"color{channel}", "") for channel in "rgb"]
     codes = [
         "^".join(row.get(code + part, "") for part in ("codingscheme", "codevalue", "codemeaning")) for code in _CODES
@@ -131,7 +139,7 @@ def _csv_segment(row: Mapping[str, str]) -> Segment:
             raise ValueError(f"the SCT code {number!r} must be plain digits; format its column as text")
     # Slicer's TerminologyEntry; as in Slicer, a table's codes belong to no named list.
     terminology = "~".join(["", *codes[:3], "", *codes[3:]]) if row.get("typecodevalue") else None
-    name = row.get("name") or row.get("typecodemeaning") or None
+    name = _tidy(row.get("name") or row.get("typecodemeaning") or "")
     return Segment(_whole(row.get("labelvalue", "")), name, _color(rgb) if any(rgb) else None, terminology)
 
 
@@ -147,6 +155,11 @@ def _whole(text: str) -> int:
     if not (match := re.fullmatch(r"([-+]?\d+)(?:[.,]00?)?", text)):
         raise ValueError(f"{text!r} must be a whole number without separators")
     return int(match[1])
+
+
+def _tidy(name: str) -> str | None:
+    """A name without the differences that nobody sees: no-break spaces, and accents stored apart from their letters."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip() or None
 
 
 def _key(text: str) -> str:

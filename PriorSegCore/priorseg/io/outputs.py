@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,7 +25,22 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), extensions: 
     extensions
         The endings allowed, in lower case. The default is the image formats.
     """
-    path = Path(path)
+    check_all_writable([Path(path)], inputs, extensions)
+
+
+def check_all_writable(paths: Iterable[Path], inputs: Iterable[PathLike], extensions: Sequence[str] = WRITABLE) -> None:
+    """`check_writable` for a cohort's outputs, with one look at each input."""
+    sources = {_identity(source): source for source in map(Path, inputs) if os.path.exists(source)}  # noqa: PTH110
+    for path in paths:
+        _check_writable(path, sources, extensions)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _check_writable(path: Path, sources: Mapping[tuple[int, int], Path], extensions: Sequence[str]) -> None:
     if not path.name.lower().endswith(tuple(extensions)):
         raise InputError(f"{path}: cannot write this format; the name must end in {', '.join(extensions)}")
     try:
@@ -33,8 +48,8 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), extensions: 
         existing = [place for place in (real, *real.parents) if place.exists()]
     except (OSError, RuntimeError) as error:
         raise InputError(f"{path}: cannot be written; the path is too long, circular or closed to you") from error
-    for source in map(Path, inputs):
-        if source.exists() and any(source.samefile(place) for place in existing):
+    for place in existing:
+        if source := sources.get(_identity(place)):
             clash = f"lies in the input folder {source}" if source.is_dir() else "is also an input"
             raise InputError(f"{path}: the output {clash}; choose another place")
     if real.exists() and not real.is_file():

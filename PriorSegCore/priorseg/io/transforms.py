@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.io.formats import PathLike
-from priorseg.io.itk_files import quiet_itk
+from priorseg.io.itk_files import itk_name, quiet_itk
 from priorseg.io.outputs import atomic_path, check_writable
 
 
@@ -16,6 +16,6 @@ def write_transform(transform: sitk.Transform, path: PathLike) -> None:
     with atomic_path(path) as temporary:
         try:
             with quiet_itk():
-                sitk.WriteTransform(transform, str(temporary))
+                sitk.WriteTransform(transform, itk_name(temporary))
         except RuntimeError as error:
             raise InputError(f"{path}: cannot be written; the disk may be full") from error

@@ -6,9 +6,10 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from priorseg.atlas_em.atlas import ProbabilisticAtlas
+from priorseg.atlas_em.atlas import MAX_PRIORS, ProbabilisticAtlas
 from priorseg.errors import InputError
 from priorseg.io import read_image, write_image
+from priorseg.io.confinement import check_confined, inside, read_json
 from priorseg.io.outputs import check_new_folder, new_folder
 from priorseg.segmentation import Segment
 
@@ -34,18 +35,23 @@ def read_atlas(folder: str | Path) -> ProbabilisticAtlas:
     """The atlas that `write_atlas` stored."""
     folder = Path(folder)
     try:
-        manifest = json.loads((folder / _MANIFEST).read_text("utf-8"))
+        manifest = read_json(inside(folder, folder / _MANIFEST))
         known = manifest["format"] == FORMAT and manifest["version"] <= VERSION
         segments = [Segment.from_json(fields) for fields in manifest["segments"]] if known else []
         scale = None if manifest.get("scale") is None else float(manifest["scale"])
         notes = tuple(map(str, manifest.get("notes", ())))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"{folder}: is not an atlas; its {_MANIFEST} cannot be read ({error.strerror})") from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(f"{folder / _MANIFEST}: is damaged") from error
     if not known:
         raise InputError(f"{folder}: is not an atlas that this version of PriorSeg can open")
     if not segments or not all(type(segment.value) is int and abs(segment.value) < 2**63 for segment in segments):
         raise InputError(f"{folder / _MANIFEST}: is damaged")
+    if len(segments) > MAX_PRIORS:
+        raise InputError(f"{folder}: has {len(segments):,} priors, past the limit of {MAX_PRIORS}")
+    check_confined(folder, [folder])
     priors = [read_image(folder / _PRIOR.format(number + 1)) for number in range(len(segments))]
     return ProbabilisticAtlas(read_image(folder / _TEMPLATE), priors, segments, scale, notes)

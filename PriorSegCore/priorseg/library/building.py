@@ -106,7 +106,7 @@ def export_cases(library: Library, folder: str | Path, progress: Progress = SILE
     with new_folder(Path(folder)) as temporary:
         for index, name in enumerate(library.names):
             progress.update(index / len(library.names), "Writing the cases")
-            case, stem = library.case(name), quote(name, safe=" ()+,").replace(".", "%2E")
+            case, stem = library.case(name), quote(name, " ()+,", errors="surrogatepass").replace(".", "%2E")
             if (temporary / "images" / f"{stem}.nrrd").exists():
                 raise InputError(f"case {name}: its name differs from another's only in letter case")
             write_image(case.image, temporary / "images" / f"{stem}.nrrd")

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
+import operator
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -16,9 +18,12 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
+import SimpleITK as sitk
+
 from priorseg import __version__
 from priorseg.errors import InputError
 from priorseg.io import atomic_path
+from priorseg.io.confinement import inside, read_json
 from priorseg.library.atlas import Member
 from priorseg.library.knowledge import Knowledge
 from priorseg.registration.anatomy import Anatomy
@@ -76,13 +81,17 @@ def is_built(folder: Path) -> bool:
     return os.path.isfile(folder / _MANIFEST)  # noqa: PTH113 (unlike Path.is_file, it never raises)
 
 
+def _holds_labels(layer: sitk.Image) -> bool:
+    return layer.GetNumberOfComponentsPerPixel() == 1 and "integer" in layer.GetPixelIDTypeAsString()
+
+
 class Store:
     """A built library's folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         with self._reading(folder / _MANIFEST) as path:
-            manifest = json.loads(path.read_text("utf-8"))
+            manifest = read_json(path)
             if manifest["format"] != FORMAT:
                 raise InputError(f"{path}: does not describe a PriorSeg library")
             if manifest["version"] > VERSION:
@@ -109,7 +118,7 @@ class Store:
     def knowledge(self) -> Knowledge:
         """What was learned from the cases when the library was built."""
         with self._reading(self.folder / "learned.json") as path:
-            fields = json.loads(path.read_text("utf-8"))
+            fields = read_json(path)
             if fields["strength"] is None:
                 return Knowledge.from_stored(fields, {}, 0)
             with self._arrays(self.folder / "corrector.npz") as arrays:
@@ -128,6 +137,8 @@ class Store:
         entry = self.entries[name]
         with self._arrays(self._case_folder(name) / "voxels.npz") as arrays:
             layers = tuple(unpack_image(f"layer{layer}", arrays) for layer in range(entry.layers))
+            if any(layer.GetSize() != layers[0].GetSize() or not _holds_labels(layer) for layer in layers):
+                raise ValueError("its layers are not label maps of one size")
             return Case(name, unpack_image("image", arrays), Segmentation(layers, entry.segments))
 
     def read_shape(self, name: str) -> tuple[int, ...]:
@@ -172,31 +183,29 @@ class Store:
 
     def _case_folder(self, name: str) -> Path:
         # A case's name is the user's text, so it never becomes part of a path.
-        return self._inside(
-            self.folder / "cases" / hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:16]
-        )
+        digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
+        return inside(self.folder, self.folder / "cases" / digest[:16])
 
     def _read_entry(self, folder: Path) -> Entry:
         with self._reading(folder / "case.json") as path:
-            fields = json.loads(path.read_text("utf-8"))
+            fields = read_json(path)
             segments = tuple(map(Segment.from_json, fields["segments"]))
             entry = Entry(**fields | {"segments": segments, "outlined": tuple(fields["outlined"])})
-            if self._case_folder(entry.name) != folder or not entry.outlined_segments or entry.layers < 1:
+            if self._case_folder(entry.name) != folder or not entry.name or not entry.outlined_segments:
                 raise ValueError("it does not describe this folder")
+            if not all(segment.layer < operator.index(entry.layers) for segment in segments) or not math.isfinite(
+                entry.score
+            ):
+                raise ValueError("its layers or its score are impossible")
             return entry
-
-    def _inside(self, path: Path) -> Path:
-        if not path.resolve().is_relative_to(self.folder.resolve()):
-            raise InputError(f"{path}: is a link that leads out of the library")
-        return path
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[Path]:
         try:
-            yield self._inside(path)
+            yield inside(self.folder, path)
         except InputError:
             raise
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(f"{path}: the library is damaged ({error}); build it again") from error
 
     @contextmanager

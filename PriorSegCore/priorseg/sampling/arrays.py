@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.errors import is_out_of_memory
+from priorseg.io.limits import DEFLATE_RATIO
 from priorseg.sampling import Grid, Volume
 
 Arrays = Mapping[str, np.ndarray]
 
-_MAX_BYTES = 2**34
+MAX_BYTES = 2**34
+MAX_ARRAYS = 2**15  # two for each layer of a case
 
 
 def write_arrays(path: Path, arrays: Arrays, compress: bool = False) -> None:
@@ -28,23 +33,56 @@ def write_arrays(path: Path, arrays: Arrays, compress: bool = False) -> None:
                 np.save(file, array, allow_pickle=False)
 
 
+class _Archive(Arrays):
+    """Unlike numpy's own reader, this checks an array's header before it allocates what that asks for."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+
+    def __len__(self) -> int:
+        return len(self._archive.infolist())
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removesuffix(".npy") for name in self._archive.namelist())
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.shape(name)
+        with self._archive.open(f"{name}.npy") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        item = self._archive.getinfo(f"{name}.npy")
+        if item.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name} is compressed in an unknown way")
+        with self._archive.open(item) as file:
+            if np.lib.format.read_magic(file) != (1, 0):
+                raise ValueError(f"{name} is not a plain array")
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        room = min(item.file_size, item.compress_size * DEFLATE_RATIO)
+        if dtype.kind not in "biuf" or min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > room:
+            raise ValueError(f"{name} does not hold the real numbers that its header announces")
+        return shape
+
+
 @contextmanager
-def open_arrays(path: Path) -> Iterator[Arrays]:
+def open_arrays(path: Path) -> Iterator[_Archive]:
     """An NPZ file's arrays, each read when it is asked for."""
     try:
-        with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
-            if sum(item.file_size for item in archive.infolist()) > _MAX_BYTES:
-                raise ValueError("it is larger than any case may be")
-            yield arrays
-    except (EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        with zipfile.ZipFile(path) as archive:
+            items = archive.infolist()
+            if len(items) > MAX_ARRAYS or sum(item.file_size for item in items) > MAX_BYTES:
+                raise ValueError(f"it is past the limit of {MAX_BYTES >> 30} GB or {MAX_ARRAYS:,} arrays")
+            yield _Archive(archive)
+    except (EOFError, OverflowError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        if is_out_of_memory(error):
+            raise
         raise ValueError("it is truncated or corrupt") from error
 
 
 def stored_shape(path: Path, name: str) -> tuple[int, ...]:
     """The shape of one array of an NPZ file, from its header."""
-    with open_arrays(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
-        np.lib.format.read_magic(file)
-        return np.lib.format.read_array_header_1_0(file)[0]
+    with open_arrays(path) as arrays:
+        return arrays.shape(name)
 
 
 def pack_volume(name: str, volume: Volume) -> dict[str, np.ndarray]:
@@ -69,6 +107,8 @@ def pack_image(name: str, image: sitk.Image) -> dict[str, np.ndarray]:
 def unpack_image(name: str, arrays: Arrays) -> sitk.Image:
     """The image that `pack_image` stored."""
     voxels, geometry = arrays[name], finite(arrays[f"{name}_geometry"], (15,)).tolist()
+    if voxels.ndim not in (3, 4) or voxels.size == 0 or min(geometry[3:6]) <= 0:
+        raise ValueError(f"{name} is not an image")
     image = sitk.GetImageFromArray(voxels, isVector=voxels.ndim == 4)
     image.SetOrigin(geometry[:3])
     image.SetSpacing(geometry[3:6])

@@ -11,6 +11,7 @@ import numpy as np
 from priorseg import __version__
 from priorseg.errors import InputError
 from priorseg.io import atomic_path
+from priorseg.io.confinement import MAX_TEXT_BYTES
 from priorseg.registration.anatomy import Anatomy
 from priorseg.sampling.arrays import Arrays, finite, open_arrays, write_arrays
 from priorseg.sampling.scan import BRIGHTEST
@@ -69,7 +70,9 @@ def _model(arrays: Arrays, path: Path) -> ShapeModel:
     def part(name: str) -> dict[str, np.ndarray]:
         return {key.removeprefix(f"{name}/"): arrays[key] for key in arrays if key.startswith(f"{name}/")}
 
-    manifest = json.loads(arrays["manifest"].tobytes())
+    if (text := arrays["manifest"]).nbytes > MAX_TEXT_BYTES:
+        raise ValueError("its manifest is too long")
+    manifest = json.loads(text.tobytes())
     if manifest["format"] != FORMAT:
         raise ValueError("it has another format")
     if manifest["version"] > VERSION:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,8 @@ from priorseg import threads
 from priorseg.errors import InputError
 from priorseg.library import Library
 from priorseg.progress import Progress
+
+_SAME_IMAGE = 1e-4  # between fingerprints; another intensity scale changes them only by rounding
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,19 @@ class Splits:
     def of(cls, library: Library, people: Mapping[str, str], seed: int, progress: Progress) -> Splits:
         """Cases without a given person are one each, but copies of one image are always the same person."""
 
-        def fingerprint(name: str) -> bytes | None:
+        def fingerprint(name: str) -> np.ndarray | None:
             atlas = library.atlas(name)
-            return hashlib.sha256(atlas.anatomy.overview.array.data).digest() if atlas else None
+            return _fingerprint(atlas.anatomy.overview.array) if atlas else None
 
         if unknown := set(people) - set(library.names):
             raise InputError(f"a person is given for {min(unknown)}, which is no case of the library")
         prints = threads.map_in_order(fingerprint, library.names, progress, "Reading the library")
-        own: dict[str, str] = {}
-        firsts: dict[bytes, str] = {}
-        notes = []
-        for name, digest in zip(library.names, prints, strict=True):
-            if digest is None:
-                notes.append(f"Case {name} has nothing outlined, and was left out.")
-                continue
-            own[name] = people.get(name, name)
-            if own[twin := firsts.setdefault(digest, name)] != own[name]:
+        known = {name: numbers for name, numbers in zip(library.names, prints, strict=True) if numbers is not None}
+        notes = [f"Case {name} has nothing outlined, and was left out." for name in library.names if name not in known]
+        own, names, table = {name: people.get(name, name) for name in known}, list(known), np.array([*known.values()])
+        for name, numbers in known.items():
+            twin = names[int((np.abs(table - numbers).max(axis=1) < _SAME_IMAGE).argmax())]
+            if own[twin] != own[name]:
                 notes.append(f"Cases {twin} and {name} have the same image, so they count as one person.")
                 own = {case: own[twin] if person == own[name] else person for case, person in own.items()}
         persons = sorted(set(own.values()))
@@ -76,3 +74,9 @@ class Splits:
         for name in tested:
             groups.setdefault((name in self.presegmented, fold[self.people[name]]), []).append(name)
         return list(groups.values())
+
+
+def _fingerprint(standardised: np.ndarray) -> np.ndarray:
+    """A few random projections, whose differences between two images are about those of their voxels."""
+    values, random = standardised.ravel(), np.random.default_rng(0)
+    return np.array([random.standard_normal(values.size, np.float32) @ values for _ in range(8)]) / values.size**0.5

@@ -23,7 +23,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Fit the model to each scan."""
-    return running.run_prepared(args, prepare, ["confidence"], [args.model])
+    return shapes.run(args, prepare)
 
 
 def prepare(args: argparse.Namespace) -> running.Work:

@@ -24,7 +24,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Segment each scan."""
-    return running.run_prepared(args, prepare, ["confidence"], [args.model, *([args.first] if args.first else [])])
+    return shapes.run(args, prepare, [args.first] if args.first else [])
 
 
 def prepare(args: argparse.Namespace) -> running.Work:

@@ -1,0 +1,74 @@
+"""Keep the reading of somebody else's library or atlas inside its folder."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from priorseg.errors import InputError
+from priorseg.io.formats import FORMATS, METAIMAGE, NRRD, extension, is_clutter
+from priorseg.io.images import reading
+
+MAX_TEXT_BYTES = 2**24
+
+# ITK does not tell which file a header sends it to. These match whatever its parsers could take for that field.
+_DATA_FILE = {
+    NRRD: re.compile(rb"[\r\n][ \t]*data ?file[ \t]*:(?!=)[ \t]*([^\r\n]{0,4096})", re.IGNORECASE),
+    METAIMAGE: re.compile(rb"ElementDataFile[^=:]*[\s=:]*([^\n]{0,4096})"),
+}
+_END_OF_NRRD_HEADER = re.compile(rb"\n\r?\n")
+# A path from the root, a drive or the home folder; a way up; standard input; a list of files, or a pattern for one;
+# or a second such field, hidden behind the first.
+_ELSEWHERE = re.compile(rb"^[/\\~]|:|\.\.[/\\]|^-\s*$|^LIST|%|ElementDataFile")
+
+
+def inside(folder: Path, path: Path) -> Path:
+    """`path`, once it is known to be no device or pipe, nor a link that leads out of `folder`."""
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(os.path.realpath(folder)):
+        raise InputError(f"{path}: is a link that leads out of the library's folder; put a copy or a hard link there")
+    if real.exists() and not (real.is_file() or real.is_dir()):
+        raise InputError(f"{path}: is not an ordinary file")
+    return path
+
+
+def check_confined(folder: Path, paths: Iterable[Path]) -> None:
+    """Refuse any of these files, or of those under these sub-folders, whose reading could lead out of `folder`.
+
+    A header may name its data file only downwards from where it lies, so `paths` must hold all that lies there.
+    """
+    waiting, seen = list(paths), set()
+    while waiting:
+        with reading(path := waiting.pop()):
+            if inside(folder, path).is_dir():
+                if (real := path.resolve()) not in seen:
+                    seen.add(real)
+                    waiting += path.iterdir()
+            elif path.is_file() and not is_clutter(path) and any(map(_ELSEWHERE.search, _data_files(path))):
+                raise InputError(
+                    f"{path}: its header must name one data file, beside it or below; save the image as a single file"
+                )
+
+
+def read_json(path: Path) -> Any:
+    """The content of a JSON file. Raises `ValueError` if it is not JSON, or is too large or too deeply nested."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: is past the limit of {MAX_TEXT_BYTES >> 20} MB for a text file")
+    try:
+        return json.loads(path.read_text("utf-8-sig"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _data_files(path: Path) -> Iterator[bytes]:
+    file_format = FORMATS.get(extension(path))
+    if file_format not in _DATA_FILE or not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        blank = _END_OF_NRRD_HEADER.search(content) if file_format is NRRD else None
+        yield from _DATA_FILE[file_format].findall(content, 0, blank.end() if blank else len(content))
