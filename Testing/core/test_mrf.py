@@ -5,6 +5,7 @@ import pytest
 import SimpleITK as sitk
 
 from priorseg.cli import main
+from priorseg.demo import make_cases
 from priorseg.errors import InputError
 from priorseg.intensity import MixtureParameters, gmm
 from priorseg.io import read_segmentation, segmentation_from_labels, write_segmentation
@@ -18,8 +19,11 @@ from priorseg.mrf import (
     mrf,
     stroke_costs,
 )
+from priorseg.mrf.nearby import nearby_costs
+from priorseg.progress import SILENT
 from priorseg.region import Region
 from priorseg.segmentation import Segment, Segmentation
+from priorseg.selection import select
 
 Z, Y, X = np.indices((24, 36, 48))
 LEFT, RIGHT = ((Z - 12) ** 2 + (Y - 18) ** 2 + (X - centre) ** 2 < 81 for centre in (12, 35))
@@ -151,6 +155,19 @@ def test_refinement_keeps_overlaps_and_what_lies_outside_the_mask():
     assert result.marginals[12, 18, 10] == pytest.approx((1, 1))
 
 
+def test_distant_labels_share_their_costs_and_keep_their_own_voxels_and_marginals():
+    rows, columns = np.indices((120, 120)) // 6
+    truth = np.where(np.minimum(*(np.indices((120, 120)) % 6)) > 0, 1 + 20 * rows + columns, 0)[None].astype(np.uint16)
+    shifted, bright = np.roll(truth, 1, axis=2), np.float32(truth > 0)
+    earlier = Segmentation((image(shifted),), tuple(Segment(value) for value in range(1, 401)))
+    costs, _ = nearby_costs(select(image(bright)), shifted, 1, SILENT)
+    assert len(costs) <= 5
+    result = mrf(image(bright), FieldParameters(0.05, marginals=True, sweeps=2, reach=1), Refinement(earlier))
+    assert wrong(voxels(result), truth) < wrong(shifted, truth) / 10
+    marginals = sitk.GetArrayViewFromImage(result.marginals)[0]
+    assert np.flatnonzero(marginals[63, 63]).tolist() == [truth[0, 63, 63] - 1]
+
+
 def test_refining_nothing_is_refused():
     with pytest.raises(InputError, match="is empty"):
         mrf(image(scan()), source=Refinement(outlined(0 * TRUTH)))
@@ -236,3 +253,13 @@ def test_the_command_writes_marginals_and_spares_its_inputs(folder):
     assert main(["mrf", "scan.nrrd", "--sweeps", "5", "--posteriors", "p.nrrd", "-o", "out.nrrd"]) == 0
     assert wrong(sitk.GetArrayFromImage(sitk.ReadImage("p.nrrd")).argmax(axis=-1) + 1) < 0.005
     assert main(["mrf", "scan.nrrd", "--refine", "rough.nrrd", "-o", "rough.nrrd"]) == 1
+
+
+def test_classes_are_not_spent_on_the_noise_in_air():
+    case = make_cases(1)[0]
+    labels = sitk.GetArrayFromImage(mrf(case.image, FieldParameters(classes=4)).segmentation.layers[0])
+    nuclei = sitk.GetArrayViewFromImage(case.segmentation.layers[0]) > 1
+    assert (labels[:3, :3] == 1).all()
+    assert np.median(labels[nuclei]) == 3
+    assert (labels == 4).sum() > 5000
+    assert gmm(case.image, MixtureParameters(classes=4)).shares[0] == pytest.approx((labels == 1).mean(), abs=0.02)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorseg.intensity import class_count, clustering, samples
+from priorseg.intensity.air import splits_air
 from priorseg.intensity.bias import fit_bias
 from priorseg.intensity.mixture import Mixture, check_channels, estimate, fit
 from priorseg.intensity.parameters import MixtureParameters
@@ -60,7 +61,8 @@ def fit_values(
     """The likeliest mixture of `values` from several starts, dark to bright.
 
     The starts are k-means, bands of equal size, and then k-means++ draws; `also` is one more. Each gets a few rounds on
-    a summary. With `from_clusters`, the classes of k-means are returned as they are.
+    a summary. With `from_clusters`, the classes of k-means are returned as they are. So they are if the likeliest
+    mixture spends two classes on air.
     """
     fewest = parameters.classes if parameters.choose_classes == "fixed" else 2
     sample, scales = clustering.summarise(values, fewest, parameters.seed, progress), samples.spreads(values)
@@ -92,7 +94,11 @@ def fit_values(
         tried.append(trial(start(index)))
     best = max(tried, key=lambda mixture: mixture.log_likelihood)
     values, weights = (sample.values, sample.weights) if len(values) == 1 else (values, None)
-    return fit(values, best, weights=weights, scales=scales, progress=progress.part(0.4, 1)).sorted()
+    best = fit(values, best, weights=weights, scales=scales, progress=progress.part(0.4, 1)).sorted()
+    if parameters.choose_classes == "fixed" and splits_air(best, scales):
+        best = start(0).sorted()
+        return replace(best, log_likelihood=best.refitted(values, weights).log_likelihood)
+    return best
 
 
 def _bands(sample: Sample, classes: int) -> np.ndarray:
