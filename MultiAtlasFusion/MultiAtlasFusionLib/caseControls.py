@@ -2,66 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import ctk
 import qt
 import slicer
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib import libraries, reports
 from MultiAtlasFusionLib.choices import SEGMENT
+from MultiAtlasFusionLib.errands import Errand, column, confirm, equalButtons, listView, section
 from MultiAtlasFusionLib.exchange import CaseInfo
 from MultiAtlasFusionLib.growing import AddResult, AlreadyInLibrary
 from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg_slicer.case_settings import FOLDER
 from priorseg_slicer.cases import absolute
 from priorseg_slicer.jobs import Job
-from priorseg_slicer.panels.job_runner import JobRunner
 from priorseg_slicer.panels.notice import Level
-from priorseg_slicer.panels.rows import side_by_side
+from priorseg_slicer.panels.rows import push_button, side_by_side
 
 if TYPE_CHECKING:
     from MultiAtlasFusionLib.widget import FusionWidget
-
-_ROWS = 6  # of cases in view
-
-
-class Errand(JobRunner):
-    """Runs the jobs of some buttons, with their progress and messages beside those buttons and not under Apply."""
-
-    def __init__(self, owner: FusionWidget) -> None:
-        super().__init__(self._begin, self._end, self._announce)
-        self._makeJob: Callable[[], Job[Any]]
-        self._done: Callable[[Any], None]
-        self._owner = owner
-        self.error: Exception | None = None
-        self.cancelButton = _button(_("Cancel"), _("Stop. The library stays whole."), self.cancel)
-        self.cancelButton.hide()
-        self._layout.insertWidget(1, self.cancelButton)
-
-    def run(self, makeJob: Callable[[], Job[Any]], succeeded: Callable[[Any], None]) -> None:
-        self._makeJob, self._done, self.error = makeJob, succeeded, None
-        self.start()
-
-    def _begin(self) -> Job[Any]:
-        return self._makeJob()
-
-    def _end(self, result: Any) -> None:
-        self._done(result)
-
-    def _announce(self) -> None:
-        self.cancelButton.visible = self.running
-        self._owner.refreshSoon()
-
-    def _explain(self, error: Exception) -> None:
-        self.error = error
-        if isinstance(error, AlreadyInLibrary):
-            self.notice.show(Level.WARNING, str(error))
-        else:
-            super()._explain(error)
 
 
 class CaseAdder:
@@ -71,7 +33,7 @@ class CaseAdder:
         self._owner = owner
         self._offered: list[tuple[str, str]] = []  # node ID, name
         self._subject: tuple[str | None, ...] = ()  # what the notice is about
-        self.button = _button(_("Add to library"), _("Store the scan and its outline."), lambda: self._add(False))
+        self.button = push_button(_("Add to library"), _("Store the scan and its outline."), lambda: self._add(False))
         self.nameEdit = qt.QLineEdit()
         self.nameEdit.placeholderText = _("Case name (optional)")
         self.nameEdit.toolTip = _("Stored in the library, so use no patient's name. Left empty, the case is numbered.")
@@ -79,13 +41,13 @@ class CaseAdder:
         self.outlineBox.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
         self.outlineBox.toolTip = _("The scan has several segmentations. This one is added to the library.")
         self.outlineBox.connect("currentIndexChanged(int)", owner.edit(self._choose))
-        self.replaceButton = _button(
+        self.replaceButton = push_button(
             _("Replace it with this outline"),
             _("Store this outline, and only then delete the library's earlier one."),
             lambda: self._add(True),
         )
         self.errand = Errand(owner)
-        self.widget = _column(
+        self.widget = column(
             self.outlineBox, side_by_side(self.button, self.nameEdit), self.errand.widget, self.replaceButton
         )
 
@@ -120,7 +82,7 @@ class CaseAdder:
         outline = self._owner.settings.outlineToAdd()
         if outline is not None and outline.GetAttribute("PriorSeg.Failure") and not replace:
             text = _("{name} was judged a failure. A wrong outline in the library spoils later results.")
-            if not _confirm(text.format(name=outline.GetName()), _("I have corrected it. Add it")):
+            if not confirm(text.format(name=outline.GetName()), _("I have corrected it. Add it")):
                 return
         self._subject = self._current()
         self.errand.run(lambda: self._start(replace), self._added)
@@ -153,34 +115,23 @@ class CaseList:
         self._owner = owner
         self._folder: Path | None = None  # that which the table shows
         self._cases: Sequence[CaseInfo] = ()
-        self.widget = ctk.ctkCollapsibleButton()
-        self.widget.text = _("Cases in the library")
-        self.widget.toolTip = _("List the library's cases, check their labels, look at one, or remove some.")
-        self.table = qt.QTreeWidget()
-        self.table.toolTip = _("The library's cases. Double-click one to load it.")
-        self.table.setHeaderLabels([_("Case"), _("Remarks")])
-        self.table.rootIsDecorated = False
+        tooltip = _("The library's cases. Double-click one to load it.")
+        self.table = listView(tooltip, [_("Case"), _("Remarks")])
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
-        self.table.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
-        self.table.setFixedHeight((_ROWS + 2) * (qt.QFontMetrics(self.table.font).height() + 1))
         self.table.connect("itemSelectionChanged()", owner.refreshSoon)
         self.table.connect("doubleClicked(QModelIndex)", lambda _index: self.loadButton.click())
-        self.checkButton = _button(
+        self.checkButton = push_button(
             _("Check labels"), _("Compare the cases, and list first those whose labels look wrong."), self._check
         )
-        self.loadButton: Any = _button(
+        self.loadButton: Any = push_button(
             _("Load"), _("Put the selected case in the scene, to see or correct it."), self._load
         )
-        self.removeButton = _button(_("Remove"), _("Remove the selected cases."), self._remove)
+        self.removeButton = push_button(_("Remove"), _("Remove the selected cases."), self._remove)
         self.errand = Errand(owner)
-        buttons = side_by_side(self.checkButton, self.loadButton, self.removeButton)
-        for index in range(3):
-            buttons.layout().setStretch(index, 1)
-        layout = qt.QVBoxLayout(self.widget)
-        for control in (self.table, buttons, self.errand.widget):
-            layout.addWidget(control)
-        self.widget.collapsed = True
-        self.widget.connect("contentsCollapsed(bool)", self._toggled)
+        buttons = equalButtons(self.checkButton, self.loadButton, self.removeButton)
+        tooltip = _("List the library's cases, check their labels, look at one, or remove some.")
+        self.widget = section(owner, _("Cases in the library"), tooltip, self.table, buttons, self.errand.widget)
+        self.widget.connect("contentsCollapsed(bool)", lambda _collapsed: self.forget())
 
     @property
     def selected(self) -> list[str]:
@@ -209,11 +160,6 @@ class CaseList:
             if built
             else _("This folder holds your own files, and is never changed. Build the library to remove cases.")
         )
-
-    def _toggled(self, collapsed: bool) -> None:
-        self.forget()
-        if not collapsed:
-            self._owner.scrollToSoon(self.widget)
 
     def _fill(self, cases: Sequence[CaseInfo]) -> None:
         self._cases = cases
@@ -252,30 +198,5 @@ class CaseList:
 
         names = self.selected
         text = _("Remove {cases} from the library?\n\nThe library may hold the only copy. This cannot be undone.")
-        if _confirm(text.format(cases=", ".join(names)), _("Remove")):
+        if confirm(text.format(cases=", ".join(names)), _("Remove")):
             self.errand.run(lambda: self._owner.logic.startRemoving(self._folder, names), removed)
-
-
-def _confirm(question: str, verb: str) -> bool:
-    box = qt.QMessageBox(qt.QMessageBox.Warning, _("PriorSeg"), question, qt.QMessageBox.Cancel)
-    box.textFormat = qt.Qt.PlainText
-    box.setDefaultButton(qt.QMessageBox.Cancel)
-    agree = box.addButton(verb, qt.QMessageBox.DestructiveRole)
-    box.exec_()
-    return box.clickedButton() == agree
-
-
-def _button(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
-    button = qt.QPushButton(text)
-    button.toolTip = tooltip
-    button.connect("clicked()", clicked)
-    return button
-
-
-def _column(*controls: Any) -> Any:
-    widget = qt.QWidget()
-    layout = qt.QVBoxLayout(widget)
-    layout.setContentsMargins(0, 0, 0, 0)
-    for control in controls:
-        layout.addWidget(control)
-    return widget

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from priorseg.validation.parameters import ValidationParameters
 from priorseg_slicer.payload import Cases, Companion, Labels, Scan, Target
 
 
@@ -125,6 +127,50 @@ class CaseInfo:
     name: str
     presegmented: bool
     problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A scan of a folder with its result. A result that was corrected or made elsewhere has no `confidence`."""
+
+    scan: Scan
+    labels: Labels
+    confidence: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class ValidationPlan:
+    """What to validate, and where the page goes. People come from a `peopleFile` or a `personPattern`, if either."""
+
+    methods: tuple[str, ...]
+    parameters: ValidationParameters
+    report: Path
+    peopleFile: Path | None
+    personPattern: str | None
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A method's mean Dice on some `cases`, with its 95% interval, which is NaN for fewer than three people."""
+
+    method: str
+    cases: int
+    dice: float
+    low: float
+    high: float
+    worst: float
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    """The page, and its first figures. `troubles` names the cases that failed or could not be tested."""
+
+    report: Path
+    cases: int
+    people: int
+    headlines: tuple[Headline, ...]
+    troubles: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 def numbered(number: int) -> str:

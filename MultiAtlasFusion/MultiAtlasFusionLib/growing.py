@@ -64,8 +64,10 @@ def add(request: Request, progress: Progress) -> Steps[AddResult]:
     addition = Addition(target, labels, firstNames, is_presegmented(request.outline), request.name, request.replace)
 
     def store(cases: Any, folder: Path, staged: Path | None) -> Steps[AddResult]:
+        copying = cases is not None and staged is not None
+        told = progress.saying(_("Copying the library once; later additions are quick")) if copying else progress
         added: Added = yield from worker.call(
-            "MultiAtlasFusionLib.libraryTask:addCase", progress, addition=addition, cases=cases, newFolder=staged
+            "MultiAtlasFusionLib.libraryTask:addCase", told, addition=addition, cases=cases, newFolder=staged
         )
         if not added.names:
             text = _("This scan is in the library already, as {cases}. Nothing was changed.")
@@ -103,5 +105,4 @@ def load(folder: Path, name: str, scene: Any, progress: Progress) -> Steps[Pair]
 
 
 def _call(function: str, progress: Progress, **arguments: object) -> Steps[Any]:
-    worker = yield from engine.prepare(progress)
-    return (yield from worker.call(f"MultiAtlasFusionLib.libraryTask:{function}", progress, **arguments))
+    return engine.call(f"MultiAtlasFusionLib.libraryTask:{function}", progress, **arguments)

@@ -1,4 +1,4 @@
-"""What kind of folder a library is, and the job that builds one."""
+"""What kind of folder a library is, and the jobs that build and validate one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from MultiAtlasFusionLib.exchange import numbered
+from MultiAtlasFusionLib.exchange import ValidationPlan, ValidationResult, numbered
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg_slicer import engine
@@ -81,6 +81,13 @@ def build(library: Checked, folder: Path, learning: bool, keepNames: bool, progr
             "MultiAtlasFusionLib.task:buildLibrary", progress, cases=cases, folder=hidden, learning=learning
         )
     return BuildResult(folder, names, notes)
+
+
+def validate(library: Checked, plan: ValidationPlan, progress: Progress) -> Steps[ValidationResult]:
+    cases = yield from read_cases(library)
+    with tempfile.TemporaryDirectory(prefix="priorseg-", ignore_cleanup_errors=True) as scratch:
+        function = "MultiAtlasFusionLib.validationTask:validateLibrary"
+        return (yield from engine.call(function, progress, cases=cases, plan=plan, scratch=scratch))
 
 
 @contextlib.contextmanager

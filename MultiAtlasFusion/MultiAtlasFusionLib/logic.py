@@ -6,17 +6,21 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from MultiAtlasFusionLib import classifying, combining, growing, libraries, segmenting
+from MultiAtlasFusionLib import classifying, cohorts, combining, growing, libraries, segmenting
 from MultiAtlasFusionLib.classifying import Atlas, AtlasResult
+from MultiAtlasFusionLib.cohorts import FolderResult
 from MultiAtlasFusionLib.combining import ConsensusResult
-from MultiAtlasFusionLib.exchange import CaseInfo
+from MultiAtlasFusionLib.exchange import CaseInfo, ValidationPlan, ValidationResult
 from MultiAtlasFusionLib.growing import AddResult
 from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.segmenting import FusionResult
 from priorseg.atlas_em.parameters import AtlasParameters
+from priorseg.cohort.records import Record
 from priorseg.consensus.parameters import ConsensusParameters
+from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.progress import SILENT, Progress
+from priorseg.validation.parameters import ValidationParameters
 from priorseg_slicer.arguments import Segments, Volumes, parameters_or_defaults
 from priorseg_slicer.cases import Folder, Library, Pair, absolute, check_cases
 from priorseg_slicer.i18n import tr as _
@@ -54,6 +58,56 @@ class FusionLogic:
         `point` lies in the structure, for a scan that shows much more than the cases do: (R, A, S), or a markups node.
         """
         return self.startSegmenting(volumes, library, roiNode, parameters, point).wait(progress)
+
+    def segmentFolder(
+        self,
+        scans: Folder,
+        library: Library,
+        output: Folder,
+        parameters: FusionParameters | None = None,
+        resume: bool = True,
+        progress: Progress = SILENT,
+    ) -> FolderResult:
+        """Segment each image file and DICOM sub-folder of `scans` into the folder `output`. The scene is not changed.
+
+        A bad scan is recorded and the rest go on. Finished results outlast Cancel, and are skipped with `resume`.
+        """
+        return self.startSegmentingFolder(scans, library, output, parameters, resume).wait(progress)
+
+    def listResults(self, output: Folder, progress: Progress = SILENT) -> tuple[Record, ...]:
+        """The records of the results that any run has left in a folder."""
+        return self.startListingResults(output).wait(progress)
+
+    def loadResult(self, record: Record, scene: Any, progress: Progress = SILENT) -> Pair:
+        """Add a record's scan and result to a scene, unless they are there already, and return the two nodes."""
+        return self.startLoadingResult(record, scene).wait(progress)
+
+    def saveResult(
+        self, record: Record, scene: Any, records: Sequence[Record] = (), progress: Progress = SILENT
+    ) -> Record:
+        """Replace a loaded result's file by the segments as they are now, and update the folder's table.
+
+        Give the run's `records` to keep the rows of scans that had an error.
+        """
+        return self.startSavingResult(record, scene, records).wait(progress)
+
+    def validate(
+        self,
+        library: Library,
+        report: Folder,
+        methods: str | Sequence[str] = "joint",
+        parameters: ValidationParameters | None = None,
+        progress: Progress = SILENT,
+        *,
+        peopleFile: Folder | None = None,
+        personPattern: str | None = None,
+    ) -> ValidationResult:
+        """Cross-validate a library, as `priorseg validate` does, and write the HTML page `report`.
+
+        Cases of one person never help one another. Say who is who by a CSV `peopleFile` of cases and people, or by a
+        regular expression that finds the person in a case's name. A case in the scene has its volume's name.
+        """
+        return self.startValidating(library, report, methods, parameters, peopleFile, personPattern).wait(progress)
 
     def buildLibrary(
         self,
@@ -146,6 +200,46 @@ class FusionLogic:
     ) -> Job[FusionResult]:
         subject, given = Subject.checked(volumes, None, roiNode), parameters_or_defaults(parameters, FusionParameters)
         return Job(functools.partial(segmenting.segment, subject, check_cases(library), point, given), [subject.node])
+
+    def startSegmentingFolder(
+        self,
+        scans: Folder,
+        library: Library,
+        output: Folder,
+        parameters: FusionParameters | None = None,
+        resume: bool = True,
+    ) -> Job[FolderResult]:
+        cases, given = check_cases(library), parameters_or_defaults(parameters, FusionParameters)
+        return Job(functools.partial(cohorts.segment, absolute(scans), cases, absolute(output), given, resume))
+
+    def startListingResults(self, output: Folder) -> Job[tuple[Record, ...]]:
+        return Job(functools.partial(cohorts.listResults, absolute(output)))
+
+    def startLoadingResult(self, record: Record, scene: Any) -> Job[Pair]:
+        return Job(functools.partial(cohorts.load, record, scene))
+
+    def startSavingResult(self, record: Record, scene: Any, records: Sequence[Record] = ()) -> Job[Record]:
+        return Job(functools.partial(cohorts.save, record, scene, tuple(records)))
+
+    def startValidating(
+        self,
+        library: Library,
+        report: Folder,
+        methods: str | Sequence[str] = "joint",
+        parameters: ValidationParameters | None = None,
+        peopleFile: Folder | None = None,
+        personPattern: str | None = None,
+    ) -> Job[ValidationResult]:
+        if peopleFile is not None and personPattern is not None:
+            raise InputError(_("Give only one of peopleFile and personPattern."))
+        plan = ValidationPlan(
+            (methods,) if isinstance(methods, str) else tuple(methods),
+            parameters_or_defaults(parameters, ValidationParameters),
+            absolute(report),
+            None if peopleFile is None else absolute(peopleFile),
+            personPattern,
+        )
+        return Job(functools.partial(libraries.validate, check_cases(library), plan))
 
     def startBuilding(
         self, library: Library, folder: Folder, learning: bool = True, keepNames: bool = True

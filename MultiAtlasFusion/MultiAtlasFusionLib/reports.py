@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib.classifying import AtlasResult
+from MultiAtlasFusionLib.cohorts import FolderResult
 from MultiAtlasFusionLib.combining import ConsensusResult
-from MultiAtlasFusionLib.exchange import CaseInfo
+from MultiAtlasFusionLib.exchange import CaseInfo, Headline, ValidationResult
 from MultiAtlasFusionLib.growing import AddResult
 from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.segmenting import FusionResult
+from priorseg.cohort.records import Status
 from priorseg_slicer.panels.notice import Level, Report, failed
 
 
@@ -22,6 +27,40 @@ def segmented(result: FusionResult) -> Report:
         return failed(result.failure, details)
     level = Level.WARNING if result.leftOut else Level.INFO
     return level, _("Done. Cases used: {count}.").format(count=len(result.used)), details
+
+
+def segmentedFolder(result: FolderResult) -> Report:
+    counts = Counter(record.status for record in result.records)
+    text = _("Segmented {good} of {count} scans. The figures are in {table}.")
+    text = text.format(good=counts[Status.OK], count=len(result.records), table=result.table.name)
+    details = []
+    for record in result.records:
+        name = Path(record.scan).name
+        if record.status is Status.FAILED:
+            details.append(_("Do not use the result of {scan}: {reason}").format(scan=name, reason=record.message))
+        elif record.status is Status.ERROR:
+            details.append(f"{name}: {record.message.removeprefix(f'{record.scan}: ')}")
+    level = Level.WARNING if details else Level.INFO
+    if kept := sum(record.resumed for record in result.records):
+        details.append(_("Kept from an earlier run: {count}.").format(count=kept))
+    notes = Counter(note for record in result.records for note in record.notes)
+    details += [_("In {count} of the scans: {note}").format(count=count, note=note) for note, count in notes.items()]
+    return level, text, [*details, *result.notes]
+
+
+def validated(result: ValidationResult) -> Report:
+    text = _("{cases} cases of {people} people. Overlap with your outlines (Dice), from 0 to 1:")
+    details = [*map(_headline, result.headlines), *result.troubles, *result.notes]
+    level = Level.WARNING if result.troubles else Level.INFO
+    return level, text.format(cases=result.cases, people=result.people), details
+
+
+def _headline(line: Headline) -> str:
+    if math.isnan(line.low):
+        text = _("{method}: mean {dice:.2f} on {cases} cases, worst {worst:.2f}")
+    else:
+        text = _("{method}: mean {dice:.2f} (95%: {low:.2f} to {high:.2f}) on {cases} cases, worst {worst:.2f}")
+    return text.format(**vars(line))
 
 
 def built(result: BuildResult) -> Report:

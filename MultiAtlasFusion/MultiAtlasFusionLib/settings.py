@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from MultiAtlasFusionLib import libraries
 from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS, Task
 from MultiAtlasFusionLib.classifying import Atlas
 from MultiAtlasFusionLib.raterSettings import RaterSettings
+from priorseg.validation.parameters import METHODS, ValidationParameters
 from priorseg_slicer.case_settings import FOLDER, CaseSettings
 from priorseg_slicer.cases import absolute, check_cases, is_presegmented
 from priorseg_slicer.i18n import tr as _
@@ -23,6 +25,7 @@ from priorseg_slicer.settings import (
 )
 
 PRIORS, CASE, AVERAGE, VOTES = ATLAS_KINDS = ("priors", "case", "average", "votes")
+APART, PATTERN, TABLE = GROUPINGS = ("apart", "pattern", "table")  # how the person of a case is known
 
 
 class FusionSettings(CaseSettings):
@@ -36,6 +39,14 @@ class FusionSettings(CaseSettings):
     addedOutline = NodeSetting()
     buildFolder = TextSetting()
     learning = FlagSetting(True)
+    scansFolder = TextSetting()
+    resultsFolder = TextSetting()
+    resume = FlagSetting(True)
+    testedMethods = TextSetting("joint")  # with commas between them
+    testParameters = ParametersSetting(lambda _settings: ValidationParameters)
+    grouping = TextSetting(APART)
+    personPattern = TextSetting("^[^_]+")
+    peopleFile = TextSetting()
     atlasKey = TextSetting(PRIORS)
     template = NodeSetting()
     priors = NodeListSetting()
@@ -164,6 +175,27 @@ class FusionSettings(CaseSettings):
         if not self.buildFolder:
             return _("Choose a new or empty folder for the built library.")
         return libraries.unfitForBuilding(absolute(self.buildFolder), check_cases(self.library()))
+
+    def missingForFolder(self) -> str | None:
+        """As `missing`, for segmenting a folder of scans."""
+        if (missing := self._missingLibrary()) is not None:
+            return missing
+        if not (self.scansFolder and os.path.isdir(absolute(self.scansFolder))):  # noqa: PTH112 - half-typed text
+            return _("Choose the folder that holds the scans.")
+        return None if self.resultsFolder else _("Choose a folder for the results.")
+
+    def methodsToTest(self) -> list[str]:
+        return [name for name in METHODS if name in self.testedMethods.split(",")]
+
+    def missingToValidate(self) -> str | None:
+        """As `missing`, for validating the library."""
+        if (missing := self._missingLibrary()) is not None:
+            return missing
+        if self.grouping == PATTERN and not self.personPattern:
+            return _("Type the pattern that finds the person in a case's name.")
+        if self.grouping == TABLE and not self.peopleFile:
+            return _("Choose the table of cases and people.")
+        return None if self.methodsToTest() else _("Tick at least one method.")
 
     def _missingLibrary(self) -> str | None:
         if self.source != FOLDER:

@@ -13,12 +13,15 @@ from MultiAtlasFusionLib import examples, reports
 from MultiAtlasFusionLib.caseControls import CaseAdder, CaseList
 from MultiAtlasFusionLib.choices import CLASSIFY, COMBINE, SEGMENT, TASKS
 from MultiAtlasFusionLib.classifying import AtlasResult
+from MultiAtlasFusionLib.cohortControls import FolderSegmenter
 from MultiAtlasFusionLib.combining import ConsensusResult
+from MultiAtlasFusionLib.errands import Errand
 from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.libraryControls import LibraryBuilder
 from MultiAtlasFusionLib.segmenting import FusionResult
 from MultiAtlasFusionLib.settings import PRIORS, FusionSettings
 from MultiAtlasFusionLib.taskControls import NODE_CHANGED, AtlasChooser, RaterChooser
+from MultiAtlasFusionLib.validationControls import LibraryValidator
 from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg_slicer.case_settings import FOLDER
@@ -50,7 +53,11 @@ class FusionWidget(ModuleWidget):
 
     @property
     def busy(self) -> bool:
-        return self.jobPanel.running or self.adder.errand.running or self.cases.errand.running
+        return self.jobPanel.running or any(errand.running for errand in self._errands)
+
+    @property
+    def _errands(self) -> tuple[Errand, ...]:
+        return self.adder.errand, self.cases.errand, self.folder.errand, self.folder.viewing, self.validator.errand
 
     def createControls(self) -> None:
         self._knownScans: set[str] = set()
@@ -88,6 +95,8 @@ class FusionWidget(ModuleWidget):
         self.builder = LibraryBuilder(self, lambda: self.jobPanel.run(self._startBuilding, self._showLibrary))
         self.cases = CaseList(self)
         self.adder = CaseAdder(self)
+        self.folder = FolderSegmenter(self)
+        self.validator = LibraryValidator(self)
 
         above = [tasks, self.rows.widget, *(form.widget for form in self.forms.values())]
         self.jobPanel = JobPanel(
@@ -99,13 +108,14 @@ class FusionWidget(ModuleWidget):
         )
         self.review = ReviewPanel(self)
         self.table = TableView()
-        below = [self.review.widget, self.table.widget, self.adder.widget, self.cases.widget, self.builder.widget]
-        for section in (*above, self.jobPanel.widget, *below):
+        below = [self.review.widget, self.table.widget, self.adder.widget]
+        collapsed = [self.folder.widget, self.validator.widget, self.cases.widget, self.builder.widget]
+        for section in (*above, self.jobPanel.widget, *below, *collapsed):
             self.layout.addWidget(section)
 
     def cleanup(self) -> None:
-        self.adder.errand.cleanup()
-        self.cases.errand.cleanup()
+        for errand in self._errands:
+            errand.cleanup()
         super().cleanup()
 
     def exit(self) -> None:
@@ -191,13 +201,18 @@ class FusionWidget(ModuleWidget):
         self.point.show(task is SEGMENT, settings.scan is not None)
         self.adder.show(settings)
         self.cases.show(settings)
+        self.folder.show(settings)
+        self.validator.show(settings)
         self.builder.widget.visible = task is SEGMENT
         self.builder.show(settings)
         for key, form in self.forms.items():
             form.widget.visible = key == task.key
             form.hide(settings.unusedParameters() if key == task.key else form.controls)
         self.forms[task.key].show(settings.parameters)
-        self.jobPanel.set_missing(settings.missing() or self.forms[task.key].problem)
+        missing = settings.missing() or self.forms[task.key].problem
+        if self.folder.errand.running or self.validator.errand.running:
+            missing = _("Wait for the job below to end, or cancel it.")
+        self.jobPanel.set_missing(missing)
         self._refreshResult(settings)
 
     def _followNewScan(self, settings: FusionSettings, scans: list[Any]) -> None:

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 from pathlib import Path
+from typing import Any
 
 from priorseg.progress import Progress
 from priorseg_slicer import installation, storage
@@ -50,6 +51,12 @@ def prepare(progress: Progress) -> Steps[Worker]:
 
     yield from worker.call("priorseg_slicer.remote.environment:compile_kernels", Progress(report))
     return worker
+
+
+def call(function: str, progress: Progress, /, **arguments: object) -> Steps[Any]:
+    """`prepare` the worker, and then run one function in it as `Worker.call` does."""
+    worker = yield from prepare(progress)
+    return (yield from worker.call(function, progress, **arguments))
 
 
 def install_numba_steps(wheels: Path | None, progress: Progress) -> Steps[None]:

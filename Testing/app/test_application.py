@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from app.application import Application
+from core import manual
+from core.recipe_files import write_recipe_files
 from mrml.command_line import assert_same_as_command_line
 from mrml.decathlon import checksum, make_archive, serving
 from mrml.phantom_files import write_phantoms
@@ -60,6 +62,11 @@ def test_library_loop(ready, files, scenario):
     ready.call(f"app.loop_scenarios:{scenario}", files / "scan.nrrd", files / "library")
 
 
+@pytest.mark.parametrize("scenario", checks("cohort_scenarios"))
+def test_folders_and_validation(ready, files, scenario):
+    ready.call(f"app.cohort_scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
 @pytest.mark.parametrize("scenario", checks("mrf_scenarios"))
 def test_mrf_segment(ready, files, scenario):
     ready.call(f"app.mrf_scenarios:{scenario}", files / "scan.nrrd")
@@ -90,6 +97,11 @@ def test_every_module(ready, module, scenario):
 @pytest.mark.parametrize("scenario", checks("review_scenarios"))
 def test_review_and_targets(ready, files, scenario):
     ready.call(f"app.review_scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
+@pytest.mark.parametrize("recipe", manual.recipes(in_slicer=True), ids=str)
+def test_console_recipe(ready, tmp_path, recipe):
+    ready.call("app.recipe_scenarios:run", recipe.source, recipe.page, write_recipe_files(tmp_path))
 
 
 def test_a_real_hippocampus_gets_the_labels_of_the_command_line(ready, data, tmp_path):

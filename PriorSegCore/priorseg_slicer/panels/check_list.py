@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import qt
+import slicer
 
 K = TypeVar("K", bound=Hashable)
 _LEAST_ROWS, _MOST_ROWS = 2, 6  # in view at once
+_BOXES = "QAbstractItemView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }"
+
+
+def outline_boxes(view: Any) -> None:
+    """Give a view's unticked boxes an edge. The dark theme draws them in the colour of the list behind them."""
+
+    def restyle() -> None:
+        view.styleSheet = ""  # a styled widget keeps the colours that it had, even when the theme changes
+        view.styleSheet = _BOXES
+
+    timer = qt.QTimer(view)  # it ends with the view, and so does the connection
+    timer.setSingleShot(True)
+    timer.connect("timeout()", restyle)
+    slicer.app.connect("paletteChanged(QPalette)", timer, "start()")
+    restyle()
 
 
 class CheckList(Generic[K]):
@@ -19,6 +35,7 @@ class CheckList(Generic[K]):
         self._items: list[tuple[K, str]] | None = None
         self.widget = qt.QListWidget()
         self.widget.toolTip = tooltip
+        outline_boxes(self.widget)
         self.widget.selectionMode = qt.QAbstractItemView.NoSelection
         self.widget.horizontalScrollBarPolicy = qt.Qt.ScrollBarAlwaysOff
         self.widget.textElideMode = qt.Qt.ElideMiddle  # names differ at their ends

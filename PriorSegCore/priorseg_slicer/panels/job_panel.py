@@ -11,6 +11,7 @@ from slicer.i18n import tr as _
 
 from priorseg_slicer.jobs import POLL_SECONDS, Job
 from priorseg_slicer.panels.job_runner import JobRunner
+from priorseg_slicer.panels.rows import push_button
 
 
 class JobPanel(JobRunner):
@@ -41,9 +42,7 @@ class JobPanel(JobRunner):
 
     def add_button(self, text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
         """Add a lesser button beside Apply, which is disabled while a job runs."""
-        button = qt.QPushButton(text)
-        button.toolTip = tooltip
-        button.connect("clicked()", clicked)
+        button = push_button(text, tooltip, clicked)
         self._buttons.addWidget(button)
         self._inputs = [*self._inputs, button]
         return button

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import ctk
+import qt
+import slicer
 
 
 def path_edit(tooltip: str, changed: Callable[[str], None], files: Sequence[str] = (), saving: bool = False) -> Any:
@@ -23,3 +26,12 @@ def path_edit(tooltip: str, changed: Callable[[str], None], files: Sequence[str]
 def show_path(edit: Any, path: str) -> None:
     if edit.currentPath != path:  # setting it would move the cursor of a user who is typing
         edit.currentPath = path
+
+
+def ask_where_to_save(title: str, proposal: Path, name_filter: str) -> str | None:
+    """A file with the proposal's extension, or None if the user declines. The dialog asks before replacing one."""
+    dialog = qt.QFileDialog(slicer.util.mainWindow(), title, str(proposal), name_filter)
+    dialog.acceptMode, dialog.defaultSuffix = qt.QFileDialog.AcceptSave, proposal.suffix[1:]
+    chosen = dialog.selectedFiles()[0] if dialog.exec_() else None
+    dialog.deleteLater()
+    return chosen

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from priorseg_slicer.panels import views
 from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
 from priorseg_slicer.panels.map_switch import MapSwitch
 from priorseg_slicer.panels.notice import Level, wrapping_label
+from priorseg_slicer.panels.paths import ask_where_to_save
+from priorseg_slicer.panels.rows import push_button
 from priorseg_slicer.panels.segment_table import SegmentTable
 
 if TYPE_CHECKING:
@@ -58,12 +61,12 @@ class ReviewPanel(VTKObservationMixin):
         self.table = SegmentTable(self._go_to_segment, self._before_change)
         self.correcting = EmbeddedEditor(owner.moduleName, self.table.select)
         self._next_tooltip = _("Move the slice views to where the result is least sure, and then to the next place.")
-        self.nextButton = _button(_("Next doubtful place"), self._next_tooltip, self.go_to_next)
+        self.nextButton = push_button(_("Next doubtful place"), self._next_tooltip, self.go_to_next)
         tooltip = _("Open or close the tools for correcting the chosen segment by hand, with undo.")
-        self.correctButton = _button(_("Correct"), tooltip, self._toggle_editor)
+        self.correctButton = push_button(_("Correct"), tooltip, self._toggle_editor)
         self.correctButton.checkable = True
         tooltip = _("Save the table as a CSV file, with volumes in mL.")
-        self.exportButton = _button(_("Export table…"), tooltip, self._ask_for_file)
+        self.exportButton = push_button(_("Export table…"), tooltip, self._ask_for_file)
         self.place = wrapping_label(qt.Qt.PlainText)
         self.place.hide()
 
@@ -244,15 +247,5 @@ class ReviewPanel(VTKObservationMixin):
 
     def _ask_for_file(self) -> None:
         name = slicer.app.ioManager().forceFileNameValidCharacters(self._offered[self.results.currentIndex][1])
-        dialog = qt.QFileDialog(slicer.util.mainWindow(), _("Export the table"), f"{name}.csv", _("Table (*.csv)"))
-        dialog.acceptMode, dialog.defaultSuffix = qt.QFileDialog.AcceptSave, "csv"
-        if dialog.exec_():
-            self.export(dialog.selectedFiles()[0])
-        dialog.deleteLater()
-
-
-def _button(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
-    button = qt.QPushButton(text)
-    button.toolTip = tooltip
-    button.connect("clicked()", clicked)
-    return button
+        if (file := ask_where_to_save(_("Export the table"), Path(f"{name}.csv"), _("Table (*.csv)"))) is not None:
+            self.export(file)

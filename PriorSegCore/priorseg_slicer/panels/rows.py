@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import qt
@@ -39,6 +40,13 @@ class Rows:
 
     def set_visible(self, control: Any, visible: bool) -> None:
         control.visible = self._labels[control].visible = visible
+
+
+def push_button(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
+    button = qt.QPushButton(text)
+    button.toolTip = tooltip
+    button.connect("clicked()", clicked)
+    return button
 
 
 def side_by_side(*buttons: Any) -> Any:

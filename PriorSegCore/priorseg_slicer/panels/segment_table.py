@@ -11,6 +11,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from priorseg_slicer.nodes import tags
+from priorseg_slicer.panels.check_list import outline_boxes
 from priorseg_slicer.review import Row
 
 EYE, NAME, VOLUME, RELIABILITY, COMPLETED = range(5)
@@ -18,7 +19,7 @@ _MOST_ROWS = 5  # in view at once
 _PADDING = 5  # pixels round a row's text
 _EYES = {True: ":/Icons/Small/SlicerVisible.png", False: ":/Icons/Small/SlicerInvisible.png"}
 _SWATCH = 12  # pixels
-_LOW = 0.7  # a reliability below this gets a warning sign
+LOW_RELIABILITY = 0.7  # anything below this gets a warning sign
 
 
 class SegmentTable:
@@ -54,6 +55,7 @@ class SegmentTable:
         table.editTriggers = qt.QAbstractItemView.DoubleClicked | qt.QAbstractItemView.EditKeyPressed
         table.horizontalScrollBarPolicy = qt.Qt.ScrollBarAlwaysOff
         table.wordWrap = False
+        outline_boxes(table)
         table.textElideMode = qt.Qt.ElideMiddle  # names differ at their ends
         table.connect("cellClicked(int,int)", self._on_click)
         table.connect("cellChanged(int,int)", self._on_change)
@@ -90,10 +92,9 @@ class SegmentTable:
         table.setFixedHeight(min(max(len(rows), 1), _MOST_ROWS) * self._row_pixels + edges)
 
     def _fill(self, index: int, row: Row, color: Sequence[float], visible: bool) -> None:
-        volume = f"{row.millilitres:.{1 if row.millilitres >= 100 else 2 if row.millilitres >= 1 else 3}f}"
         estimate, meaning = _estimate(row)
-        answer = _("yes") if row.completed else _("no")  # in the dark theme, an empty box can hardly be seen
-        items = [qt.QTableWidgetItem(text) for text in ("", row.name, volume, estimate, answer)]
+        answer = _("yes") if row.completed else _("no")
+        items = [qt.QTableWidgetItem(text) for text in ("", row.name, volume_text(row.millilitres), estimate, answer)]
         items[EYE].setIcon(qt.QIcon(_EYES[visible]))
         swatch = qt.QPixmap(_SWATCH, _SWATCH)
         swatch.fill(qt.QColor.fromRgbF(*color))
@@ -101,7 +102,7 @@ class SegmentTable:
         items[NAME].setToolTip(f"<qt>{html.escape(row.name)}</qt>")
         items[VOLUME].setToolTip(_("{volume:.6g} mL").format(volume=row.millilitres))
         items[RELIABILITY].setToolTip(meaning)
-        if not row.completed and (row.failed or (row.reliability is not None and row.reliability < _LOW)):
+        if not row.completed and (row.failed or (row.reliability is not None and row.reliability < LOW_RELIABILITY)):
             items[RELIABILITY].setIcon(self.widget.style().standardIcon(qt.QStyle.SP_MessageBoxWarning))
         items[COMPLETED].setCheckState(qt.Qt.Checked if row.completed else qt.Qt.Unchecked)
         extras = {NAME: qt.Qt.ItemIsEditable, COMPLETED: qt.Qt.ItemIsUserCheckable}
@@ -130,6 +131,10 @@ class SegmentTable:
             segment.SetName(item.text())
         elif column == COMPLETED:
             tags.set_completed(segment, item.checkState() == qt.Qt.Checked)
+
+
+def volume_text(millilitres: float) -> str:
+    return f"{millilitres:.{1 if millilitres >= 100 else 2 if millilitres >= 1 else 3}f}"
 
 
 def _estimate(row: Row) -> tuple[str, str]:

@@ -1,0 +1,180 @@
+"""The controls that segment a folder of scans, and open its results for review."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from MultiAtlasFusionLib import cohorts, libraries, reports
+from MultiAtlasFusionLib.choices import SEGMENT
+from MultiAtlasFusionLib.cohorts import FolderResult
+from MultiAtlasFusionLib.errands import Errand, confirm, equalButtons, listView, section
+from MultiAtlasFusionLib.settings import FusionSettings
+from priorseg.cohort.records import Record, Status
+from priorseg_slicer.cases import Pair, absolute
+from priorseg_slicer.panels.notice import Level, failed
+from priorseg_slicer.panels.paths import path_edit, show_path
+from priorseg_slicer.panels.rows import Rows, push_button
+from priorseg_slicer.panels.segment_table import LOW_RELIABILITY, volume_text
+
+if TYPE_CHECKING:
+    from MultiAtlasFusionLib.widget import FusionWidget
+
+SCAN, STRUCTURE, VOLUME, RELIABILITY = range(4)
+_MOST_STRUCTURES = 5  # with more, a scan has one row: their sum, and the lowest reliability
+
+
+class FolderSegmenter:
+    """A collapsed section, `widget`. Its table shows what the folder of results holds, from this or any earlier run."""
+
+    def __init__(self, owner: FusionWidget) -> None:
+        self._owner = owner
+        self._folder: Path | None = None  # that which the table shows
+        self.records: list[Record] = []
+        self._rows = rows = Rows(qt.QWidget())
+        rows.widget.layout().setContentsMargins(0, 0, 0, 0)
+        tooltip = _("A folder of image files, or of sub-folders that each hold a DICOM series. It is only read.")
+        self.scansEdit = rows.add(_("Scans:"), path_edit(tooltip, owner.store("scansFolder")))
+        tooltip = _("The folder for the results and their table, volumes.csv. Choose it again later to go on.")
+        self.resultsEdit = rows.add(_("Save in:"), path_edit(tooltip, owner.store("resultsFolder")))
+        self.resume = rows.add("", qt.QCheckBox(_("Skip scans that have a result")))
+        self.resume.toolTip = _("Go on where an earlier run stopped. Unticked, every result is made again.")
+        self.resume.connect("toggled(bool)", owner.store("resume"))
+        self.button = push_button(_("Segment the folder"), _("Segment every scan."), self._segment)
+        self.errand, self.viewing = Errand(owner), Errand(owner)
+        tooltip = _("Volumes in mL, and the expected overlap (Dice). Double-click a row to review that scan.")
+        self.table = listView(tooltip, [_("Scan"), _("Structure"), _("mL"), _("Reliability")])
+        self.table.textElideMode = qt.Qt.ElideMiddle  # names differ at their ends
+        self.table.uniformRowHeights = True
+        header = self.table.header()
+        header.stretchLastSection = False
+        for index in range(self.table.columnCount):
+            header.setSectionResizeMode(index, header.Stretch if index < VOLUME else header.ResizeToContents)
+        self.table.connect("itemSelectionChanged()", owner.refreshSoon)
+        self.table.connect("doubleClicked(QModelIndex)", lambda _index: self._open())
+        self.openButton = push_button(_("Review"), _("Open the selected scan and its result."), self._open)
+        tooltip = _(
+            "Replace the file of the result under review by its segments as they are now, and update the table."
+        )
+        self.saveButton = push_button(_("Save corrections"), tooltip, self._save)
+        self._buttons = equalButtons(self.openButton, self.saveButton)
+        self.widget = section(
+            owner,
+            _("Segment a folder of scans"),
+            _("Segment many scans from the chosen library, with one table of volumes and reliability."),
+            *(rows.widget, self.button, self.errand.widget, self.table, self._buttons, self.viewing.widget),
+        )
+
+    @property
+    def selected(self) -> Record | None:
+        return next((self.records[item.data(SCAN, qt.Qt.UserRole)] for item in self.table.selectedItems()), None)
+
+    def show(self, settings: FusionSettings) -> None:
+        self.widget.visible = settings.task is SEGMENT or self.errand.running
+        show_path(self.scansEdit, settings.scansFolder)
+        show_path(self.resultsEdit, settings.resultsFolder)
+        self.resume.checked = settings.resume
+        self._rows.widget.enabled = not self.errand.running
+        if not self.widget.collapsed and not self._owner.busy:
+            self._list(absolute(settings.resultsFolder) if settings.resultsFolder else None)
+        missing = settings.missingForFolder() or self._owner.forms[SEGMENT.key].problem
+        self.errand.offer(self.button, missing, _("Segment every scan, with the library and the method chosen above."))
+        self.table.visible = self._buttons.visible = bool(self.records)
+        self.openButton.enabled = self.selected is not None and not self._owner.busy
+        self.saveButton.enabled = self._reviewed() is not None and not self._owner.busy
+
+    def _list(self, folder: Path | None) -> None:
+        if folder != self._folder:
+            self._folder = folder
+            self._fill(())
+            self.viewing.notice.clear()
+            if folder is not None and os.path.isdir(folder / ".priorseg"):  # noqa: PTH112 - half-typed text
+                self.viewing.run(lambda: self._owner.logic.startListingResults(folder), self._fill)
+
+    def _segment(self) -> None:
+        def done(result: FolderResult) -> None:
+            self._folder = output
+            self._fill(result.records)
+            self.errand.notice.show(*reports.segmentedFolder(result))
+            self._owner.scrollToSoon(self._buttons)
+
+        settings = self._owner.settings
+        output = absolute(settings.resultsFolder)
+        text = _("Results that are in {folder} will be replaced, with any corrections.").format(folder=output)
+        if settings.resume or libraries.isUnused(output) or confirm(text, _("Replace them")):
+            arguments = (settings.scansFolder, settings.library(), output, settings.parameters, settings.resume)
+            self._list(None)  # so that a run that stops is followed by a list of what it finished
+            stopped = _("Stopped. The finished results are kept. Run again to go on with the rest.")
+            self.errand.run(lambda: self._owner.logic.startSegmentingFolder(*arguments), done, stopped)
+            self._owner.scrollToSoon(self.errand.widget)
+
+    def _fill(self, records: Sequence[Record]) -> None:
+        """Scans that need attention come first."""
+        self.records = sorted(records, key=lambda record: record.status is Status.OK)
+        self.table.clear()
+        warning = self.table.style().standardIcon(Level.WARNING.value)
+        for index, record in enumerate(self.records):
+            name = Path(record.output).name.removesuffix(".seg.nrrd")
+            tooltip = qt.Qt.convertFromPlainText("\n".join(filter(None, (record.scan, record.message, *record.notes))))
+            for *texts, doubtful in _rows(record):
+                item = qt.QTreeWidgetItem(self.table)
+                item.setData(SCAN, qt.Qt.UserRole, index)
+                for column, text in enumerate((name, *texts)):
+                    item.setText(column, text)
+                    item.setToolTip(column, tooltip)
+                    if column >= VOLUME:
+                        item.setTextAlignment(column, qt.Qt.AlignRight | qt.Qt.AlignVCenter)
+                if doubtful:
+                    item.setIcon(RELIABILITY, warning)
+
+    def _open(self) -> None:
+        def done(pair: Pair) -> None:
+            self._owner.turnTo(*pair)
+            if record is not None and record.status is Status.FAILED:
+                self._owner.reportResult(*failed(record.message, ()))
+            self._owner.refreshNow()
+            self._owner.scrollToSoon(self._owner.review.widget)
+
+        if (record := self.selected) is not None and not self._owner.busy:
+            self.viewing.run(lambda: self._owner.logic.startLoadingResult(record, slicer.mrmlScene), done)
+            self._owner.scrollToSoon(self.viewing.widget)
+
+    def _reviewed(self) -> Record | None:
+        """That of the result under review."""
+        node: Any = self._owner.settings.segmentation
+        return next((record for record in self.records if node and cohorts.fileOf(node) == record.output), None)
+
+    def _save(self) -> None:
+        def done(saved: Record) -> None:
+            self._fill([saved if item is record else item for item in self.records])
+            self.viewing.notice.show(Level.INFO, _("Saved {file}.").format(file=Path(saved.output).name))
+            self._owner.scrollToSoon(self.viewing.widget)
+
+        record = self._reviewed()
+        self.viewing.run(lambda: self._owner.logic.startSavingResult(record, slicer.mrmlScene, self.records), done)
+
+
+def _rows(record: Record) -> list[tuple[str, str, str, bool]]:
+    """The structure, volume and reliability of each of a scan's rows, and whether it needs a warning sign."""
+    if record.status is not Status.OK:
+        return [("", "", _("failed") if record.status is Status.FAILED else _("no result"), True)]
+    figures = [(item.name, item.millilitres, item.reliability) for item in record.measures]
+    if not 0 < len(figures) <= _MOST_STRUCTURES:
+        lowest = min((value for _name, _volume, value in figures if value is not None), default=None)
+        name = _("{count} structures").format(count=len(figures))
+        figures = [(name, sum(volume for _name, volume, _value in figures), lowest)]
+    return [
+        (
+            name,
+            volume_text(volume),
+            "" if value is None else f"{value:.2f}",
+            value is not None and value < LOW_RELIABILITY,
+        )
+        for name, volume, value in figures
+    ]

@@ -1,0 +1,102 @@
+"""The jobs that segment a folder of scans, and that open and save its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from MultiAtlasFusionLib.exchange import Opened
+from priorseg.cohort.records import Record, Status
+from priorseg.errors import InputError
+from priorseg.fusion.parameters import FusionParameters
+from priorseg.progress import Progress
+from priorseg_slicer import engine
+from priorseg_slicer.cases import Checked, Pair, read_cases
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes import finding, reading, writing
+from priorseg_slicer.nodes.cases import add_scan
+from priorseg_slicer.subject import marked
+
+_FILE, _WRITTEN = writing.ATTRIBUTE_PREFIX + "File", writing.ATTRIBUTE_PREFIX + "FileTime"  # of an opened result
+
+
+@dataclass(frozen=True)
+class FolderResult:
+    """A record for each scan, in the order of the results' names, and the CSV file that holds their figures."""
+
+    records: tuple[Record, ...]
+    table: Path
+    notes: tuple[str, ...]
+
+
+def segment(
+    scans: Path, library: Checked, output: Path, parameters: FusionParameters, resume: bool, progress: Progress
+) -> Steps[FolderResult]:
+    cases = yield from read_cases(library)
+    records, notes = yield from _call(
+        "segmentFolder", progress, scans=scans, cases=cases, output=output, parameters=parameters, resume=resume
+    )
+    return FolderResult(tuple(sorted(records, key=lambda item: item.output)), output / "volumes.csv", tuple(notes))
+
+
+def listResults(output: Path, progress: Progress) -> Steps[tuple[Record, ...]]:
+    return tuple((yield from _call("listResults", progress, output=output)))
+
+
+def fileOf(segmentation: Any) -> str | None:
+    """The file of a result that was opened from a folder."""
+    return segmentation.GetAttribute(_FILE)
+
+
+def opened(record: Record, scene: Any) -> Pair | None:
+    """The scan and the result, if they are in the scene and the file has not been replaced since."""
+    for node in reversed(finding.segmentations(scene)):
+        if fileOf(node) == record.output and node.GetAttribute(_WRITTEN) == _written(record):
+            return (scan, node) if (scan := writing.scan_of(node)) is not None else None
+    return None
+
+
+def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
+    if record.status is Status.ERROR:
+        raise InputError(_("This scan has no result. {cause}").format(cause=record.message))
+    if (pair := opened(record, scene)) is not None:
+        return pair
+    found: Opened = yield from _call("readResult", progress, record=record)
+    segments = yield from writing.build_segmentation(found.labels)
+    maps = yield from writing.build_images([] if found.confidence is None else [found.confidence])
+    volume = yield from add_scan(scene, found.scan)
+    failure = record.message if record.status is Status.FAILED else None
+    attributes = {"Method": "MultiAtlasFusion", **({"Failure": failure} if failure else {})}
+    with writing.Landing(volume, found.scan, attributes) as landing:
+        name = _("{scan} segmentation").format(scan=marked(volume.GetName(), failure))
+        node = landing.add_segmentation(name, segments)
+        for image in maps:
+            landing.add_confidence(_("{scan} confidence").format(scan=volume.GetName()), image)
+    node.SetAttribute(_FILE, record.output)
+    node.SetAttribute(_WRITTEN, _written(record))
+    return volume, node
+
+
+def save(record: Record, scene: Any, others: Sequence[Record], progress: Progress) -> Steps[Record]:
+    if (pair := opened(record, scene)) is None:
+        raise InputError(_("{file} is not open, or was replaced since it was opened.").format(file=record.output))
+    volume, node = pair
+    labels = yield from reading.read_labels(node, volume)
+    frame = yield from reading.read_frame(volume)
+    saved: Record = yield from _call("writeResult", progress, record=record, frame=frame, labels=labels, errors=others)
+    node.SetAttribute(_WRITTEN, _written(record))
+    return saved
+
+
+def _written(record: Record) -> str:
+    try:
+        return str(Path(record.output).stat().st_mtime_ns)
+    except OSError:
+        return ""
+
+
+def _call(function: str, progress: Progress, **arguments: object) -> Steps[Any]:
+    return engine.call(f"MultiAtlasFusionLib.cohortTask:{function}", progress, **arguments)

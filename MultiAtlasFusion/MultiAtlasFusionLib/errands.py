@@ -1,0 +1,122 @@
+"""What the sections below Apply share: a runner for their jobs, and their kinds of control."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ctk
+import qt
+from slicer.i18n import tr as _
+
+from MultiAtlasFusionLib.growing import AlreadyInLibrary
+from priorseg_slicer.jobs import Job
+from priorseg_slicer.panels.job_runner import JobRunner
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.rows import push_button, side_by_side
+
+if TYPE_CHECKING:
+    from MultiAtlasFusionLib.widget import FusionWidget
+
+_ROWS = 6  # of a list in view
+
+
+class Errand(JobRunner):
+    """Runs the jobs of some buttons, with their progress and messages beside those buttons and not under Apply."""
+
+    def __init__(self, owner: FusionWidget) -> None:
+        super().__init__(self._begin, self._end, self._announce)
+        self._makeJob: Callable[[], Job[Any]]
+        self._done: Callable[[Any], None]
+        self._owner = owner
+        self._stopped = ""
+        self.error: Exception | None = None
+        self.cancelButton = push_button(_("Cancel"), _("Stop. Nothing is left half written."), self.cancel)
+        self.cancelButton.hide()
+        self._layout.insertWidget(1, self.cancelButton)
+
+    def run(self, makeJob: Callable[[], Job[Any]], succeeded: Callable[[Any], None], stopped: str = "") -> None:
+        """`stopped` is what to say if the user cancels."""
+        self._makeJob, self._done, self._stopped, self.error = makeJob, succeeded, stopped, None
+        self.start()
+
+    def cancel(self) -> None:
+        if self.job is not None:
+            self.job.cancel(self._stopped)
+        super().cancel()
+
+    def offer(self, starter: Any, missing: str | None, tooltip: str) -> None:
+        """Enable the button that starts the job, or disable it and say what the user has to do first."""
+        starter.enabled = missing is None and not self._owner.busy
+        starter.toolTip = missing or tooltip
+        starter.visible = not self.running
+        self._idle_text = missing or ""
+        self._show_progress()
+
+    def _begin(self) -> Job[Any]:
+        return self._makeJob()
+
+    def _end(self, result: Any) -> None:
+        self._done(result)
+
+    def _announce(self) -> None:
+        self.cancelButton.visible = self.running
+        self._owner.refreshSoon()
+
+    def _explain(self, error: Exception) -> None:
+        self.error = error
+        if isinstance(error, AlreadyInLibrary):
+            self.notice.show(Level.WARNING, str(error))
+        else:
+            super()._explain(error)
+
+
+def confirm(question: str, verb: str) -> bool:
+    box = qt.QMessageBox(qt.QMessageBox.Warning, _("PriorSeg"), question, qt.QMessageBox.Cancel)
+    box.textFormat = qt.Qt.PlainText
+    box.setDefaultButton(qt.QMessageBox.Cancel)
+    agree = box.addButton(verb, qt.QMessageBox.DestructiveRole)
+    box.exec_()
+    return box.clickedButton() == agree
+
+
+def column(*controls: Any) -> Any:
+    widget = qt.QWidget()
+    layout = qt.QVBoxLayout(widget)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for control in controls:
+        layout.addWidget(control)
+    return widget
+
+
+def equalButtons(*buttons: Any) -> Any:
+    row = side_by_side(*buttons)
+    for index in range(len(buttons)):
+        row.layout().setStretch(index, 1)
+    return row
+
+
+def section(owner: FusionWidget, title: str, tooltip: str, *controls: Any) -> Any:
+    """A collapsed section, which scrolls into view when it is opened."""
+
+    def toggled(collapsed: bool) -> None:
+        owner.refreshSoon()
+        if not collapsed:
+            owner.scrollToSoon(widget, toTop=True)
+
+    widget = ctk.ctkCollapsibleButton()
+    widget.text, widget.toolTip = title, tooltip
+    qt.QVBoxLayout(widget).addWidget(column(*controls))
+    widget.collapsed = True
+    widget.connect("contentsCollapsed(bool)", toggled)
+    return widget
+
+
+def listView(tooltip: str, titles: Sequence[str]) -> Any:
+    view = qt.QTreeWidget()
+    view.toolTip = tooltip
+    view.setHeaderLabels(list(titles))
+    view.rootIsDecorated = False
+    view.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
+    view.setFixedHeight((_ROWS + 2) * (qt.QFontMetrics(view.font).height() + 1))
+    return view
