@@ -28,7 +28,7 @@ def write_dicom(path, storage_class, body):
     path.write_bytes(bytes(128) + b"DICM" + element(2, 0, "UL", struct.pack("<I", len(meta))) + meta + body)
 
 
-def write_slice(path, pixels, position, axes=(1, 0, 0, 0, 1, 0), series="1.2.3", slope=1, kind="AXIAL"):
+def write_slice(path, pixels, position, axes=(1, 0, 0, 0, 1, 0), series="1.2.3", slope=1, kind="AXIAL", thick=1):
     """A CT slice with pixels 0.5 mm wide and 0.75 mm high, written without ITK."""
     shorts = {0x10: pixels.shape[0], 0x11: pixels.shape[1]}, {0x100: 16, 0x101: 16, 0x102: 15, 0x103: 1}
     size, bits = ([element(0x28, tag, "US", struct.pack("<H", n)) for tag, n in part.items()] for part in shorts)
@@ -37,6 +37,7 @@ def write_slice(path, pixels, position, axes=(1, 0, 0, 0, 1, 0), series="1.2.3",
         element(8, 0x16, "UI", CT),
         element(8, 0x60, "CS", "CT"),
         element(0x10, 0x10, "PN", "Doe^Jane"),
+        element(0x18, 0x50, "DS", str(thick)),
         element(0x20, 0xE, "UI", series),
         element(0x20, 0x32, "DS", decimals(position)),
         element(0x20, 0x37, "DS", decimals(axes)),
@@ -111,6 +112,16 @@ def test_positions_rounded_in_the_header_are_even(tmp_path):
 def test_irregular_slices_are_refused(tmp_path, heights, cause):
     write_stack(tmp_path, heights)
     assert_refused(read_image, tmp_path, cause)
+
+
+def test_a_change_of_thickness_is_resampled_but_a_slice_missing_there_is_not(tmp_path):
+    for height in 0, 2, 4, 6, 10, 16, 22, 28, 34:
+        write_slice(tmp_path / f"IM{height}", np.full((4, 4), 10 * height), (0, 0, height), thick=2 + 4 * (height > 6))
+    image = read_image(tmp_path)
+    assert image.GetSpacing()[2] == 2
+    np.testing.assert_allclose(array(image)[:, 0, 0], np.arange(0, 341, 20), rtol=1e-6)
+    (tmp_path / "IM22").unlink()
+    assert_refused(read_image, tmp_path, "missing")
 
 
 def test_two_series_or_none_are_refused(tmp_path):

@@ -53,10 +53,8 @@ def _cap_memory() -> None:
                 resource.setrlimit(resource.RLIMIT_DATA, (1024 * sum(map(int, sizes)), hard))
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command. What it parses has the command's function as `run`."""
     parser = _Parser(
         prog="priorseg",
         description="Segment scans from a few outlined cases. For research use; not a certified medical device.",
@@ -67,7 +65,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").add_parser(subparsers)
-    args = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = build_parser().parse_args(arguments)
     try:
         return args.run(args)
     except InputError as error:

@@ -17,12 +17,13 @@ from priorseg.io.itk_files import read_with_itk
 from priorseg.io.limits import check_size
 
 _SERIES, _IMAGE_TYPE, _MODALITY = "0020|000e", "0008|0008", "0008|0060"
+_THICKNESS = "0018|0050"
 _SCAN_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(2|4|7|128)(?!\d)")  # CT, MR, secondary capture, PET
 _ROUNDING = 0.2  # of a voxel; one missing slice displaces its neighbours by at least a third
 
 
 def read_series(folder: Path) -> sitk.Image:
-    """The series in or under `folder`, ordered by position. A tilted gantry is resampled onto square axes.
+    """The series in or under `folder`, ordered by position. A tilt or a change of thickness is resampled away.
 
     ITK's series reader is not used: it hides gaps and tilt, and casts every slice to the type of the first.
     """
@@ -35,15 +36,19 @@ def read_series(folder: Path) -> sitk.Image:
     direction = np.reshape(first.GetDirection(), (3, 3))
     slices.sort(key=lambda item: direction[:, 2] @ item.GetOrigin())
     offsets = (np.array([item.GetOrigin() for item in slices]) - slices[0].GetOrigin()) @ direction
-    _check_even(folder, offsets[:, 2])
+    thicknesses = {metadata_text(item, _THICKNESS).strip() for item in slices}
+    heights = _even_heights(folder, offsets[:, 2], len(thicknesses) > 1)
 
     shifts = offsets[:, :2] / first.GetSpacing()[:2]
     if np.abs(shifts).max() > _ROUNDING:
         slices = _untilt(folder, slices, shifts)
     voxels = np.concatenate([sitk.GetArrayViewFromImage(item) for item in slices])
+    if heights is not None:
+        check_size(folder, (*slices[0].GetSize()[:2], len(heights)))
+        voxels = _interpolated(voxels, np.interp(heights, offsets[:, 2], np.arange(len(slices))))
     volume = sitk.GetImageFromArray(voxels, isVector=voxels.ndim == 4)
     volume.SetOrigin(slices[0].GetOrigin())
-    volume.SetSpacing((*first.GetSpacing()[:2], offsets[-1, 2] / (len(slices) - 1)))
+    volume.SetSpacing((*first.GetSpacing()[:2], offsets[-1, 2] / (len(voxels) - 1)))
     volume.SetDirection(first.GetDirection())
     return volume
 
@@ -105,14 +110,30 @@ def _alike(a: sitk.Image, b: sitk.Image) -> bool:
     )
 
 
-def _check_even(folder: Path, positions: np.ndarray) -> None:
+def _even_heights(folder: Path, positions: np.ndarray, thickness_changes: bool) -> np.ndarray | None:
+    """Where to put the slices of a series that changes its thickness on the way, or None if they are even already."""
     gaps = np.diff(positions)
     if gaps.min() <= gaps.max() * 1e-3:
         raise InputError(f"{folder}: several DICOM slices share a position; keep one echo, phase or copy of each")
-    if np.abs(positions - np.linspace(0, positions[-1], len(positions))).max() > _ROUNDING * gaps.mean():
+    if np.abs(positions - np.linspace(0, positions[-1], len(positions))).max() <= _ROUNDING * gaps.mean():
+        return None
+    # A missing slice leaves one gap that is wider than those on both sides.
+    beside = np.maximum(np.r_[0, gaps[:-1]], np.r_[gaps[1:], 0])
+    if not thickness_changes or (gaps > (1 + _ROUNDING) * beside).any():
         raise InputError(
             f"{folder}: DICOM slices are missing or unevenly spaced (gaps of {gaps.min():.3g} to {gaps.max():.3g} mm)"
         )
+    finest = np.maximum(gaps[:-1], gaps[1:]).min()  # not the odd step where two parts meet
+    return np.linspace(0, positions[-1], round(positions[-1] / finest) + 1)
+
+
+def _interpolated(voxels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The slices at fractional indices."""
+    result = np.empty((len(places), *voxels.shape[1:]), np.float32)
+    for index, place in enumerate(places):
+        below = min(int(place), len(voxels) - 2)
+        result[index] = (below + 1 - place) * voxels[below] + (place - below) * voxels[below + 1]
+    return result
 
 
 def _untilt(folder: Path, slices: list[sitk.Image], shifts: np.ndarray) -> list[sitk.Image]:

@@ -1,4 +1,4 @@
-"""Read NIfTI-1 files.
+"""Read NIfTI files.
 
 ITK gives the geometry, so that a scan lies where Slicer puts it. The voxels are read here because ITK returns zeros for
 a truncated file, turns NaN into 0, and takes the voxels of `a.nii.gz` from `a.nii` if both exist.
@@ -22,11 +22,19 @@ from priorseg.io.formats import NIFTI
 from priorseg.io.itk_files import quiet_itk
 from priorseg.io.limits import DEFLATE_RATIO, check_length, check_size
 
-_HEADER = 348  # bytes
+_HEADER, _HEADER_2 = 348, 540  # bytes, in NIfTI-1 and NIfTI-2
 _FIRST_VOXEL = 352  # the earliest byte offset
 _DIM, _INTENT, _DATATYPE, _VOX_OFFSET, _MAGIC = 40, 68, 70, 108, 344  # byte offsets of header fields
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _COLOR_TYPES = {128: "3u1", 2304: "4u1"}
+_NIFTI_2_FIELDS = (  # the offset and layout there, and in NIfTI-1
+    (12, "2h", _DATATYPE, "2h"),
+    (16, "8q", _DIM, "8h"),
+    (104, "8d", 76, "8f"),  # voxel size
+    (168, "q2d", _VOX_OFFSET, "3f"),  # with the intensity scaling
+    (344, "2i18d", 252, "2h18f"),  # qform and sform
+    (500, "i", 123, "B"),  # units
+)
 _CHUNK = 2**20  # bytes; small enough to stay in cache between zlib and the array
 
 
@@ -39,6 +47,8 @@ def read_nifti(path: Path) -> sitk.Image:
         stream = gzip.GzipFile(fileobj=file) if compressed else file
         try:
             header = stream.read(_HEADER)
+            if header[4:8] == b"n+2\0":
+                header = _as_nifti_1(path, header + stream.read(_HEADER_2 - _HEADER))
             order = _byte_order(path, header)
             voxels = _read_voxels(path, stream, header, order, capacity)
             stream.read(_CHUNK)  # gzip verifies its checksum on reaching the end
@@ -52,9 +62,20 @@ def read_nifti(path: Path) -> sitk.Image:
     return image
 
 
+def _as_nifti_1(path: Path, header: bytes) -> bytes:
+    """A NIfTI-2 header's fields in the older, narrower layout, which is the only one that ITK reads."""
+    check_length(path, _HEADER_2, len(header))
+    order = "<" if struct.unpack_from("<i", header)[0] == _HEADER_2 else ">"
+    narrow = bytearray(struct.pack(order + "i", _HEADER).ljust(_MAGIC, b"\0") + b"n+1\0")
+    try:
+        for source, wide, target, code in _NIFTI_2_FIELDS:
+            struct.pack_into(order + code, narrow, target, *struct.unpack_from(order + wide, header, source))
+    except (struct.error, OverflowError) as error:
+        raise InputError(f"{path}: the header is damaged, or an axis is past the limit of 32,767 voxels") from error
+    return bytes(narrow)
+
+
 def _byte_order(path: Path, header: bytes) -> str:
-    if header[4:7] == b"n+2":
-        raise InputError(f"{path}: NIfTI-2 is not supported; save the image as NIfTI-1 or NRRD")
     if len(header) < _HEADER or header[_MAGIC:] != b"n+1\0":
         raise InputError(f"{path}: cannot be read as NIfTI; the file is truncated or in another format")
     return "<" if struct.unpack_from("<i", header)[0] == _HEADER else ">"

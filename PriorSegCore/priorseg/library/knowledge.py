@@ -13,6 +13,7 @@ from priorseg.network import Network
 from priorseg.sampling.arrays import Arrays, finite
 from priorseg.segmentation import Segment
 
+LEARNABLE = ("joint", "src")
 _WEIGHTS = tuple(Network.__dataclass_fields__)
 
 
@@ -21,17 +22,23 @@ class Knowledge:
     """Structures are indices into `segments`, as they were then; cases added since may have brought more.
 
     `mirror` gives the structure that each becomes in a mirror image, and is empty if the cases must not be mirrored.
-    `classes` lists the structures of each class that `corrector` knows.
+    `classes` lists the structures of each class that `corrector` knows, and `method` is the fusion that it corrects.
     """
 
     segments: tuple[Segment, ...] = ()
     mirror: tuple[tuple[int, int], ...] = ()
     classes: tuple[tuple[int, ...], ...] = ()
     corrector: Corrector | None = None
+    method: str = LEARNABLE[0]
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What goes into a JSON file, and the corrector's arrays."""
-        fields = {"segments": list(map(asdict, self.segments)), "mirror": self.mirror, "classes": self.classes}
+        fields: dict[str, Any] = {
+            "segments": list(map(asdict, self.segments)),
+            "mirror": self.mirror,
+            "classes": self.classes,
+        }
+        fields["method"] = self.method
         if self.corrector is None:
             return fields | {"strength": None}, {}
         arrays = {name: np.array([vars(network)[name] for network in self.corrector.networks]) for name in _WEIGHTS}
@@ -43,7 +50,9 @@ class Knowledge:
     @classmethod
     def from_stored(cls, fields: dict[str, Any], arrays: Arrays, channels: int) -> Knowledge:
         """The reverse of `stored`, for images with so many channels. Raises `ValueError` if the parts do not fit."""
-        corrector = None
+        corrector, method = None, fields.get("method", LEARNABLE[0])  # version 1 knew only that one
+        if method not in LEARNABLE:
+            raise ValueError("its fusion method is unknown")
         if arrays:
             pairs, (folds, _, wide), (_, narrow) = arrays["pairs"], arrays["first"].shape, arrays["last"].shape
             shapes = (feature_count(channels), wide), (pairs.size, wide), (wide, narrow), (narrow,), (narrow,)
@@ -64,4 +73,5 @@ class Knowledge:
             tuple((int(own), int(partner)) for own, partner in fields["mirror"]),
             tuple(tuple(map(int, group)) for group in fields["classes"]),
             corrector,
+            method,
         )

@@ -41,7 +41,7 @@ from priorseg.sampling.arrays import (
 )
 from priorseg.segmentation import Case, Segment, Segmentation
 
-FORMAT, VERSION = "priorseg-library", 1
+FORMAT, VERSION = "priorseg-library", 2
 _MANIFEST = "library.json"
 _ALIGNMENTS = ("alignment.npz", "mirrored.npz")
 

@@ -16,12 +16,12 @@ from priorseg.registration.linear import nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Scan, Volume
 from priorseg.sampling.arrays import Arrays, finite, pack_volume, unpack_volume
+from priorseg.sampling.frames import SAME_PLANE
 from priorseg.sampling.grid import MIN_LENGTH, Box, bounding_box
 from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segmentation
 
 MAX_VOXELS = 12_000_000  # in the part of an image where fine work is done; a larger part is binned
-_SAME_PLANE = 0.8  # the cosine between the normals of two slices that were cut the same way
 _MARGIN = 8  # voxels of context round the labels
 
 
@@ -92,7 +92,7 @@ class Anatomy:
         """Matrices into the frame of `target`: as the two headers say, and with centres and voxel axes matched."""
         by_header, centered = np.linalg.solve(to_patient, self.to_patient), np.eye(4)
         flat = not self.overview.grid.long_with(target.grid).all()
-        unrelated = flat and abs(by_header[0, 0]) < _SAME_PLANE
+        unrelated = flat and abs(by_header[0, 0]) < SAME_PLANE
         if not unrelated:
             order = max(permutations(range(3)), key=lambda columns: np.abs(by_header[range(3), columns]).sum())
             centered[:3, :3] = np.eye(3)[list(order)] * np.sign(by_header[:3, :3])

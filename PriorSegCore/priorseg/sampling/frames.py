@@ -11,15 +11,18 @@ import SimpleITK as sitk
 from priorseg.errors import InputError
 from priorseg.sampling.grid import MIN_LENGTH, Box, Grid, transform_points
 
+SAME_PLANE = 0.8  # the cosine between the normals of two slices that were cut the same way
+
 
 class Frame:
     """The geometry of one image. `to_patient` is the 4x4 matrix from the frame to LPS.
 
     The thin axis of a 2D image or slab becomes z. Its rows and columns stay as they are stored, since they are all that
-    it has in common with a picture, which has no place in the patient.
+    it has in common with a picture, which has no place in the patient. But if it was cut the same way as the frame
+    whose `to_patient` is `like`, they are turned and flipped to match that.
     """
 
-    def __init__(self, image: sitk.Image) -> None:
+    def __init__(self, image: sitk.Image, like: np.ndarray | None = None) -> None:
         if image.GetDimension() != 3:
             raise InputError(
                 f"an image has {image.GetDimension()} dimensions; make it 3D, as priorseg.io.read_image does"
@@ -28,11 +31,11 @@ class Frame:
         self._stored_shape = image.GetSize()[::-1]
         shape, spacing = np.array(self._stored_shape), np.array(image.GetSpacing()[::-1])
         stored_axes = np.reshape(image.GetDirection(), (3, 3))[:, ::-1]  # a column for each array axis
-        order = max(itertools.permutations(range(3)), key=lambda axes: np.abs(stored_axes[[2, 1, 0], axes]).sum())
-        signs = np.where(stored_axes[[2, 1, 0], order] < 0, -1, 1)
-        self._order = np.array(order)
+        self._order, signs = _nearest_axes(stored_axes[::-1])
         if shape.min() < MIN_LENGTH:
             self._order, signs = np.argsort(shape >= MIN_LENGTH, kind="stable"), np.ones(3, int)
+            if like is not None and abs(like[:3, 0] @ stored_axes[:, self._order[0]]) >= SAME_PLANE:
+                self._order, signs = _nearest_axes(like[:3, :3].T @ stored_axes)
         self._flips = tuple(slice(None, None, int(sign)) for sign in signs)
 
         shape, spacing, axes = shape[self._order], spacing[self._order], stored_axes[:, self._order]
@@ -70,3 +73,9 @@ class Frame:
 
     def _oriented(self, stored: np.ndarray) -> np.ndarray:
         return stored.transpose(3, *self._order)[(slice(None), *self._flips)]
+
+
+def _nearest_axes(cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each wanted axis, a row, the stored axis that lies nearest to it, and 1 or -1 for its direction."""
+    order = max(itertools.permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
+    return np.array(order), np.where(cosines[range(3), order] < 0, -1, 1)

@@ -22,8 +22,10 @@ class Scan:
     Slabs of padding, NaN or of any one value, lie outside `bounds`. The darkest value is background, not `content`.
     """
 
-    def __init__(self, image: sitk.Image, name: str = "the scan", within: Box | None = None) -> None:
-        self.frame = Frame(image)
+    def __init__(
+        self, image: sitk.Image, name: str = "the scan", within: Box | None = None, like: np.ndarray | None = None
+    ) -> None:
+        self.frame = Frame(image, like)
         self.image = image
         self._voxels = self.frame.view(image)
         self.bounds: Box = within or tuple(slice(0, length) for length in self.frame.grid.shape)

@@ -62,7 +62,7 @@ def locate(
         For the evolutionary search.
     """
     ensure_compiled(progress)
-    scan = image if isinstance(image, Scan) else Scan(image)
+    scan = image if isinstance(image, Scan) else Scan(image, like=model.to_patient[0])
     _check_comparable(scan, model)
     inside = points_in_frame(seeds, scan.frame, "seed")
     if start == "seed" and not len(inside):

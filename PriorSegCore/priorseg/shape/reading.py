@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
 
 from priorseg import threads
 from priorseg.errors import InputError
@@ -63,10 +64,11 @@ def read_examples(
     )
     structures = MatchedSegments(dict(zip(names, listed, strict=True)))
     chosen = _chosen(structures.segments, labels)
+    like = Frame(_reference(readers[names[0]]())).to_patient  # a slice stored in mirror image would spoil the mean
 
     def read(name: str) -> tuple[Example | None, set[int]]:
         own = {segment: index for segment, index in structures.indices(name).items() if index in chosen}
-        example, drawn = _example(readers[name](), list(own))
+        example, drawn = _example(readers[name](), list(own), like)
         return example, {own[segment] for segment in drawn}
 
     found = threads.map_in_order(read, names, progress.part(0.4, 1), "Reading the cases")
@@ -104,10 +106,16 @@ def _chosen(segments: Sequence[Segment], labels: Sequence[int | str]) -> set[int
     return chosen or set(range(len(segments)))
 
 
-def _example(case: Case | Outline, segments: Sequence[Segment]) -> tuple[Example | None, list[Segment]]:
+def _reference(case: Case | Outline) -> sitk.Image:
+    return case.image if isinstance(case, Case) else case.segmentation.layers[0]
+
+
+def _example(
+    case: Case | Outline, segments: Sequence[Segment], like: np.ndarray
+) -> tuple[Example | None, list[Segment]]:
     """The case's example, unless that is empty, and those of `segments` that are drawn in it."""
-    reference = case.image if isinstance(case, Case) else case.segmentation.layers[0]
-    frame = Frame(reference)
+    reference = _reference(case)
+    frame = Frame(reference, like)
     layers = {
         number: resample_labels(case.segmentation.layers[number], reference) for number in {s.layer for s in segments}
     }
@@ -122,7 +130,7 @@ def _example(case: Case | Outline, segments: Sequence[Segment]) -> tuple[Example
     grid, rim = frame.grid.cropped(box), _RIM * frame.grid.axes
     anatomy = None
     if isinstance(case, Case):
-        scan = Scan(case.image, f"the image of case {case.name}")
+        scan = Scan(case.image, f"the image of case {case.name}", like=like)
         margin = max(_CONTEXT * frame.grid.voxel_width, _CONTEXT_SHARE * grid.width)
         detail = scan.around(grid.corners(), margin, _DETAIL_VOXELS)
         anatomy = Anatomy(frame.to_patient, scan.overview(), detail, grid.corners())

@@ -39,7 +39,7 @@ class Fitter:
     def __init__(self, image: sitk.Image, model: ShapeModel, parameters: FitParameters = _DEFAULTS) -> None:
         if parameters.search == "profiles" and model.profiles is None:
             raise InputError("the model was trained without images, so it has no profiles; search by gradient")
-        self._scan, self._model, self._parameters = Scan(image), model, parameters
+        self._scan, self._model, self._parameters = Scan(image, like=model.to_patient[0]), model, parameters
         self._placed: _Placed | None = None
         self._latest: _Placed | None = None
 

@@ -58,7 +58,7 @@ def level_set(
             notes = ("the active shape did not fit, so the front started on the mean shape",)
         else:
             start = fitted.segmentation
-    first = None if start is None else Start.of(start, model.segment, image)
+    first = None if start is None else Start.of(start, model.segment, image, model.to_patient[0])
     located = locate(
         image, model, first.seed[None] if first and not len(seeds) else seeds, progress=progress.part(0, 0.3)
     )

@@ -23,12 +23,15 @@ class Start:
     seed: np.ndarray
 
     @classmethod
-    def of(cls, segmentation: Segmentation, wanted: Segment, image: sitk.Image) -> Start:
-        """The segment that has the name of `wanted`, or else its value, or else all segments together."""
+    def of(cls, segmentation: Segmentation, wanted: Segment, image: sitk.Image, like: np.ndarray) -> Start:
+        """The segment that has the name of `wanted`, or else its value, or else all segments together.
+
+        `like` is as for `Frame`.
+        """
         segments = segmentation.segments
         named = [item for item in segments if wanted.name and item.title.casefold() == wanted.name.casefold()]
         chosen = named or [item for item in segments if item.value == wanted.value] or segments
-        frame = Frame(image)
+        frame = Frame(image, like)
         mask = np.zeros(frame.grid.shape, bool)
         for number in {item.layer for item in chosen}:
             layer = resample_labels(segmentation.layers[number], image)
