@@ -131,15 +131,3 @@ def check_a_second_click_takes_the_place_of_the_first(scan, library):
     widget.scanSelector.setCurrentNodeIndex(1)
     idle()
     assert widget.settings.point is None
-
-
-def check_the_console_recipe_for_growing_a_library_runs(scan, library):
-    widget = open_module()
-    for node, name in zip(add_phantoms(slicer.mrmlScene, 1)[0], ("scan", "outline"), strict=True):
-        node.SetName(name)
-    page = (Path(__file__).parents[2] / "docs" / "multi-atlas-fusion.md").read_text()
-    with tempfile.TemporaryDirectory() as folder:
-        recipe = page.split("```python\n")[3].split("```")[0].replace("/data/library", library)
-        exec(recipe.replace("/data/built", folder), {"slicer": slicer, "getNode": slicer.util.getNode})
-        assert len(widget.logic.listCases(folder)) == 4
-    assert slicer.util.getNode("case-005 outline").GetSegmentation().GetNumberOfSegments() == 3

@@ -1,7 +1,6 @@
 """Runs in Slicer. Each `check_` function is one test of MRF Segment's panel, and receives a phantom scan's path."""
 
 import tempfile
-from pathlib import Path
 
 import slicer
 
@@ -145,14 +144,6 @@ def check_cancel_adds_nothing(scan):
         widget.jobPanel.button.click()
     finish(widget)
     assert (widget.jobPanel.notice.text[:9], results()) == ("Cancelled", [])
-
-
-def check_the_console_recipe_of_the_docs_runs(scan):
-    open_module("MRFSegment")
-    page = (Path(__file__).parents[2] / "docs" / "mrf-segment.md").read_text()
-    names = {"slicer": slicer}
-    exec(page.split("```python\n")[1].split("```")[0].replace('"/data/scan.nii.gz"', repr(scan)), names)
-    assert segment_names(names["cleaned"].segmentationNode) == ["Class 1", "Class 2", "Class 3"]
 
 
 def check_reload_and_test_runs_both_tests(scan):

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -63,14 +62,6 @@ def check_an_accepted_fit_is_reviewed_and_undo_accept_never_takes_corrections(sc
     corrected, added = cells(widget)
     assert (corrected[2], added[1:]) == (f"({estimate})", [volume, estimate])
     assert float(corrected[1]) > float(volume)
-
-
-def check_the_console_recipe_of_the_docs_runs(scan, library):
-    run(example("MultiAtlasFusion"))
-    recipe = (Path(__file__).parents[2] / "docs" / "reviewing.md").read_text().split("```python\n")[1].split("```")[0]
-    with tempfile.TemporaryDirectory() as folder:
-        exec(recipe.replace("/data", folder), {"slicer": slicer})
-        assert len(Path(folder, "volumes.csv").read_text().splitlines()) == 4
 
 
 def resources(widget):

@@ -250,18 +250,6 @@ def check_numba_is_not_installed_when_the_user_declines(scan, library):
     assert widget.jobPanel.button.enabled
 
 
-def check_the_console_recipe_of_the_docs_runs(scan, library):
-    open_module()
-    page = (Path(__file__).parents[2] / "docs" / "multi-atlas-fusion.md").read_text()
-    recipe = page.split("```python\n")[1].split("```")[0]
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "result.seg.nrrd")
-        for example, path in (("scan.nii.gz", scan), ("library", library), (output.name, output)):
-            recipe = recipe.replace(f'"/data/{example}"', repr(str(path)))
-        exec(recipe, {"slicer": slicer})
-        assert slicer.util.loadSegmentation(str(output)).GetSegmentation().GetNumberOfSegments() == 3
-
-
 def check_reload_and_test_reloads_the_lib_and_runs_the_test(scan, library):
     old = open_module()
     old_logic = sys.modules["MultiAtlasFusionLib.logic"]

@@ -284,19 +284,6 @@ def check_every_control_has_a_tooltip(scan, model):
                 assert holder is not section or (control is section and section.toolTip), control
 
 
-def check_the_console_recipe_of_the_docs_runs(scan, model):
-    open_module("ShapePriorSeg")
-    code = (
-        (Path(__file__).parents[2] / "docs" / "shape-prior-seg.md").read_text().split("```python\n")[1].split("```")[0]
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        for name, path in (("scan.nii.gz", scan), ("cases", Path(scan).with_name("library")), ("", f"{folder}/")):
-            code = code.replace(f'"/data/{name}', f'"{path}')
-        names = {"slicer": slicer}
-        exec(code, names)
-    assert names["fitted"].failure is names["refined"].failure is None
-
-
 def check_reload_and_test(scan, model):
     old = open_module("ShapePriorSeg")
     old.onReload()

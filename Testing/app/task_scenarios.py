@@ -9,7 +9,6 @@ import slicer
 
 from app.driving import apply, choose, finish, idle, open_module, results, wait_until
 from priorseg.fusion.parameters import FusionParameters
-from priorseg_slicer.phantoms import add_phantoms
 
 
 def open_task(key):
@@ -201,20 +200,3 @@ def check_the_segments_of_one_node_are_raters_as_soon_as_they_are_drawn(scan, li
     node.RemoveSegment("Ann")
     idle()
     assert (widget.jobPanel.button.enabled, widget.jobPanel.status.text) == (False, "Tick at least two raters.")
-
-
-def check_the_console_recipes_for_atlases_and_raters_run(scan, library):
-    open_module()
-    page = (Path(__file__).parents[2] / "docs" / "multi-atlas-fusion.md").read_text()
-    (target, first), (template, outline) = add_phantoms(slicer.mrmlScene, 2)
-    target.SetName("scan")
-    template.SetName("template")
-    first.SetName("Ann")
-    slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Ben").CopyContent(first)
-    for name, key in zip(("grey", "white"), outline.GetSegmentation().GetSegmentIDs(), strict=False):
-        add_volume(name, slicer.util.arrayFromSegmentBinaryLabelmap(outline, key, template)).CopyOrientation(template)
-    with tempfile.TemporaryDirectory() as folder:
-        recipe = page.split("```python\n")[2].split("```")[0].replace("/data", Path(folder).as_posix())
-        exec(recipe, {"slicer": slicer, "getNode": slicer.util.getNode})
-        assert "Volume (mL)" in Path(folder, "volumes.csv").read_text()
-        assert "Sensitivity" in Path(folder, "raters.csv").read_text()

@@ -1,4 +1,4 @@
-"""The folder that holds a probabilistic atlas. docs/atlas-em.md describes the format."""
+"""The folder that holds a probabilistic atlas. docs/formats.md describes it."""
 
 from __future__ import annotations
 

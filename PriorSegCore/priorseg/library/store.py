@@ -1,4 +1,4 @@
-"""The folder of a built library. docs/libraries.md describes the format.
+"""The folder of a built library. docs/formats.md describes it.
 
 Each case is a folder of its own that appears or goes by one rename, so no index can fall out of step with the cases,
 and two programs may add cases at once.
