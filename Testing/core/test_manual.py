@@ -48,7 +48,8 @@ def texts_in_source():
         yield from (str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
 
 
-def test_no_block_escapes_the_tests_by_its_language():
+def test_no_block_escapes_the_tests():
+    assert [page.name for page in manual.PAGES if "```" in manual.prose(page.read_text("utf-8"))] == []
     for block in manual.blocks():
         assert block.language in {"python", "sh", "text"}, str(block)
         assert block.language != "text" or not re.search(r"\bpriorseg\b|\bimport ", block.text), str(block)
