@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.stack import ABSTAIN
 from priorseg.library import vetting
 from priorseg.library.cases import Library
-from priorseg.library.knowledge import Knowledge
+from priorseg.library.knowledge import LEARNABLE, Knowledge
 from priorseg.library.laying import lay_atlases
 from priorseg.library.planning import make_plan
 from priorseg.library.store import Store
@@ -22,36 +23,60 @@ from priorseg.progress import Progress
 from priorseg.sampling import Warp
 
 _MOST_VOXELS, _MOST_CASES = 25_000_000, 150  # in the cases that are segmented, which bounds the time of a build
+_SMALL = 300_000  # voxels in a template
+_TRIAL, _WORTHWHILE = 12, 0.002  # the cases that choose the fusion, and the Dice that pays for a slower one
 
 
 def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
-    """The store's knowledge with a corrector, if the cases show that one helps. `library` reads the same cases."""
+    """The store's knowledge with the better fusion, and a corrector of it if the cases show that one helps.
+
+    `library` reads the same cases. The slower fusion is tried on the first few, and only where it stays quick.
+    """
     # Outlines that began as this product's result would teach it that its errors are right.
     names = [name for name in library.names if name not in library.presegmented]
     if len(names) < FOLDS:
         return store.knowledge
-    count = min(len(names), _MOST_CASES, max(_MOST_VOXELS // store.template.detail.grid.size, FOLDS))
-    joint, classes, lessons = METHODS["joint"], store.knowledge.classes, []
-    numbers = {frozenset(group): number for number, group in enumerate(classes)}
+    size = store.template.detail.grid.size
+    count = min(len(names), _MOST_CASES, max(_MOST_VOXELS // size, FOLDS))
+    lessons: dict[str, list[Lesson]] = {method: [] for method in LEARNABLE[: 1 + (size <= _SMALL and count >= _TRIAL)]}
     for done, index in enumerate(np.linspace(0, len(names) - 1, count).round().astype(int)):
         progress.update(0.9 * done / count, "Segmenting each case from the others")
-        name, quiet = names[index], progress.silent()
-        plan = make_plan(library.case(name).image, Hint(), library, FusionParameters(), quiet, without=name)
-        if not plan.as_built:
-            continue
-        laid = lay_atlases(plan, library, joint, quiet)
-        if vetting.failure(plan, laid.score, laid.agreement):
-            continue
-        fused = joint.fuse(laid.stack, quiet)
-        contests, lacking = find_contests(laid.stack, fused), set(laid.structures.lacking(name))
-        # A case cannot judge a structure that it was not outlined for.
-        learned = np.array(
-            [ABSTAIN if group & lacking else numbers.get(group, ABSTAIN) for group in laid.classes], np.uint16
-        )
-        atlas = library.outlined_atlas(name)
-        own = atlas.labels_as([numbers.get(laid.structures.of(name, group), ABSTAIN) for group in atlas.classes])
-        truth = Warp().resample_labels(own, atlas.label_grid, plan.workspace.volume.grid)
-        lessons.append(
-            Lesson.of(replace(contests, classes=learned[contests.classes]), learned[fused.labels], truth, len(classes))
-        )
-    return replace(store.knowledge, corrector=learn_corrector(lessons, progress.part(0.9, 1)))
+        for method, lesson in _lessons(library, store.knowledge, names[index], list(lessons), progress.silent()):
+            lessons[method].append(lesson)
+        if len(lessons) > 1 and len(lessons[LEARNABLE[0]]) == _TRIAL:
+            best = _best(lessons)
+            lessons = {best: lessons[best]}
+    method = next(iter(lessons))
+    return replace(store.knowledge, method=method, corrector=learn_corrector(lessons[method], progress.part(0.9, 1)))
+
+
+def _best(lessons: dict[str, list[Lesson]]) -> str:
+    """The first method, unless another is clearly better."""
+    dice = {method: np.nanmean([item.dice(item.contests.odds) for item in own]) for method, own in lessons.items()}
+    return max(dice, key=lambda method: dice[method] - _WORTHWHILE * (method != LEARNABLE[0]))
+
+
+def _lessons(
+    library: Library, knowledge: Knowledge, name: str, methods: Sequence[str], progress: Progress
+) -> Iterator[tuple[str, Lesson]]:
+    """What each method makes of one case from the others. A case that they do not fit teaches nothing."""
+    plan = make_plan(library.case(name).image, Hint(), library, FusionParameters(), progress, without=name)
+    if not plan.as_built:
+        return
+    laid = lay_atlases(plan, library, METHODS[methods[0]], progress)
+    if vetting.failure(plan, laid.score, laid.agreement):
+        return
+    numbers = {frozenset(group): number for number, group in enumerate(knowledge.classes)}
+    # A case cannot judge a structure that it was not outlined for.
+    lacking = set(laid.structures.lacking(name))
+    learned = np.array(
+        [ABSTAIN if group & lacking else numbers.get(group, ABSTAIN) for group in laid.classes], np.uint16
+    )
+    atlas = library.outlined_atlas(name)
+    own = atlas.labels_as([numbers.get(laid.structures.of(name, group), ABSTAIN) for group in atlas.classes])
+    truth = Warp().resample_labels(own, atlas.label_grid, plan.workspace.volume.grid)
+    for method in methods:
+        fused = METHODS[method].fuse(laid.stack, progress)
+        contests = find_contests(laid.stack, fused)
+        contests = replace(contests, classes=learned[contests.classes])
+        yield method, Lesson.of(contests, learned[fused.labels], truth, len(numbers))
