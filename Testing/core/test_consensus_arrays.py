@@ -8,12 +8,12 @@ from scipy import ndimage
 from core.volumes import array
 from priorseg import threads
 from priorseg.consensus import shape_average, staple, vote
-from priorseg.consensus.ballot_kernels import ABSTAIN
 from priorseg.consensus.ballots import Ballots
 from priorseg.consensus.class_maps import Differences, Extents
 from priorseg.consensus.shape_kernels import distances_to
 from priorseg.errors import Cancelled, InputError
 from priorseg.progress import SILENT, Progress
+from priorseg.sampling.label_kernels import ABSTAIN
 
 METHODS = pytest.mark.parametrize("method", [vote, staple, shape_average])
 

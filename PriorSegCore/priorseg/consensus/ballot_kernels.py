@@ -3,8 +3,8 @@
 import numpy as np
 
 from priorseg.compilation import kernel
+from priorseg.sampling.label_kernels import ABSTAIN
 
-ABSTAIN = 65535
 DISPUTED = -1
 _CHUNK = 2048  # voxels that stay in the fastest cache
 

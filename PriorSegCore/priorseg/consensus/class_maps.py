@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorseg.consensus.ballot_kernels import ABSTAIN, count_differences, measure_classes
+from priorseg.consensus.ballot_kernels import count_differences, measure_classes
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg.sampling.grid import Box
+from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.threads import map_in_order
 
 _ENOUGH_BACKGROUND = 0.1  # of the box

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorseg.consensus.ballot_kernels import ABSTAIN
 from priorseg.consensus.class_maps import Differences, Extents, rates, ratio, spare_background
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.consensus.performance import staple
@@ -16,6 +15,7 @@ from priorseg.consensus.shapes import shape_average
 from priorseg.consensus.thin import restore_thin
 from priorseg.consensus.voting import vote
 from priorseg.progress import Progress
+from priorseg.sampling.label_kernels import ABSTAIN
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from itertools import combinations, product
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
+from priorseg.consensus.ballot_kernels import renumber
 from priorseg.consensus.class_maps import Box, check_size
 from priorseg.errors import InputError
 from priorseg.grids import map_indices, same_grid
 from priorseg.sampling.grid import bounding_box
+from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.sampling.labels import encode
 from priorseg.segmentation import Segment, Segmentation
 

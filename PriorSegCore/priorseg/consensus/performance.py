@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from priorseg.consensus.ballot_kernels import ABSTAIN, renumber
+from priorseg.consensus.ballot_kernels import renumber
 from priorseg.consensus.ballots import Ballots
 from priorseg.consensus.class_maps import checked, labelled, rates, spare_background
 from priorseg.consensus.parameters import ConsensusParameters
@@ -16,6 +16,7 @@ from priorseg.consensus.voting import elect
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling.grid import bounding_box
+from priorseg.sampling.label_kernels import ABSTAIN
 
 MAX_RATES = 2**25  # raters times classes squared
 _SETTLED = 1e-5  # the largest change in any rate

@@ -3,7 +3,7 @@
 import numpy as np
 
 from priorseg.compilation import helper, kernel
-from priorseg.consensus.ballot_kernels import ABSTAIN
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _TIE = 1e-9  # posteriors that are closer than this differ only by rounding
 _RESCALE = 8  # raters; the product of so many rates cannot underflow

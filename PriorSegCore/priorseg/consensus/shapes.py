@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from priorseg.consensus.ballot_kernels import ABSTAIN
 from priorseg.consensus.class_maps import Differences, Extents, checked
 from priorseg.consensus.results import Combined
 from priorseg.consensus.shape_kernels import distances_to
 from priorseg.consensus.voting import vote
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
+from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.threads import map_in_order
 
 _STEPS = 1024  # to a voxel's shortest side; sums of whole steps are the same in any order of the raters

@@ -7,8 +7,7 @@ A patch is a list of flat `offsets` from its centre, with a `window` weight for 
 import numpy as np
 
 from priorseg.compilation import helper, kernel
-
-ABSTAIN = 65535  # the label of an atlas that has no say at a voxel
+from priorseg.sampling.label_kernels import ABSTAIN
 
 
 # numba's own sum and argmax would do, but loading code that uses them imports scipy, which slows every command's start.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from priorseg.compilation import helper, kernel
-from priorseg.fusion.patch_kernels import ABSTAIN
+from priorseg.sampling.label_kernels import ABSTAIN
 
 
 @helper

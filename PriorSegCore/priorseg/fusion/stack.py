@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from priorseg.fusion.patch_kernels import ABSTAIN
 from priorseg.sampling import Grid, Volume, Warp, blur
+from priorseg.sampling.label_kernels import ABSTAIN
 
 __all__ = ["ABSTAIN", "Fused", "Stack"]
 
