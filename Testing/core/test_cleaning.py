@@ -9,7 +9,7 @@ from scipy import ndimage
 from core.volumes import OBLIQUE, array, assert_same_image, volume
 from priorseg import threads
 from priorseg.errors import Cancelled, InputError
-from priorseg.filters import CleanParameters, MorphologyParameters, balls, clean, grey_morphology
+from priorseg.filters import CleanParameters, MorphologyParameters, balls, clean, grey_morphology, label_morphology
 from priorseg.filters.runs import Runs
 from priorseg.io import segmentation_from_labels
 from priorseg.progress import SILENT, Progress
@@ -23,6 +23,7 @@ GRIDS = [((14, 17, 19), (1, 1, 1), 2), ((9, 20, 16), (0.7, 0.9, 2), 2.2), ((1, 4
 @pytest.fixture(autouse=True)
 def _several_slabs(monkeypatch):
     monkeypatch.setattr(balls, "_SLAB", 1000)
+    monkeypatch.setattr(label_morphology, "_BLOCK", 4)
 
 
 def blobs(shape, seed=0, labels=4):
@@ -77,13 +78,22 @@ def test_each_label_gets_its_binary_result_and_the_nearest_then_smallest_wins(op
     np.testing.assert_array_equal(cleaned(voxels, operation, spacing, radius=radius), expected)
 
 
+@pytest.mark.parametrize(("shape", "radius"), [((5, 6, 150), 2), ((1, 30, 128), 9), ((1, 20, 47), 8)])
+def test_closing_carries_across_the_words_of_a_long_row(shape, radius):
+    own = np.random.default_rng(2).random(shape) < 0.2 / radius
+    ball, inner = footprint(shape, (1, 1, 1), radius), tuple(slice(radius, radius + length) for length in shape)
+    expected = ndimage.binary_closing(np.pad(own, radius), ball)[inner]
+    assert own.sum() < expected.sum() < expected.size
+    np.testing.assert_array_equal(cleaned(own.astype(np.uint8), "close", radius=radius), expected)
+
+
 @pytest.mark.parametrize("shape", [(6, 7, 8), (1, 20, 20), (9, 1, 9), (9, 9, 1), (7, 2, 3)])
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_pieces_are_the_connected_components_of_each_value(shape, diagonal):
-    voxels = np.random.default_rng(1).integers(0, 5 if diagonal else 2, shape).astype(np.uint8)
+    voxels = np.random.default_rng(1).integers(0, 5 if diagonal else 3, shape).astype(np.uint8)
     runs = Runs.of(voxels)
     pieces = runs.paint(runs.pieces(diagonal, SILENT))
-    for value in np.unique(voxels):
+    for value in np.unique(voxels[voxels > 0]):
         expected, count = ndimage.label(voxels == value, np.ones((3, 3, 3)) if diagonal else None)
         pairs = set(zip(pieces[voxels == value], expected[voxels == value], strict=True))
         assert len(pairs) == len({piece for piece, _ in pairs}) == count

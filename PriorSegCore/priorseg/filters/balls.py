@@ -18,7 +18,7 @@ from priorseg.threads import map_in_order
 MAX_REACH = 100  # voxels
 _RESOLUTION = 2**16  # the squared length of the shortest voxel edge
 _ROUNDING = 1.00002  # a voxel on the sphere stays inside it when a header has rounded the spacing
-_SLAB = 300_000  # values that stay in the processor's cache from one pass to the next
+_SLAB = 600_000  # bytes that stay in the processor's cache from one pass to the next
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,47 @@ def voxel_edges(grid: Grid) -> list[float]:
 
 
 def extreme(values: np.ndarray, ball: Ball, pick: np.ufunc, progress: Progress) -> np.ndarray:
-    """The least (`np.fmin`) or greatest (`np.fmax`) value in each voxel's ball. A fourth axis may hold channels.
+    """The least (`np.fmin`) or greatest (`np.fmax`) value in each voxel's ball. A fourth axis may hold channels."""
+
+    def widen(rows: np.ndarray) -> None:
+        if rows.shape[2] > 1:
+            pairs = pick(rows[:, :, 1:], rows[:, :, :-1])
+            pick(pairs[:, :, 1:], pairs[:, :, :-1], out=rows[:, :, 1:-1])
+            rows[:, :, 0], rows[:, :, -1] = pairs[:, :, 0], pairs[:, :, -1]
+
+    return _sweep(values, ball, pick, widen, progress)
+
+
+def gaps(mask: np.ndarray, ball: Ball, progress: Progress) -> np.ndarray:
+    """The voxels outside `mask` that the ball cannot cover without meeting it, even from beyond the array.
+
+    A word holds 64 voxels of a row, so that one operation moves them all.
+    """
+    depth, height, width = mask.shape
+    z, y, x = ball.reach[0], ball.reach[1], -(-ball.reach[2] // 8)
+    filled = -(-width // 8)
+    octets = np.zeros((depth + 2 * z, height + 2 * y, -(-(filled + 2 * x) // 8) * 8), np.uint8)
+    inner = np.s_[z : z + depth, y : y + height, x : x + filled]
+    octets[inner] = np.packbits(mask, axis=2, bitorder="little")
+
+    def widen(rows: np.ndarray) -> None:
+        words = rows.reshape(-1)
+        up, down = words >> 63, words << 63
+        up.reshape(rows.shape)[:, :, -1] = down.reshape(rows.shape)[:, :, 0] = 0  # no bit passes to another row
+        words |= words << 1 | words >> 1
+        words[1:] |= up[:-1]
+        words[:-1] |= down[1:]
+
+    words = octets.view("<u8")
+    centres = ~_sweep(words, ball, np.bitwise_or, widen, progress)
+    missed = ~(_sweep(centres, ball, np.bitwise_or, widen, progress) | words)
+    return np.unpackbits(missed.view(np.uint8)[inner], axis=2, count=width, bitorder="little").view(bool)
+
+
+def _sweep(
+    values: np.ndarray, ball: Ball, pick: np.ufunc, widen: Callable[[np.ndarray], None], progress: Progress
+) -> np.ndarray:
+    """`pick` over each voxel's ball, given a way to `widen` rows in place by a voxel to either side.
 
     The ball is a bundle of rows. Those of one length are combined first, from the longest down, and widened together.
     """
@@ -74,10 +114,8 @@ def extreme(values: np.ndarray, ball: Ball, pick: np.ufunc, progress: Progress) 
                 here, there = _overlap(first + z, len(out), len(values))
                 near, far = _overlap(y, values.shape[1], values.shape[1])
                 pick(out[here, near], values[there, far], out=out[here, near])
-            if half_length and values.shape[2] > 1:
-                pairs = pick(out[:, :, 1:], out[:, :, :-1])
-                pick(pairs[:, :, 1:], pairs[:, :, :-1], out=out[:, :, 1:-1])
-                out[:, :, 0], out[:, :, -1] = pairs[:, :, 0], pairs[:, :, -1]
+            if half_length:
+                widen(out)
 
     return _by_slabs(fill, values, progress)
 
@@ -122,7 +160,7 @@ def _overlap(shift: int, length: int, other_length: int) -> tuple[slice, slice]:
 def _by_slabs(fill: Callable[[np.ndarray, int], None], values: np.ndarray, progress: Progress) -> np.ndarray:
     """A copy of `values`, after `fill(slab, index of its first slice)` has worked on each slab of it."""
     result = values.copy()
-    depth = max(_SLAB // values[0].size, 1)
+    depth = max(_SLAB // values[0].nbytes, 1)
     starts = range(0, len(values), depth)
     map_in_order(lambda first: fill(result[first : first + depth], first), starts, progress, "Sweeping the ball")
     return result

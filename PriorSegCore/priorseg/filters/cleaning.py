@@ -13,6 +13,7 @@ from priorseg.filters import label_morphology, pieces
 from priorseg.filters.balls import Ball
 from priorseg.filters.layers import Layers
 from priorseg.filters.parameters import CleanParameters
+from priorseg.filters.runs import Runs
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
 from priorseg.sampling.frames import Frame
@@ -60,12 +61,14 @@ def clean(
     chosen = np.array([False, *(only is None or item in only for item in segmentation.segments)]) & (layers.sizes > 0)
     changed = _operate(layers, chosen, parameters or CleanParameters(), frame.grid, progress.part(0.1, 0.9))
     images = []
-    for index, (image, before, after) in enumerate(zip(segmentation.layers, layers.numbers, changed, strict=True)):
+    for index, (image, after) in enumerate(zip(segmentation.layers, changed, strict=True)):
         progress.check()
-        labels = frame.view(image)[0].copy("K")
+        before = frame.view(image)[0]
         values = np.array([0, *(item.value * (item.layer == index) for item in segmentation.segments)], object)
-        differs = (before[box] != after[box]) & inside
-        labels[box][differs] = np.where(layers.sizes > 0, values, 0).astype(labels.dtype)[after[box][differs]]
+        labels = after.paint(np.where(layers.sizes > 0, values, 0).astype(before.dtype)[after.values])
+        if mask is not None or region is not None:
+            wanted, labels = labels[box], before.copy()
+            np.copyto(labels[box], wanted, where=inside)
         images.append(frame.image(labels))
     progress.update(1, "Cleaned")
     return replace(segmentation, layers=tuple(images))
@@ -73,15 +76,17 @@ def clean(
 
 def _operate(
     layers: Layers, chosen: np.ndarray, parameters: CleanParameters, grid: Grid, progress: Progress
-) -> list[np.ndarray]:
+) -> list[Runs]:
     match parameters.operation:
         case "remove-islands" | "keep-largest":
             return pieces.remove_islands(layers, chosen, parameters, grid, progress)
         case "fill-holes":
-            return pieces.fill_holes(layers, chosen, parameters.size, grid, progress)
+            voxels = pieces.fill_holes(layers, chosen, parameters.size, grid, progress)
         case "dilate":
-            return label_morphology.dilate(layers, chosen, Ball.on(grid, parameters.radius), progress)
+            voxels = label_morphology.dilate(layers, chosen, Ball.on(grid, parameters.radius), progress)
         case "close":
-            return label_morphology.close(layers, chosen, Ball.on(grid, parameters.radius), progress)
-    ball = Ball.on(grid, parameters.radius)
-    return label_morphology.shrink(layers, chosen, ball, parameters.operation == "open", progress)
+            voxels = label_morphology.close(layers, chosen, Ball.on(grid, parameters.radius), progress)
+        case operation:
+            ball = Ball.on(grid, parameters.radius)
+            voxels = label_morphology.shrink(layers, chosen, ball, operation == "open", progress)
+    return list(map(Runs.of, voxels))

@@ -16,6 +16,8 @@ from priorseg.filters.layers import Layers
 from priorseg.progress import Progress
 from priorseg.sampling.grid import Box
 
+_NO_BID = np.iinfo(np.int64).max
+
 
 @dataclass(frozen=True)
 class Bids:
@@ -27,9 +29,22 @@ class Bids:
     @classmethod
     def within(cls, layers: Layers, box: Box, wanted: np.ndarray, amounts: np.ndarray) -> Bids:
         """Bids for the voxels of `box` that `wanted` marks, in their order."""
-        places = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
-        indices = [place + side.start for place, side in zip(places, box, strict=True)]
-        return cls(np.ravel_multi_index(indices, layers.numbers[0].shape), amounts.astype(np.int64))
+        return cls(flat_indices(layers, box, wanted), amounts.astype(np.int64))
+
+
+def flat_indices(layers: Layers, box: Box, wanted: np.ndarray) -> np.ndarray:
+    """Where in a layer the voxels of `box` lie that `wanted` marks."""
+    places = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
+    indices = [place + side.start for place, side in zip(places, box, strict=True)]
+    return np.ravel_multi_index(indices, layers.runs[0].shape)
+
+
+def repeated(claims: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """Which of `size` voxels are in more than one of the `claims`, which are flat indices."""
+    counts = np.zeros(size, np.uint8)
+    for voxels in claims:
+        counts[voxels] = np.minimum(counts.take(voxels), 1) + 1
+    return np.greater(counts, 1, out=counts.view(bool))
 
 
 def rivalries(layers: Layers, chosen: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -49,18 +64,17 @@ def settle(
 ) -> list[np.ndarray]:
     """Copies of the layers `held`, in which each chosen segment has the voxels that it wins."""
     grown, bidder = [layer.copy() for layer in held], np.argsort(layers.ranks)
-    best = np.empty(held[0].size, np.int64)  # only the pages that are bid for take memory
+    is_shared = repeated([offer.voxels for offer in offers], held[0].size)
+    shared = np.flatnonzero(is_shared)
     for members, rivals in rivalries(layers, chosen):
-        kept = [rivals[bidder[offer.amounts % layers.count]] for offer in offers]
-        competing = [Bids(offer.voxels[keep], offer.amounts[keep]) for offer, keep in zip(offers, kept, strict=True)]
-        for offer in competing:
-            best[offer.voxels] = offer.amounts
-        for offer in competing:
+        best = np.full(shared.size, _NO_BID)
+        for offer in offers:
             progress.check()
-            np.minimum.at(best, offer.voxels, offer.amounts)
-        for offer in competing:
-            progress.check()
-            award(layers, members, rivals, Bids(offer.voxels, best[offer.voxels]), held, grown)
+            competing, disputed = rivals[bidder[offer.amounts % layers.count]], is_shared.take(offer.voxels)
+            alone, among = competing & ~disputed, competing & disputed
+            award(layers, members, rivals, Bids(offer.voxels[alone], offer.amounts[alone]), held, grown)
+            np.minimum.at(best, np.searchsorted(shared, offer.voxels[among]), offer.amounts[among])
+        award(layers, members, rivals, Bids(shared[best < _NO_BID], best[best < _NO_BID]), held, grown)
     return grown
 
 

@@ -111,10 +111,13 @@ def _tiles(box: Box, margins: list[int]) -> list[Box]:
 def _standardised(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Values in noise levels from one of them, so that float32 resolves the noise. All channels are NaN or none."""
     finite = np.isfinite(values).all(axis=0)
-    sample = values[:, finite][:, :: max(finite.size // 100, 1)]
-    middle = np.median(sample.astype(np.float64), axis=1).reshape(scales.shape) if sample.size else 0
+    known = values.reshape(len(values), -1) if finite.all() else values[:, finite]
+    sample = np.sort(known[:, :: max(finite.size // 100, 1)].astype(np.float64), axis=1)
+    middle = sample[:, sample.shape[1] // 2].reshape(scales.shape) if sample.size else np.zeros(scales.shape)
     with np.errstate(over="ignore"):
-        return np.where(finite, (values - middle) / scales, np.nan).astype(np.float32)
+        standard = np.multiply(values - middle, 1 / scales, out=np.empty(values.shape, np.float32))
+    np.copyto(standard, np.nan, where=~finite)
+    return standard
 
 
 def _changes(tile: np.ndarray, patch: np.ndarray, search: np.ndarray, progress: Progress) -> np.ndarray:
@@ -132,4 +135,6 @@ def _changes(tile: np.ndarray, patch: np.ndarray, search: np.ndarray, progress: 
     for first in range(0, len(offsets), _OFFSETS_AT_ONCE):
         progress.check()
         compare_offsets(flat, start, offsets[first : first + _OFFSETS_AT_ONCE], steps, floor, rate, pulls, totals)
-    return np.pad(pulls / totals, ((0, 0), (start, start))).reshape(tile.shape)
+    changes = np.zeros_like(flat)
+    np.divide(pulls, totals, out=changes[:, start : flat.shape[1] - start])
+    return changes.reshape(tile.shape)

@@ -6,11 +6,13 @@ from functools import reduce
 
 import numpy as np
 
-from priorseg.filters.balls import Ball, extreme, nearest, squared_distances
-from priorseg.filters.contest import Bids, award, rivalries, settle
+from priorseg.filters.balls import Ball, extreme, gaps, nearest, squared_distances
+from priorseg.filters.contest import Bids, award, flat_indices, repeated, rivalries, settle
 from priorseg.filters.layers import Layers
 from priorseg.progress import Progress
 from priorseg.threads import map_in_order
+
+_BLOCK = 64  # voxels along an edge, at least
 
 
 def dilate(layers: Layers, chosen: np.ndarray, ball: Ball, progress: Progress) -> list[np.ndarray]:
@@ -32,19 +34,37 @@ def dilate(layers: Layers, chosen: np.ndarray, ball: Ball, progress: Progress) -
 
 def close(layers: Layers, chosen: np.ndarray, ball: Ball, progress: Progress) -> list[np.ndarray]:
     """Fill what the ball cannot enter from outside each segment. The nearest segment wins a voxel."""
-    margins, quiet = [(length, length) for length in ball.reach], progress.silent()
+    quiet, numbers = progress.silent(), np.flatnonzero(chosen).tolist()
 
-    def offer(number: int) -> Bids:
-        voxels = layers.voxels(number)
-        inner = tuple(slice(length, length + size) for length, size in zip(ball.reach, voxels.shape, strict=True))
-        distances = squared_distances(np.pad(voxels, margins), ball, quiet)
-        closed = extreme(distances <= ball.limit, ball, np.logical_and, quiet)[inner]
-        gained = closed & ~voxels
-        amounts = distances[inner][gained].astype(np.int64) * layers.count + layers.ranks[number]
-        return Bids.within(layers, layers.box(number), gained, amounts)
+    def gains(number: int) -> np.ndarray:
+        voxels = flat_indices(layers, layers.box(number), gaps(layers.voxels(number), ball, quiet))
+        return voxels[reduce(np.logical_or, (layer.take(voxels) == 0 for layer in layers.numbers))]
 
-    offers = map_in_order(offer, np.flatnonzero(chosen).tolist(), progress, "Closing segments")
+    def offer(claim: tuple[int, np.ndarray]) -> Bids:
+        number, voxels = claim
+        disputed = shared.take(voxels)
+        distances = np.zeros(voxels.size, np.int64)  # they matter only between two bids
+        distances[disputed] = _distances_at(layers, number, voxels[disputed], ball, quiet)
+        return Bids(voxels, distances * layers.count + layers.ranks[number])
+
+    claims = map_in_order(gains, numbers, progress.part(0, 0.7), "Closing segments")
+    shared = repeated(claims, layers.numbers[0].size)
+    offers = map_in_order(offer, list(zip(numbers, claims, strict=True)), progress.part(0.7, 1), "Closing segments")
     return settle(layers, chosen, offers, layers.numbers, progress)
+
+
+def _distances_at(layers: Layers, number: int, voxels: np.ndarray, ball: Ball, progress: Progress) -> np.ndarray:
+    """The squared distances from a segment of some flat `voxels` within the ball's reach, measured block by block."""
+    layer, reach = layers.numbers[layers.layer_of[number]], np.array(ball.reach)[:, None]
+    places, distances = np.array(np.unravel_index(voxels, layer.shape)), np.empty(voxels.size, np.int64)
+    blocks = np.ravel_multi_index(places // np.maximum(_BLOCK, 8 * reach), layer.shape)
+    order = np.argsort(blocks, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1) if voxels.size else ():
+        own = places[:, members]
+        low, high = np.maximum(own.min(axis=1) - ball.reach, 0), own.max(axis=1) + ball.reach + 1
+        near = squared_distances(layer[tuple(map(slice, low, high))] == number, ball, progress)
+        distances[members] = near[tuple(own - low[:, None])]
+    return distances
 
 
 def shrink(layers: Layers, chosen: np.ndarray, ball: Ball, regrow: bool, progress: Progress) -> list[np.ndarray]:

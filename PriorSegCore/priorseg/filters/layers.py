@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from priorseg.errors import InputError
+from priorseg.filters.piece_kernels import measure_runs
 from priorseg.filters.runs import Runs
 from priorseg.io.label_maps import MAX_LABELS
 from priorseg.progress import Progress
@@ -24,7 +26,6 @@ class Layers:
     """
 
     runs: list[Runs]
-    numbers: list[np.ndarray]
     layer_of: np.ndarray
     sizes: np.ndarray
     low: np.ndarray
@@ -39,23 +40,21 @@ class Layers:
             raise InputError(f"the segmentation has more than {MAX_LABELS:,} segments")
         count = len(segmentation.segments) + 1
         layers = [_numbered_runs(segmentation, frame, layer) for layer in range(len(segmentation.layers))]
-        sizes, sums = np.zeros(count), np.zeros((3, count))
-        low, high = np.full((3, count), max(layers[0].shape)), np.zeros((3, count), np.int64)
+        sizes, sums = np.zeros(count), np.zeros((count, 3))
+        low, high = np.full((count, 3), max(layers[0].shape), np.int64), np.zeros((count, 3), np.int64)
         for runs in layers:
-            used = runs.values > 0
-            numbers, lengths = runs.values[used].astype(np.intp), runs.lengths[used]
-            sizes += np.bincount(numbers, lengths, count)
-            for axis, (first, last) in enumerate(runs.ends(used)):
-                progress.check()
-                np.minimum.at(low[axis], numbers, first)
-                np.maximum.at(high[axis], numbers, last + 1)
-                sums[axis] += np.bincount(numbers, lengths * (first + last) / 2, count)
-        centres = sums / np.maximum(sizes, 1)
+            progress.check()
+            measure_runs(runs.starts, runs.values.astype(np.uint16), *runs.shape[1:], sizes, sums, low, high)
+        centres = sums.T / np.maximum(sizes, 1)
         values = [0, *(segment.value for segment in segmentation.segments)]
         ranks = np.argsort(np.lexsort(np.vstack([np.argsort(np.argsort(values)), centres, sizes])))
-        voxels = [runs.paint(runs.values) for runs in layers]
         layer_of = np.array([-1, *(segment.layer for segment in segmentation.segments)])
-        return cls(layers, voxels, layer_of, sizes, low.T, high.T, ranks, _overlaps(voxels, count, progress))
+        return cls(layers, layer_of, sizes, low, high, ranks, _overlaps(layers, count, progress))
+
+    @cached_property
+    def numbers(self) -> list[np.ndarray]:
+        """Each layer's voxels."""
+        return [runs.paint(runs.values) for runs in self.runs]
 
     @property
     def count(self) -> int:
@@ -65,7 +64,7 @@ class Layers:
     def box(self, chosen: int | np.ndarray, margin: tuple[int, ...] = (0, 0, 0)) -> Box:
         """The voxels within `margin` of the box round one or several segments that are not empty."""
         low, high = self.low[chosen].reshape(-1, 3).min(axis=0), self.high[chosen].reshape(-1, 3).max(axis=0)
-        return tuple(map(slice, np.maximum(low - margin, 0), np.minimum(high + margin, self.numbers[0].shape)))
+        return tuple(map(slice, np.maximum(low - margin, 0), np.minimum(high + margin, self.runs[0].shape)))
 
     def voxels(self, number: int) -> np.ndarray:
         """Which voxels of its box a segment holds."""
@@ -82,7 +81,8 @@ def _numbered_runs(segmentation: Segmentation, frame: Frame, layer: int) -> Runs
     return replace(runs, values=numbers[np.searchsorted(found, runs.values)])
 
 
-def _overlaps(layers: list[np.ndarray], count: int, progress: Progress) -> list[frozenset[int]]:
+def _overlaps(runs: list[Runs], count: int, progress: Progress) -> list[frozenset[int]]:
+    layers = [own.paint(own.values) for own in runs] if len(runs) > 1 else []
     others: list[set[int]] = [set() for _ in range(count)]
     for index, upper in enumerate(layers):
         for lower in layers[:index]:

@@ -39,8 +39,8 @@ def noise_levels(window: Window) -> tuple[float, ...]:
     shape = tuple(np.minimum(np.where(used, 4, 1), window.frame.grid.shape).tolist())
     if math.prod(shape) < 8:
         raise InputError("the image is too small to estimate its noise; give the noise level")
-    inside = _blocks(window.inside, shape).all(axis=1)
-    if np.count_nonzero(inside) < _ENOUGH_BLOCKS:
+    is_whole = window.inside.size == window.voxels[0].size and window.inside.all()
+    if is_whole or np.count_nonzero(inside := _blocks(window.inside, shape).all(axis=1)) < _ENOUGH_BLOCKS:
         return tuple(_level(_blocks(channel, shape), shape) for channel in window.voxels)
     return tuple(_level(_blocks(channel[window.box], shape)[inside], shape) for channel in window.voxels)
 
@@ -51,7 +51,9 @@ def _blocks(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         return np.empty((0, math.prod(shape)), array.dtype)
     tiles = np.lib.stride_tricks.sliding_window_view(array, shape)[tuple(slice(None, None, side) for side in shape)]
     count = math.prod(tiles.shape[:3])
-    chosen = np.linspace(0, count - 1, min(count, _MOST_BLOCKS)).astype(np.int64)
+    if count <= _MOST_BLOCKS:
+        return tiles.reshape(count, -1)
+    chosen = np.linspace(0, count - 1, _MOST_BLOCKS).astype(np.int64)
     return tiles[np.unravel_index(chosen, tiles.shape[:3])].reshape(len(chosen), -1)
 
 
@@ -63,7 +65,7 @@ def _level(blocks: np.ndarray, shape: tuple[int, ...]) -> float:
     if len(blocks) <= 0.01 * len(repeats) and len(blocks) < _ENOUGH_BLOCKS:
         return 0.0
     means = blocks.mean(axis=1)
-    bright = means >= min(means.mean(), np.quantile(means, 0.9), means.max())
+    bright = means >= min(means.mean(), np.sort(means)[9 * (len(means) - 1) // 10])
     blocks = blocks - means[:, None]
     if np.count_nonzero(bright) >= 2 * _STEADY_BLOCKS:  # among fewer, every one may hold an edge
         blocks = blocks[bright]

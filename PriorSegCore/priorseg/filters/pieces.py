@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from priorseg.filters.contest import Bids, settle
@@ -17,7 +19,7 @@ _ISLAND_RATIO = 10  # a paired organ's smaller half is well above a tenth of the
 
 def remove_islands(
     layers: Layers, chosen: np.ndarray, parameters: CleanParameters, grid: Grid, progress: Progress
-) -> list[np.ndarray]:
+) -> list[Runs]:
     """Remove each segment's small pieces, or all but its largest."""
     remaining, offers = [], []
     for index, runs in enumerate(layers.runs):
@@ -27,24 +29,27 @@ def remove_islands(
         owners = np.empty(sizes.size, runs.values.dtype)
         owners[pieces] = runs.values
         removed = chosen[owners] & _are_islands(sizes, owners, parameters, grid)
-        remaining.append(runs.paint(np.where(removed, 0, owners)[pieces]))
+        remaining.append(replace(runs, values=np.where(removed, 0, owners)[pieces]))
         if parameters.absorb and removed.any():
             islands = runs.paint((np.cumsum(removed, dtype=np.int32) * removed)[pieces])
-            voxels = np.flatnonzero(islands)
-            heirs = _surrounding(islands, voxels, remaining[-1], layers, grid, progress)[islands.take(voxels)]
+            voxels, numbers = np.flatnonzero(islands), runs.paint(remaining[-1].values)
+            heirs = _surrounding(islands, voxels, numbers, layers, grid, progress)[islands.take(voxels)]
             offers.append(Bids(voxels[chosen[heirs]], layers.ranks[heirs[chosen[heirs]]]))
-    return settle(layers, chosen, offers, remaining, progress) if offers else remaining
+    if not offers:
+        return remaining
+    held = [runs.paint(runs.values) for runs in remaining]
+    return list(map(Runs.of, settle(layers, chosen, offers, held, progress)))
 
 
 def fill_holes(layers: Layers, chosen: np.ndarray, size: float, grid: Grid, progress: Progress) -> list[np.ndarray]:
     """Fill what each segment encloses, if it is under `size` mm3 or that is 0. The smallest hole wins a voxel."""
 
     def offer(number: int) -> Bids:
-        runs = Runs.of(layers.voxels(number))
-        pieces, others = runs.pieces(False, progress.silent()), ~runs.values
+        runs = Runs.of(~layers.voxels(number))
+        pieces, others = runs.pieces(False, progress.silent()), runs.values
         sizes = np.bincount(pieces, runs.lengths).astype(np.int64)
         is_hole = sizes < (_voxels(size, grid) or np.inf)
-        is_hole[pieces[runs.values]] = False
+        is_hole[pieces[~others]] = False
         for axis, (first, last) in enumerate(runs.ends(others)):
             if grid.shape[axis] > 1:
                 is_hole[pieces[others][(first == 0) | (last == runs.shape[axis] - 1)]] = False

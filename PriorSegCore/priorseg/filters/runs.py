@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Runs:
         starts = np.flatnonzero(begins)
         return cls(voxels.shape, starts, flat[starts[:-1]])
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray:
         """The voxels in each run."""
         return np.diff(self.starts)
@@ -45,7 +46,7 @@ class Runs:
         return np.repeat(values, self.lengths).reshape(self.shape)
 
     def pieces(self, diagonal: bool, progress: Progress) -> np.ndarray:
-        """The number of each run's connected piece. Background has pieces too. Values must fit 16 bits."""
+        """The number of each run's connected piece. Each run of 0 is a piece by itself. Values must fit 16 bits."""
         depth, height, width = self.shape
         rows = np.searchsorted(self.starts, np.arange(depth * height + 1) * width)
         parents, values = np.arange(self.values.size), self.values.astype(np.uint16)
