@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from scipy import ndimage
 
 from priorseg.cli import main
 from priorseg.demo import make_cases
@@ -156,16 +157,16 @@ def test_refinement_keeps_overlaps_and_what_lies_outside_the_mask():
 
 
 def test_distant_labels_share_their_costs_and_keep_their_own_voxels_and_marginals():
-    rows, columns = np.indices((120, 120)) // 6
-    truth = np.where(np.minimum(*(np.indices((120, 120)) % 6)) > 0, 1 + 20 * rows + columns, 0)[None].astype(np.uint16)
-    shifted, bright = np.roll(truth, 1, axis=2), np.float32(truth > 0)
-    earlier = Segmentation((image(shifted),), tuple(Segment(value) for value in range(1, 401)))
+    (rows, columns), places = np.divmod(np.indices((96, 96)), 8)
+    truth = np.where(((places > 1) & (places < 6)).all(axis=0), 1 + 12 * rows + columns, 0)[None].astype(np.uint8)
+    shifted, bright = np.roll(truth, 1, axis=2), np.float32(np.random.default_rng(0).normal(truth > 0, 0.1))
+    earlier = Segmentation((image(shifted),), tuple(Segment(value) for value in range(1, 145)))
     costs, _ = nearby_costs(select(image(bright)), shifted, 1, SILENT)
-    assert len(costs) <= 5
+    assert len(costs) == 2
     result = mrf(image(bright), FieldParameters(0.05, marginals=True, sweeps=2, reach=1), Refinement(earlier))
-    assert wrong(voxels(result), truth) < wrong(shifted, truth) / 10
+    assert wrong(voxels(result), truth) < wrong(shifted, truth) / 5
     marginals = sitk.GetArrayViewFromImage(result.marginals)[0]
-    assert np.flatnonzero(marginals[63, 63]).tolist() == [truth[0, 63, 63] - 1]
+    assert np.flatnonzero(marginals[60, 60]).tolist() == [truth[0, 60, 60] - 1]
 
 
 def test_refining_nothing_is_refused():
@@ -176,6 +177,15 @@ def test_refining_nothing_is_refused():
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_the_cut_completes_strokes_at_any_intensity_scale(scale):
     assert wrong(voxels(cut_from_strokes(image(scale * (scan(0.2) - 5)), image(STROKES)))) < 0.003
+
+
+def test_a_blurred_border_is_cut_halfway_although_the_background_holds_every_grey():
+    blurred = ndimage.gaussian_filter(np.float32(LEFT), 1.5) + np.clip((X - 30) / 16, 0, 1)
+    noisy = np.float32(np.random.default_rng(0).normal(blurred, 0.02))
+    strokes = np.zeros_like(TRUTH)
+    strokes[12, 15:22, 9:16], strokes[12, 2], strokes[12, 33], strokes[12, :, 26] = 2, 1, 1, 1
+    found = voxels(cut_from_strokes(image(noisy), image(strokes))) == 2
+    assert found.sum() == pytest.approx(np.count_nonzero((blurred > 0.5) & (X < 26)), rel=0.1)
 
 
 def test_the_cut_measures_large_images_on_a_coarser_grid(monkeypatch):

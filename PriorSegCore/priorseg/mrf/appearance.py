@@ -9,6 +9,7 @@ import numpy as np
 _BINS = 1024
 _MARGIN = 0.25  # of the samples' range, on either side
 _BANDWIDTH = 0.5  # times Silverman's rule
+_FULL_RIM = _BINS // 4  # labels that are hardly apart get less of a rim
 _UNEXPLAINED = 0.007  # the share of a label's voxels that may look like any label's
 
 
@@ -24,13 +25,20 @@ class Appearance:
     steps: np.ndarray
 
     @classmethod
-    def of(cls, samples: list[np.ndarray]) -> Appearance:
-        """From each label's values, shaped (channels, count)."""
+    def of(cls, samples: list[np.ndarray], rim: float = 0) -> Appearance:
+        """From each label's values, shaped (channels, count).
+
+        Samples from deep inside show nothing of a blurred border. `rim` is the share that each label gets for it,
+        spread over the values from its own median halfway to the next label's.
+        """
         ends = np.array([np.percentile(values, [1, 99], axis=1) for values in samples], float)
         low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
         span = np.where(high - low > 1e-30, high - low, np.abs(low) + 1)
         scale = cls(np.empty(0), low - _MARGIN * span, (1 + 2 * _MARGIN) * span / _BINS)
-        densities = np.array([[_density(row) for row in scale.bins(values)] for values in samples])
+        bins = [scale.bins(values) for values in samples]
+        densities = np.array([[_density(row) for row in own] for own in bins])
+        if rim:
+            densities += rim * _rims(np.array([np.median(own, axis=1) for own in bins]))
         densities += _UNEXPLAINED * (densities.mean(axis=0) + 1 / _BINS)
         return cls(-np.log(densities / densities.sum(axis=0)).astype(np.float32), scale.lows, scale.steps)
 
@@ -49,6 +57,14 @@ class Appearance:
         for table, channel in zip(tables[1:], bins[1:], strict=True):
             total += table.take(channel)
         return total
+
+
+def _rims(medians: np.ndarray) -> np.ndarray:
+    """For (labels, channels) medians, a flat density over the bins between them that lie nearest to each."""
+    bins, medians = np.arange(_BINS), medians[..., None]
+    distances = np.abs(bins - medians)
+    nearest = (distances == distances.min(axis=0)) & (bins >= medians.min(axis=0)) & (bins <= medians.max(axis=0))
+    return nearest / np.maximum(nearest.sum(axis=2, keepdims=True), _FULL_RIM)
 
 
 def _density(bins: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Costs from a mixture, strokes, probability maps or an earlier segmentation."""
+"""Costs from a mixture, strokes or probability maps."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg import threads
 from priorseg.colors import default_color
 from priorseg.errors import InputError
 from priorseg.intensity.parameters import MixtureParameters
@@ -16,15 +15,13 @@ from priorseg.intensity.unsupervised import fit_selection
 from priorseg.mrf.appearance import Appearance
 from priorseg.mrf.field import check_size
 from priorseg.mrf.parameters import FieldParameters
-from priorseg.mrf.stroke_costs import geodesic_distances, pin
+from priorseg.mrf.stroke_costs import pin
 from priorseg.mrf.strokes import flattened, marked_voxels
 from priorseg.progress import Progress
-from priorseg.sampling.grid import bounding_box
 from priorseg.segmentation import Segment, Segmentation
 from priorseg.selection import Selection
 
 _LEAST_PROBABILITY = 1e-6
-_COST_AT_FULL_REACH = 1.0
 _MOST_SAMPLES = 100_000  # of a label, to learn its appearance from
 
 
@@ -53,7 +50,11 @@ def from_strokes(selection: Selection, strokes: Segmentation, progress: Progress
     """How unlike each segment's strokes a voxel is."""
     labels, segments = flattened(strokes)
     values, voxels = marked_voxels(selection, selection.crop(labels)[0])
-    costs = _appearance_costs(selection, voxels, progress)
+    appearance = learn_appearance(selection, voxels)
+    bins, costs = appearance.bins(selection.array), np.empty((len(voxels), *selection.mask.shape), np.float32)
+    for label, row in enumerate(costs):
+        progress.update(label / len(costs), "Learning the segments' appearance")
+        row[:] = appearance.costs(label, bins)
     pin(costs, voxels)
     by_value = {segment.value: segment for segment in segments}
     return DataTerm(costs, selection.mask, tuple(by_value[value] for value in values.tolist()))
@@ -86,46 +87,10 @@ def from_probabilities(selection: Selection, images: Sequence[sitk.Image], progr
     return DataTerm(costs, inside, (None, *_classes(1)) if count == 1 else _classes(count))
 
 
-def from_labels(
-    selection: Selection, labels: np.ndarray, segments: Sequence[Segment], reach: float, progress: Progress
-) -> DataTerm:
-    """How unlike each of the box's `labels` a voxel is, and how far from it. Beyond `reach` a label is barred."""
-    by_value = {segment.value: segment for segment in segments}
-    values = np.unique(selection.gather(labels)).tolist()
-    check_size(len(values), labels.size)
-    members = [np.flatnonzero((labels == value) & selection.mask) for value in values]
-    costs = _appearance_costs(selection, members, progress.part(0.0, 0.3))
-
-    def add_distance(label: int) -> None:
-        costs[label] += _COST_AT_FULL_REACH / reach * distances_within(selection, labels == values[label], reach)
-
-    threads.map_in_order(add_distance, range(len(values)), progress.part(0.3, 1.0), "Measuring distances")
-    return DataTerm(costs, selection.mask, tuple(by_value.get(value) for value in values))
-
-
-def distances_within(selection: Selection, marked: np.ndarray, reach: float) -> np.ndarray:
-    """Millimetres to the marked voxels of the box by steps between neighbours, or infinity if more than `reach`."""
-    result = np.full(marked.shape, np.inf, np.float32)
-    if (tight := bounding_box(marked)) is not None:
-        margins = (reach / selection.spacing).astype(int) + 1
-        box = tuple(
-            slice(max(side.start - margin, 0), min(side.stop + margin, length))
-            for side, margin, length in zip(tight, margins.tolist(), marked.shape, strict=True)
-        )
-        grid = selection.frame.grid.cropped(box)
-        distances = geodesic_distances(marked[box], np.ones(grid.shape, np.float32), grid)
-        np.copyto(result[box], distances, where=distances <= reach * 1.0001)
-    return result
-
-
-def _appearance_costs(selection: Selection, members: list[np.ndarray], progress: Progress) -> np.ndarray:
+def learn_appearance(selection: Selection, members: Sequence[np.ndarray]) -> Appearance:
+    """From each label's flattened voxels."""
     values = selection.array.reshape(len(selection.array), -1)
-    appearance = Appearance.of([values[:, voxels[:: voxels.size // _MOST_SAMPLES + 1]] for voxels in members])
-    bins, costs = appearance.bins(selection.array), np.empty((len(members), *selection.mask.shape), np.float32)
-    for label, row in enumerate(costs):
-        progress.update(label / len(costs), "Learning the segments' appearance")
-        row[:] = appearance.costs(label, bins)
-    return costs
+    return Appearance.of([values[:, voxels[:: voxels.size // _MOST_SAMPLES + 1]] for voxels in members])
 
 
 def _classes(count: int) -> tuple[Segment, ...]:

@@ -14,7 +14,7 @@ from priorseg.mrf.relaxation import conditional_modes
 from priorseg.progress import SILENT, Progress
 
 MAX_OPEN_VOXELS = 100_000_000  # at 80 bytes each
-_WINDOW = 2**25  # voxels that alpha-expansion works on at a time, which bounds its memory
+_WINDOW = 2**23  # voxels that alpha-expansion works on at a time, which bounds its memory
 _MOST_CYCLES = 10
 _NEGLIGIBLE_CHANGE = 0.01  # voxels that a move takes, for each voxel at a border
 _SPECKLED = 0.15  # the share of voxels at a border above which a local clean-up first is quicker
@@ -35,7 +35,7 @@ def cut(field: Field, labels: np.ndarray, progress: Progress = SILENT) -> None:
         np.isinf(field.costs[0], out=labels.view(bool))
         expand(field, labels, 1, range(labels.size), progress)
         return
-    whole, overlap = range(labels.size), _WINDOW // 16
+    whole, overlap = range(labels.size), _WINDOW // 8
     if _border_voxels(field, labels, whole) > _SPECKLED * np.count_nonzero(field.inside):
         conditional_modes(field, labels, 2, progress.silent())
     for first in range(0, max(labels.size - overlap, 1), _WINDOW - overlap):

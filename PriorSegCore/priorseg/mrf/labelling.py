@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.grids import image_like, resample_labels
-from priorseg.mrf import data_terms
-from priorseg.mrf.data_terms import DataTerm
+from priorseg.mrf import data_terms, nearby
 from priorseg.mrf.field import check_size
 from priorseg.mrf.parameters import FieldParameters
 from priorseg.mrf.results import Labelled, Probabilities, Refinement, Source, Strokes
-from priorseg.mrf.solving import Solution, label_voxels
+from priorseg.mrf.solving import label_voxels
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
-from priorseg.segmentation import Segment, Segmentation
+from priorseg.segmentation import Segmentation
 from priorseg.selection import Selection, select
 
 
@@ -52,7 +53,13 @@ def mrf(
         term = data_terms.from_mixture(selection, parameters, share)
     if parameters.marginals:
         check_size(len(term.costs), image.GetNumberOfPixels())
-    solution, labels = _solve(selection, term, parameters, progress.part(0.2, 1.0))
+    if not parameters.edge_sensitive:
+        selection = replace(selection, array=np.empty(0, np.float32))  # frees the voxels before the graph is built
+    share = progress.part(0.2, 1.0)
+    solution = label_voxels(term.costs, selection.spacing, parameters, selection.array, term.inside, share)
+    values = [segment.value if segment else 0 for segment in term.segments]
+    table = np.array(values, np.min_scalar_type(max(values)) if min(values) >= 0 else np.int64)
+    labels = table[solution.labels] * term.inside
     segments = [segment for segment in term.segments if segment]
     emptied = [f"{segment.title} has no voxels" for segment in segments if segment.value not in labels]
     return Labelled(
@@ -64,23 +71,13 @@ def mrf(
     )
 
 
-def _solve(
-    selection: Selection, term: DataTerm, parameters: FieldParameters, progress: Progress
-) -> tuple[Solution, np.ndarray]:
-    """The solution, and its labels as the segments' values."""
-    solution = label_voxels(term.costs, selection.spacing, parameters, selection.array, term.inside, progress)
-    values = [segment.value if segment else 0 for segment in term.segments]
-    table = np.array(values, np.min_scalar_type(max(values)) if min(values) >= 0 else np.int64)
-    return solution, table[solution.labels] * term.inside
-
-
 def _refine(
     image: sitk.Image, selection: Selection, earlier: Segmentation, parameters: FieldParameters, progress: Progress
 ) -> Labelled:
     """Refine each layer by itself, near its segments, so that overlapping segments stay."""
     layers = [resample_labels(layer, image) for layer in earlier.layers]
     solutions, notes = [], list(selection.notes)
-    marginals: dict[Segment | None, sitk.Image] = {}
+    marginals: dict[tuple[int, int], sitk.Image] = {}
     if parameters.marginals:
         check_size(len(earlier.segments), image.GetNumberOfPixels())
     if parameters.reach < selection.frame.grid.finest:
@@ -92,19 +89,22 @@ def _refine(
             continue
         # The background is learnt twice as far out as a segment may grow.
         band = 2 * max(parameters.reach, selection.frame.grid.finest)
-        within = np.isfinite(data_terms.distances_within(selection, marked, band)) & selection.mask
+        within = nearby.within(selection, marked, band) & selection.mask
         chosen = selection.image(within.view(np.uint8))
         near = select(image, chosen)
-        segments = [segment for segment in earlier.segments if segment.layer == index]
-        before = near.crop(layer)[0]
-        term = data_terms.from_labels(near, before, segments, parameters.reach, share.part(0.1, 0.5))
-        solution, labels = _solve(near, term, parameters, share.part(0.5, 1.0))
+        labels = near.crop(layer)[0]
+        costs, territories = nearby.nearby_costs(near, labels, parameters.reach, share.part(0.1, 0.5))
+        solution = label_voxels(costs, near.spacing, parameters, near.array, near.mask, share.part(0.5, 1.0))
         solutions.append(solution)
-        moved = near.image(labels.astype(before.dtype))
+        for item in territories:
+            labels[item.box][item.allowed & (solution.labels[item.box] == item.row)] = item.value
+            if solution.marginals is not None and item.value:
+                own = np.zeros(labels.shape, np.float32)
+                own[item.box] = solution.marginals[item.row][item.box] * item.allowed
+                marginals[index, item.value] = near.image(own)
+        moved = near.image(labels)
         changed, old, new = (sitk.GetArrayViewFromImage(item) for item in (chosen, layer, moved))
         layers[index] = image_like(np.where(changed, new, old), image)
-        if solution.marginals is not None:
-            marginals |= {key: near.image(row) for key, row in zip(term.segments, solution.marginals, strict=True)}
     if not solutions:
         raise InputError("the segmentation to refine is empty on the voxels to work on")
     for segment in earlier.segments:
@@ -114,7 +114,7 @@ def _refine(
     maps = None
     if marginals:
         nowhere = selection.image(np.zeros(selection.mask.shape, np.float32))
-        maps = sitk.Compose([marginals.get(segment, nowhere) for segment in earlier.segments])
+        maps = sitk.Compose([marginals.get((item.layer, item.value), nowhere) for item in earlier.segments])
     energies = sum(item.energy for item in solutions), sum(item.initial_energy for item in solutions)
     return Labelled(Segmentation(tuple(layers), earlier.segments), *energies, maps, tuple(notes))
 

@@ -15,6 +15,7 @@ from priorseg.sampling.grid import Grid
 from priorseg.sampling.volume import Volume
 
 _LIKENESS = 0.25  # the weight of appearance, at a locality of 1 or more
+_RIM = 0.1  # see `Appearance.of`
 _NEARNESS = 5.0  # the weight of the logarithm of distance
 # Resistance is 1, plus edge strength, plus the chance of being another label, plus this much of the appearance's cost.
 _COST_RESISTANCE = 0.4
@@ -35,7 +36,7 @@ def stroke_costs(
 ) -> np.ndarray:
     """Costs of shape (labels, z, y, x). `strokes` has each label's flattened voxels, which it keeps."""
     values = image.array.reshape(len(image.array), -1)
-    appearance = Appearance.of([values[:, voxels] for voxels in strokes])
+    appearance = Appearance.of([values[:, voxels] for voxels in strokes], _RIM)
     coarse = _coarse(image)
     factors = np.rint(coarse.grid.spacing / image.grid.spacing).astype(int)
     bins, coarse_bins = appearance.bins(image.array), appearance.bins(coarse.array)
