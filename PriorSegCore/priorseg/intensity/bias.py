@@ -11,7 +11,7 @@ from numpy.polynomial.legendre import legvander
 
 from priorseg.errors import InputError
 from priorseg.intensity import samples
-from priorseg.intensity.mixture import Mixture, fit
+from priorseg.intensity.mixture import LogPriors, Mixture, fit
 from priorseg.progress import SILENT, Progress
 
 MAX_CHANNELS = 8
@@ -72,7 +72,7 @@ def fit_bias(
     constraints.setdefault("scales", samples.spreads(values))
     some = samples.spread_indices(values.shape[1], _VOXELS)
     observed = values.take(some, axis=1)
-    priors = None if priors is None else priors.take(some, axis=1)
+    logs = None if priors is None else LogPriors.of(priors.take(some, axis=1))
     terms = [
         term
         for term in itertools.product(*(range(min(degree + 1, length)) for length in mask.shape))
@@ -92,8 +92,8 @@ def fit_bias(
     logarithm, divided = np.zeros_like(observed), observed
     for step in range(_MOST_STEPS if terms else 0):
         progress.update(step / _MOST_STEPS, "Fitting the bias field")
-        mixture = fit(divided, mixture, priors=priors, rounds=1, progress=progress.silent(), **constraints)
-        change = _newton_step(divided, mixture, priors, basis, coefficients)
+        mixture = fit(divided, mixture, priors=logs, rounds=1, progress=progress.silent(), **constraints)
+        change = _newton_step(divided, mixture, logs, basis, coefficients)
         moved = change.astype(np.float32) @ basis
         length = _LONGEST_STEP / max(float(np.abs(moved[:, lit]).max(initial=0)), _LONGEST_STEP)
         coefficients += length * change
@@ -109,19 +109,19 @@ def fit_bias(
 
 
 def _newton_step(
-    divided: np.ndarray, mixture: Mixture, priors: np.ndarray | None, basis: np.ndarray, coefficients: np.ndarray
+    divided: np.ndarray, mixture: Mixture, priors: LogPriors | None, basis: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:
     """The change of all channels' coefficients that maximises a quadratic model of the expected log likelihood."""
     channels, terms = coefficients.shape
     shares = mixture.posteriors(divided, priors)[: mixture.classes].astype(float)
     precisions = np.linalg.inv(mixture.covariances)
     counted = (divided != 0) * shares.sum(axis=0)
-    slopes = -counted  # dividing by more squeezes the density: the Jacobian's part
-    for share, mean, precision in zip(shares, mixture.means, precisions, strict=True):
-        slopes += share * divided * (precision @ (divided - mean[:, None]))
+    local = (precisions.reshape(mixture.classes, -1).T @ shares).reshape(channels, channels, -1)
+    pulls = np.einsum("abv,bv->av", local, divided) - np.einsum("kab,kb->ak", precisions, mixture.means) @ shares
+    slopes = divided * pulls - counted  # dividing by more squeezes the density: the Jacobian's part
     curvature = np.empty((channels, terms, channels, terms))
     for a, b in itertools.combinations_with_replacement(range(channels), 2):
-        bends = (precisions[:, a, b] @ shares) * divided[a] * divided[b] + (a == b) * counted[a]
+        bends = local[a, b] * divided[a] * divided[b] + (a == b) * counted[a]
         curvature[a, :, b] = curvature[b, :, a] = (basis * bends.astype(np.float32)) @ basis.T
     matrix = curvature.reshape(coefficients.size, -1)
     matrix += np.diag(_STIFFNESS + 1e-6 * matrix.diagonal())

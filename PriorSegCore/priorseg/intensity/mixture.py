@@ -6,16 +6,19 @@ gives each voxel's chance of each group of classes, as an atlas does. `weights` 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from priorseg.errors import InputError
-from priorseg.intensity import mixture_kernels, samples
+from priorseg.intensity import class_kernels, mixture_kernels, samples
 from priorseg.progress import SILENT, Progress
 
 MAX_CHANNELS = 64
 _NARROWEST = 1e-3  # a class's least standard deviation, as a share of its channel's spread
+_FLATTEST = 1e-12  # its least variance in any direction, as a share of its greatest
 _IMPOSSIBLE = -1e30  # stands for the logarithm of 0
 _EMPTY = 1e-12  # a class with a smaller share of the voxels has nothing to learn from
 _COARSE_VOXELS = 2**16
@@ -57,7 +60,7 @@ class Mixture:
         """Each class's negative log density, times its weight if `weighted`: float32 of shape (K, voxels)."""
         values = np.ascontiguousarray(values, np.float32)
         out = np.empty((self.classes, values.shape[1]), np.float32)
-        terms = self._terms(values, self.weights if weighted else np.ones(self.classes))
+        *terms, _ = self._terms(values, self.weights if weighted else np.ones(self.classes))
         samples.over_ranges(
             lambda *ends: mixture_kernels.costs(values, *terms, out, *ends), out.shape[1], self._work, progress
         )
@@ -70,7 +73,7 @@ class Mixture:
         return out
 
     def posteriors(
-        self, values: np.ndarray, priors: np.ndarray | None = None, progress: Progress = SILENT
+        self, values: np.ndarray, priors: np.ndarray | LogPriors | None = None, progress: Progress = SILENT
     ) -> np.ndarray:
         """Each class's probability: float32 of shape (K, voxels), with one more row for an outlier class."""
         out = np.empty((self.classes + (self.outlier_density > 0), values.shape[1]), np.float32)
@@ -102,21 +105,17 @@ class Mixture:
     def _work(self) -> int:
         return self.classes * (self.means.shape[1] + 2) ** 2 // 2
 
-    def _terms(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The classes as the kernels take them."""
+    def _terms(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The classes as the kernels take them, and their covariances' Cholesky factors."""
         if len(values) != self.means.shape[1]:
             raise InputError(f"the classes describe {self.means.shape[1]} channels, but the image has {len(values)}")
-        try:
-            roots = np.linalg.cholesky(self.covariances)
-        except np.linalg.LinAlgError:
-            raise InputError("each class needs a positive variance in every direction") from None
-        log_volumes = np.log(np.sqrt(2 * np.pi) * roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        peaks = np.log(np.maximum(weights, 1e-300)) - log_volumes
-        return (
-            self.means.astype(np.float32, "C"),
-            np.linalg.inv(roots).astype(np.float32, "C"),
-            peaks.astype(np.float32),
-        )
+        covariances, peaks = np.array(self.covariances, float, order="C"), np.empty(self.classes, np.float32)
+        if covariances.shape != (self.classes, len(values), len(values)) or len(self.means) != self.classes:
+            raise InputError("each class needs a weight, a mean and a square matrix of covariances")
+        roots, whiteners = np.zeros(covariances.shape), np.zeros(covariances.shape, np.float32)
+        if not class_kernels.whiten(covariances, np.array(weights, float), roots, whiteners, peaks):
+            raise InputError("each class needs a positive variance in every direction")
+        return self.means.astype(np.float32, "C"), whiteners, peaks, roots
 
     def _expect(
         self,
@@ -124,15 +123,18 @@ class Mixture:
         progress: Progress,
         posteriors: np.ndarray = _NO_ROWS,
         labels: np.ndarray = _NO_LABELS,
-    ) -> tuple[float, np.ndarray]:
-        """Fill the given output or else gather whitened moments. Returns the mean log likelihood and those moments."""
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Fill the given output or else gather whitened moments.
+
+        Returns the mean log likelihood, those moments, and the factors that undo the whitening.
+        """
         groups, weights = np.array(self.groups or range(self.classes), np.int64), self.weights
         if voxels.log_priors.size:
             if len(groups) != self.classes or set(groups.tolist()) != set(range(len(voxels.log_priors))):
                 raise InputError(f"{len(voxels.log_priors)} priors do not match the {self.classes} classes")
             weights = np.maximum(weights, _EMPTY)
             weights = weights / np.bincount(groups, weights)[groups]
-        means, whiteners, peaks = self._terms(voxels.values, weights)
+        means, whiteners, peaks, roots = self._terms(voxels.values, weights)
         if self.outlier_density > 0:
             peaks = np.append(peaks, np.float32(np.log(self.outlier_density)))
         inputs = voxels.values, means, whiteners, peaks, voxels.log_priors, groups, voxels.weights
@@ -143,20 +145,34 @@ class Mixture:
             return mixture_kernels.expect(*inputs, moments, posteriors, labels, first, last), moments
 
         parts = samples.over_ranges(expect, voxels.values.shape[1], self._work, progress)
-        return sum(part[0] for part in parts) / voxels.total, sum((part[1] for part in parts[1:]), parts[0][1])
+        return sum(part[0] for part in parts) / voxels.total, sum((part[1] for part in parts[1:]), parts[0][1]), roots
 
     def _step(self, voxels: _Voxels, progress: Progress) -> Mixture:
-        likelihood, moments = self._expect(voxels, progress)
-        shares = moments[:, 0, 0] / voxels.total
-        moments += np.triu(moments.transpose(0, 2, 1), 1)
-        moments[shares < _EMPTY] = np.eye(moments.shape[1])  # whitened moments that leave a class as it is
-        moments /= moments[:, :1, :1]
-        shifts, roots = moments[:, 1:, :1], np.linalg.cholesky(self.covariances)
-        scatter = moments[:, 1:, 1:] - shifts * shifts.transpose(0, 2, 1)
+        likelihood, moments, roots = self._expect(voxels, progress)
         # The kernel measured from the means as float32 holds them.
-        means = self.means.astype(np.float32) + (roots @ shifts)[..., 0]
-        covariances = roots @ scatter @ roots.transpose(0, 2, 1)
+        means, covariances = self.means.astype(np.float32).astype(float, "C"), self.covariances.astype(float, "C")
+        class_kernels.maximise(moments, _EMPTY * voxels.total, roots, means, covariances)
+        shares = moments[:, 0, 0] / voxels.total
         return Mixture(shares, means, covariances, self.groups, self.outlier_density, likelihood)
+
+
+@dataclass(frozen=True, eq=False)
+class LogPriors:
+    """Priors that are to serve many fits: the logarithms of their shares at each voxel."""
+
+    logs: np.ndarray
+
+    @classmethod
+    def of(cls, priors: np.ndarray) -> LogPriors:
+        """Where all are 0, they are equal."""
+        shares = np.fmax(priors, 0, dtype=np.float32, order="C")
+        totals = shares.sum(axis=0)
+        if not totals.all():
+            shares[:, totals == 0] = 1
+            totals[totals == 0] = len(shares)
+        shares /= totals
+        with np.errstate(divide="ignore"):
+            return cls(np.fmax(np.log(shares, out=shares), _IMPOSSIBLE, out=shares))
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +185,10 @@ class _Voxels:
     total: float
 
     @classmethod
-    def of(cls, values: np.ndarray, weights: np.ndarray | None, priors: np.ndarray | None) -> _Voxels:
+    def of(cls, values: np.ndarray, weights: np.ndarray | None, priors: np.ndarray | LogPriors | None) -> _Voxels:
         count = values.shape[1]
-        if any(given is not None and given.shape[-1] != count for given in (weights, priors)):
+        logs = None if priors is None else (priors if isinstance(priors, LogPriors) else LogPriors.of(priors)).logs
+        if any(given is not None and given.shape[-1] != count for given in (weights, logs)):
             raise InputError("weights and priors need a value for each voxel")
         total = count if weights is None else float(weights.sum(dtype=float))
         if not total > 0:
@@ -179,7 +196,7 @@ class _Voxels:
         return cls(
             np.ascontiguousarray(values, np.float32),
             _NO_ROW if weights is None else np.ascontiguousarray(weights, np.float32),
-            _NO_ROWS if priors is None else _log_shares(priors),
+            _NO_ROWS if logs is None else logs,
             total,
         )
 
@@ -214,7 +231,7 @@ def fit(
     start: Mixture,
     *,
     weights: np.ndarray | None = None,
-    priors: np.ndarray | None = None,
+    priors: np.ndarray | LogPriors | None = None,
     fixed_means: bool | np.ndarray = False,
     fixed_covariances: bool | np.ndarray = False,
     fixed_weights: bool = False,
@@ -247,9 +264,10 @@ def fit(
     voxels, mixture = _Voxels.of(values, weights, priors), start
     if values.shape[1] > 2 * _COARSE_VOXELS:
         some = samples.spread_indices(values.shape[1], _COARSE_VOXELS)
-        parts = [None if given is None else given.take(some, axis=-1) for given in (weights, priors)]
-        if parts[0] is None or np.count_nonzero(parts[0]) > _COARSE_VOXELS // 8:
-            coarse = _Voxels.of(values.take(some, axis=1), *parts)
+        counts = None if weights is None else weights.take(some)
+        if counts is None or np.count_nonzero(counts) > _COARSE_VOXELS // 8:
+            logs = None if priors is None else LogPriors(voxels.log_priors.take(some, axis=1))
+            coarse = _Voxels.of(values.take(some, axis=1), counts, logs)
             rough = fitting.converge(mixture, coarse, 10 * tolerance, rounds, progress.part(0, 0.3))
             progress = progress.part(0.3, 1)
             # A sample can miss a small class, and so spoil a start that had it.
@@ -288,50 +306,52 @@ class _Fitting:
 
     def _step(self, mixture: Mixture, voxels: _Voxels, progress: Progress) -> Mixture:
         free = mixture._step(voxels, progress)
-        # A class whose mean is held has its scatter measured from there.
-        offsets = (free.means - self.start.means) * self.fixed_means[:, None]
-        return self._constrained(replace(free, covariances=free.covariances + offsets[:, :, None] * offsets[:, None]))
+        covariances = free.covariances
+        if self._holds_any:  # a class whose mean is held has its scatter measured from there
+            offsets = (free.means - self.start.means) * self.fixed_means[:, None]
+            covariances = covariances + offsets[:, :, None] * offsets[:, None]
+        return self._constrained(free, free.weights, free.means, covariances)
 
-    def _constrained(self, mixture: Mixture) -> Mixture:
-        total, covariances = mixture.weights.sum(), _widened(mixture.covariances, self.scales)
-        return replace(
-            mixture,
-            weights=self.start.weights if self.fixed_weights or total == 0 else mixture.weights / total,
-            means=np.where(self.fixed_means[:, None], self.start.means, mixture.means),
-            covariances=np.where(self.fixed_covariances[:, None, None], self.start.covariances, covariances),
-        )
+    def _constrained(self, like: Mixture, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> Mixture:
+        total, covariances = weights.sum(), _widened(covariances, self.scales)
+        if self._holds_any:
+            means = np.where(self.fixed_means[:, None], self.start.means, means)
+            covariances = np.where(self.fixed_covariances[:, None, None], self.start.covariances, covariances)
+        weights = self.start.weights if self.fixed_weights or total == 0 else weights / total
+        return Mixture(weights, means, covariances, like.groups, like.outlier_density, like.log_likelihood)
 
     def _leap(self, origin: Mixture, once: Mixture, twice: Mixture, longest: float) -> Mixture:
-        units = 1.0, self.scales, np.outer(self.scales, self.scales)
-        paths = list(
-            zip(*((item.weights, item.means, item.covariances) for item in (origin, once, twice)), strict=True)
+        a, b, c = (
+            np.concatenate((item.weights[:, None], item.means, item.covariances.reshape(item.classes, -1)), axis=1)
+            for item in (origin, once, twice)
         )
-        speed = sum((((b - a) / unit) ** 2).sum() for (a, b, _), unit in zip(paths, units, strict=True))
-        bend = sum((((c - 2 * b + a) / unit) ** 2).sum() for (a, b, c), unit in zip(paths, units, strict=True))
-        length = min(max(np.sqrt(speed / bend), 1), longest) if bend > 0 else 1
-        weights, means, covariances = (a + 2 * length * (b - a) + length**2 * (c - 2 * b + a) for a, b, c in paths)
-        weights = np.maximum(weights, twice.weights / 10)
-        return self._constrained(replace(twice, weights=weights, means=means, covariances=covariances))
+        step, turn = b - a, c - 2 * b + a
+        speed, bend = (float(np.vdot(scaled, scaled)) for scaled in (step / self._units, turn / self._units))
+        length = min(max(math.sqrt(speed / bend), 1), longest) if bend > 0 else 1
+        reached, side = a + 2 * length * step + length**2 * turn, len(self.scales)
+        weights = np.maximum(reached[:, 0], twice.weights / 10)
+        means, covariances = reached[:, 1 : side + 1], reached[:, side + 1 :].reshape(-1, side, side)
+        return self._constrained(twice, weights, means, covariances)
+
+    @cached_property
+    def _holds_any(self) -> bool:
+        return bool(self.fixed_means.any() or self.fixed_covariances.any())
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        """Those of a class's weight, mean and flattened covariances."""
+        return np.concatenate(([1.0], self.scales, np.outer(self.scales, self.scales).ravel()))
 
 
 def _widened(covariances: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The nearest covariances that are not too narrow in any direction."""
+    covariances, scales = np.ascontiguousarray(covariances, float), np.ascontiguousarray(scales, float)
+    if class_kernels.are_wide(covariances, scales, _NARROWEST**2, _FLATTEST):
+        return covariances
     units = np.outer(scales, scales)
     variances, axes = np.linalg.eigh(covariances / units)
-    variances = np.maximum(variances, np.maximum(_NARROWEST**2, 1e-12 * variances[:, -1:]))
+    variances = np.maximum(variances, np.maximum(_NARROWEST**2, _FLATTEST * variances[:, -1:]))
     return (axes * variances[:, None]) @ axes.transpose(0, 2, 1) * units
-
-
-def _log_shares(priors: np.ndarray) -> np.ndarray:
-    """The logarithms of the priors, scaled to add up to 1. Where all are 0, they are equal."""
-    shares = np.fmax(priors, 0, dtype=np.float32, order="C")
-    totals = shares.sum(axis=0)
-    if not totals.all():
-        shares[:, totals == 0] = 1
-        totals[totals == 0] = len(shares)
-    shares /= totals
-    with np.errstate(divide="ignore"):
-        return np.fmax(np.log(shares, out=shares), _IMPOSSIBLE, out=shares)
 
 
 def check_channels(values: np.ndarray) -> None:

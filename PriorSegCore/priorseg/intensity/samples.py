@@ -41,6 +41,9 @@ def over_ranges(
     The ranges do not depend on the number of threads, so neither does a sum of the results.
     """
     step = max(_WORK_OF_A_RANGE // work, 4096)
+    if 0 < count <= step:
+        progress.check()
+        return [function(0, count)]
     return threads.map_in_order(
         lambda first: function(first, min(first + step, count)), range(0, count, step), progress.silent()
     )
