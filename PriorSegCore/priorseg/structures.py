@@ -53,13 +53,15 @@ class MatchedSegments:
         A segment keeps its layer unless it overlaps another there, and its value unless another there has it.
         """
         placed: list[Segment] = []
+        taken: set[tuple[int, int]] = set()
         used = {segment.value for segment in self.segments}
         free = (value for value in count(1) if value not in used)
         for index, segment in enumerate(self.segments):
             busy = {placed[other].layer for group in classes if index in group for other in group if other < index}
             layer = next(layer for layer in count(segment.layer) if layer not in busy)
-            taken = any((other.layer, other.value) == (layer, segment.value) for other in placed)
-            placed.append(replace(segment, layer=layer, value=next(free) if taken else segment.value))
+            value = next(free) if (layer, segment.value) in taken else segment.value
+            taken.add((layer, value))
+            placed.append(replace(segment, layer=layer, value=value))
         layers = sorted({segment.layer for segment in placed})
         placed = [replace(segment, layer=layers.index(segment.layer)) for segment in placed]
         values = [segment.value for segment in placed]
@@ -73,6 +75,8 @@ class MatchedSegments:
 
 def most_usual(group: Sequence[Segment]) -> Segment:
     """A segment with the most frequent value, name, colour, terminology and layer of `group`."""
+    if group.count(group[0]) == len(group):
+        return group[0]
     columns = zip(*(vars(segment).values() for segment in group), strict=True)
     given = (Counter(item for item in column if item is not None) for column in columns)
     usual: list[Any] = [counts.most_common(1)[0][0] if counts else None for counts in given]
