@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import comparing
+from benchmarks import comparing, scaling
 from benchmarks.jobs import Method
 from benchmarks.measuring import Measurement, keep, measure, recall
 from benchmarks.methods import Comparison
+from benchmarks.scaling_cases import Size
 from benchmarks.table import COLUMNS, row
 from core.volumes import volume
+from priorseg import threads
 from priorseg.io import write_image
 
 
@@ -76,3 +78,12 @@ def test_each_side_of_a_comparison_is_scored_and_charged_only_its_calls_memory(t
     assert (ours["Result"], peer["Result"]) == ("ones 5000000", "ones 15000000")
     assert 36 <= int(ours["Call's peak MB"]) <= 44
     assert 2.7 <= float(ours["Peer's memory / this"].removesuffix("x")) <= 3.3
+
+
+def test_scaling_leaves_out_the_sizes_that_change_nothing_for_a_command(monkeypatch):
+    monkeypatch.setattr(threads, "_count", threads._count)
+    sizes = {"Flat": Size((1, 30, 30)), "Labels": Size((1, 30, 30), labels=9), "Atlases": Size((1, 30, 30), atlases=4)}
+    ((name, *cells),) = scaling.measure_rows(["clean close"], sizes)
+    assert name == "clean close"
+    assert [" / " in cell for cell in cells] == [True, True, False, False]
+    assert cells[2] == "" != cells[3]

@@ -6,6 +6,7 @@ Peers' interpreters import these files too, so import PriorSeg and the peers ins
 from __future__ import annotations
 
 import ctypes
+import gc
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -47,13 +48,13 @@ def discover() -> dict[str, str]:
 def run_side(task: Task, clock: Clock) -> None:
     """The runner of one side of a comparison."""
     comparison = import_module(task.settings["module"]).COMPARISONS[task.settings["job"]]
-    call = _CallClock(task.threads)
+    call = CallClock(task.threads)
     outputs = getattr(comparison, task.settings["side"])(dict(np.load(task.inputs["arrays"])), call)
     clock.cost = call.cost
     np.savez(task.output, **outputs)
 
 
-class _CallClock(Clock):
+class CallClock(Clock):
     """Times warm code, and counts only the memory that the block adds to its inputs."""
 
     def __init__(self, threads: int) -> None:
@@ -65,6 +66,7 @@ class _CallClock(Clock):
                 kernel.load()
         if threads := sys.modules.get("priorseg.threads"):
             threads.set_threads(self._threads)
+        gc.collect()  # imports leave Python owing a search for cycles, which can take longer than a short call
         ctypes.CDLL(None).malloc_trim(0)  # or the block would reuse freed memory unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         self._before = memory_mb("VmRSS")

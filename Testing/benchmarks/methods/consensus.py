@@ -6,7 +6,6 @@ The time of `combine` includes its probability map, disagreement map and rates.
 
 from __future__ import annotations
 
-import gc
 from functools import partial
 from pathlib import Path
 
@@ -34,10 +33,6 @@ def product(settings: dict[str, str | int], inputs: Arrays, clock: Clock) -> Arr
 
     raters = {str(k): segmentation_from_labels(sitk.GetImageFromArray(own)) for k, own in enumerate(inputs["labels"])}
     parameters = ConsensusParameters(background="image", keep_thin=False, **settings)
-    # Loading kernels leaves Python owing a search for cycles, which takes half as long as the vote itself.
-    corner = segmentation_from_labels(sitk.GetImageFromArray(np.eye(3, dtype=np.uint8)[None]))
-    combine({"a": corner, "b": corner}, parameters)
-    gc.collect()
     with clock:
         result = combine(raters, parameters)
     return {"labels": sitk.GetArrayFromImage(result.segmentation.layers[0])}
