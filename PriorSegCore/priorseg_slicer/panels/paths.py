@@ -20,6 +20,8 @@ def path_edit(tooltip: str, changed: Callable[[str], None], files: Sequence[str]
     edit.sizeAdjustPolicy = kinds.AdjustToMinimumContentsLength
     edit.toolTip = tooltip
     edit.connect("currentPathChanged(QString)", changed)
+    # An empty line is not valid input, so the first signal keeps quiet about it.
+    edit.connect("validInputChanged(bool)", lambda _valid: None if edit.currentPath else changed(""))
     return edit
 
 
