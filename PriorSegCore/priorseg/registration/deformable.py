@@ -19,7 +19,7 @@ _MODEL_SMOOTHING, _STEP_SMOOTHING = 0.5, 1.0  # variances, in cells squared
 _DAMPING = 0.05  # added to a cell's stiffness, which reaches about 0.3 at a clear edge
 _GAIN, _MOMENTUM = 1.5, 0.5
 _LONGEST_STEP = 1.0  # voxels; half the distance between nodes
-_FEWEST_VOXELS = 8  # across a level; coarser ones are skipped
+_FEWEST_VOXELS = 512  # in a level; coarser ones are skipped, as a structure could slip onto its neighbour there
 _MASK_MISMATCH = 0.25
 _LEAST_JACOBIAN = 0.05
 _LOCAL_ATTEMPTS = 20
@@ -50,7 +50,7 @@ def deform(
     costs = np.cumsum([0, *(spent / 8**level for level, spent in reversed(list(enumerate(reversed(iterations)))))])
     for index, spent in enumerate(iterations):
         spacing = finest * 2 ** (len(iterations) - 1 - index)
-        if spent and (spacing == finest or fixed.grid.width / spacing >= _FEWEST_VOXELS):
+        if spent and (spacing == finest or (fixed.grid.width / spacing) ** fixed.grid.axes.sum() >= _FEWEST_VOXELS):
             share = progress.part(costs[index] / costs[-1], costs[index + 1] / costs[-1])
             warp, score = _one_level(
                 metric(fixed.at(spacing), moving.at(spacing), masked and spacing > finest),

@@ -68,6 +68,7 @@ def place(
         lambda index: focus(index, coarse[index].matrix), indices, progress.part(0.6, 0.95), "Placing atlases"
     )
     leaders = _better_half([Placement.of(*pair) for pair in zip(anatomies, fits, strict=True)])
+    best = anatomies[max(indices, key=lambda index: fits[index].score)]
     enough = _DOUBTFUL * float(np.median([placement.score for placement in leaders]))
     center = np.median([placement.outline.mean(axis=0) for placement in leaders], axis=0)
 
@@ -75,6 +76,7 @@ def place(
         tries = [fits[index]]
         if tries[0].score < enough:  # start again where the leaders put their labels
             start = nearest_rigid(leaders[0].matrix, np.zeros(3))
+            start = start @ anatomies[index].header_guesses(best.to_patient, best.overview)[-1]  # as slices may differ
             start[:3, 3] += center - transform_points(start, anatomies[index].outline.mean(axis=0))
             tries.append(focus(index, start))
         if max(fit.score for fit in tries) < _DOUBTFUL * enough:
