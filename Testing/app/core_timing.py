@@ -1,31 +1,49 @@
-"""Runs in the worker: the core's own time, against which Apply's is measured."""
+"""Runs in the worker: the core's own time, against which that of the logic and the panel is measured."""
 
+import functools
+import pkgutil
 import sys
 import time
 from pathlib import Path
 
-from priorseg.library import segment
-
+_ENTRIES = {
+    "MultiAtlasFusionLib.task": ("segment", "atlas_em", "atlas_em_from_library", "make_atlas", "combine"),
+    "MRFSegmentLib.task": ("threshold", "kmeans", "gmm", "mrf", "clean", "grey_morphology", "denoise"),
+    "ShapePriorSegLib.task": ("train_model", "level_set"),
+    "priorseg.shape:Fitter": ("__init__", "place", "refit", "result"),
+}
 _seconds = []
+_running = []
 
 
-def time_segmenting(progress):
-    """From now on, time the core within each Apply, so that a busy machine slows both sides of the comparison."""
+@functools.cache
+def _watch():
+    sys.path += [str(Path(__file__).parents[2] / name) for name in ("MultiAtlasFusion", "MRFSegment", "ShapePriorSeg")]
+    for place, names in _ENTRIES.items():
+        owner = pkgutil.resolve_name(place)
+        for name in names:
+            setattr(owner, name, _timed(getattr(owner, name)))
 
-    sys.path.append(str(Path(__file__).parents[2] / "MultiAtlasFusion"))
-    from MultiAtlasFusionLib import task
 
+def _timed(function):
     def timed(*arguments, **options):
-        start = time.perf_counter()
-        result = segment(*arguments, **options)
-        _seconds.append(time.perf_counter() - start)
-        return result
+        _running.append(time.perf_counter())
+        try:
+            return function(*arguments, **options)
+        finally:
+            start = _running.pop()
+            if not _running:  # one entry may call another
+                _seconds.append(time.perf_counter() - start)
 
-    task.segment = timed
+    return timed
 
 
-def latest_seconds(progress):
-    return _seconds.pop()
+def core_seconds(progress):
+    """The time in the core since the last call. Taken within a job, a busy machine slows both sides alike."""
+    _watch()
+    seconds = sum(_seconds)
+    _seconds.clear()
+    return seconds
 
 
 def cpu_seconds(progress):

@@ -39,6 +39,10 @@ class Heartbeat:
         self._last = now
 
 
+def in_worker(function):
+    return Job(lambda progress: engine.call(f"app.core_timing:{function}", progress)).wait()
+
+
 def start_up():
     """Import the modules afresh, which is all that they do when Slicer starts."""
     loaded = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(_OURS)}
@@ -61,11 +65,7 @@ def apply_and_cancel(scan, library, from_scene, runs):
         widget.library.scene_button.click()
     choose(widget, scan, library)
 
-    def in_worker(function):
-        return Job(lambda progress: engine.shared_worker().call(f"app.core_timing:{function}")).wait()
-
-    Job(engine.prepare).wait()
-    in_worker("time_segmenting")
+    in_worker("core_seconds")
     cores, totals, computing, showing, cancels = [], [], [], [], []
     for _ in range(runs):
         heartbeat, start = Heartbeat(widget.jobPanel), time.perf_counter()
@@ -78,7 +78,7 @@ def apply_and_cancel(scan, library, from_scene, runs):
         computing.append(heartbeat.longest[True])
         showing.append(heartbeat.longest[False])
         assert widget.settings.segmentation is not None, widget.jobPanel.notice.text
-        cores.append(in_worker("latest_seconds"))
+        cores.append(in_worker("core_seconds"))
         slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
         slicer.mrmlScene.RemoveNode(widget.settings.confidence)
         idle(0.3)
@@ -108,13 +108,10 @@ def stroke_to_preview(runs):
     editor.initialize()
     assert editor.effect.getPreviewNode().GetSegmentation().GetLayerDataObject(0).GetDimensions() == (128, 128, 128)
 
-    def worker_seconds():
-        return Job(lambda progress: engine.shared_worker().call("app.core_timing:cpu_seconds")).wait()
-
     waits, blocks, efforts = [], [], []
     for angle in np.linspace(0, np.pi, runs + 2):
         direction = np.array([np.cos(angle), np.sin(angle)])
-        before = worker_seconds()
+        before = in_worker("cpu_seconds")
         editor.paint("ball", [20 * direction, 30 * direction])
         heartbeat = Heartbeat(editor.effect.runner)
         wait_until(lambda: editor.effect.preview.current)
@@ -122,7 +119,7 @@ def stroke_to_preview(runs):
         waits.append(time.perf_counter() - editor.released)
         heartbeat.timer.stop()
         blocks.append(max(heartbeat.longest.values()))
-        efforts.append(worker_seconds() - before)
+        efforts.append(in_worker("cpu_seconds") - before)
     return {
         "Graph cut: stroke to preview (median)": median(waits),
         "Graph cut: stroke to preview (worst)": max(waits),
