@@ -157,6 +157,9 @@ class FolderSegmenter:
             self._owner.scrollToSoon(self.viewing.widget)
 
         record = self._reviewed()
+        text = _("This result was judged a failure. Once it is saved, the table no longer says so.")
+        if record is None or (record.status is Status.FAILED and not confirm(text, _("I have corrected it. Save it"))):
+            return
         self.viewing.run(lambda: self._owner.logic.startSavingResult(record, slicer.mrmlScene, self.records), done)
 
 

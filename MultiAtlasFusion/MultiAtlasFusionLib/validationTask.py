@@ -13,6 +13,7 @@ from priorseg.io import check_writable
 from priorseg.progress import Progress
 from priorseg.validation import people_by_pattern, read_people, validate, write_report
 from priorseg.validation.page import groups, mean_dice
+from priorseg.validation.results import Trial
 from priorseg_slicer.payload import Cases
 
 
@@ -30,13 +31,13 @@ def validateLibrary(cases: Cases, plan: ValidationPlan, scratch: str, progress: 
         tempfile.tempdir = usual
     write_report(found, plan.report)
     headlines = tuple(
-        Headline(method, len(own), *(_share(value) for value in mean_dice(own)), min(trial.dice for trial in own))
-        for method, own in groups(found)
+        Headline(method, len(own), *_interval(own), min(trial.dice for trial in own)) for method, own in groups(found)
     )
     troubles = tuple(f"{trial.case}, by {trial.method}: {trial.failure}" for trial in found.trials if trial.failure)
     return ValidationResult(plan.report, found.cases, found.people, headlines, troubles, (*notes, *found.notes))
 
 
-def _share(value: float) -> float:
-    """An interval may reach beyond the range of Dice."""
-    return float(np.clip(value, 0, 1))
+def _interval(trials: list[Trial]) -> tuple[float, float, float]:
+    """The mean Dice and its limits, which may otherwise reach beyond its range."""
+    mean, low, high = np.clip(mean_dice(trials), 0, 1).tolist()
+    return mean, low, high
