@@ -131,7 +131,7 @@ def test_two_series_or_none_are_refused(tmp_path):
     assert_refused(read_image, tmp_path, "more than one DICOM series")
 
 
-@pytest.mark.parametrize("kept", [0, 100, 400, -100])
+@pytest.mark.parametrize("kept", [0, 100, 400, -100, -2])
 def test_truncated_last_slice_is_named(tmp_path, capfd, kept):
     write_stack(tmp_path, (0, 1, 2))
     path = tmp_path / "IM2"
@@ -150,6 +150,9 @@ def test_compressed_slices(tmp_path):
         writer.Execute(sitk.ReadImage(str(path)))
         path.unlink()
     assert_same_image(read_image(tmp_path), volume(voxels, (0.5, 0.75, 2)))
+    path = tmp_path / "IM2.dcm"
+    path.write_bytes(path.read_bytes()[:-100])
+    assert_refused(lambda path: read_image(path.parent), path, "truncated")
 
 
 def test_series_folder_is_a_case_image(tmp_path):

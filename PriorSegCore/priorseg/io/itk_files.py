@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,10 +15,11 @@ import SimpleITK as sitk
 
 from priorseg.errors import InputError, is_out_of_memory
 from priorseg.io.checksums import check_compressed_voxels
-from priorseg.io.formats import PNG, Format, extension
+from priorseg.io.formats import DICOM, PNG, Format, extension
 from priorseg.io.limits import DEFLATE_RATIO, check_length, check_size
 
 _LOCK = threading.RLock()
+_PIXEL_DATA = rb"\xe0\x7f\x10\x00(?:O[BW]\x00\x00)?"  # the DICOM element, up to its length
 
 
 @contextmanager
@@ -71,3 +74,15 @@ def _check_claim(path: Path, file_format: Format, reader: sitk.ImageFileReader) 
         check_length(path, voxels // 8, path.stat().st_size * DEFLATE_RATIO)
     elif extension(path).endswith((".nrrd", ".mha")):
         check_length(path, voxels * channels, path.stat().st_size * DEFLATE_RATIO)
+    elif file_format is DICOM:
+        _check_pixel_data(path, voxels * channels)
+
+
+def _check_pixel_data(path: Path, values: int) -> None:
+    """Refuse a DICOM file that ends inside its uncompressed pixels, which SimpleITK 2.5.2 reads without a word."""
+    # Any other length is that of an icon or of compressed frames.
+    sizes = [size for size in (values + values % 2, 2 * values, 4 * values) if size < 2**32]
+    lengths = b"|".join(re.escape(size.to_bytes(4, "little")) for size in sizes)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if (found := re.search(_PIXEL_DATA + b"(" + lengths + b")", content)) is not None:
+            check_length(path, found.end() + int.from_bytes(found[1], "little"), len(content))
