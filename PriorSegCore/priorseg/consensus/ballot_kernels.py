@@ -50,7 +50,8 @@ def number_ballots(
 ) -> int:
     """Give each disputed voxel the row of `ballots` with its votes, and return how many rows are then in use.
 
-    `slots` is a hash table of rows, with 0 where free. Its length is a power of two.
+    `slots` is a hash table of rows, with 0 where free. Its length is a power of two, or 0 to give each such voxel
+    a row of its own.
     """
     raters, mask = len(labels), len(slots) - 1
     for voxel in range(np.uint64(first), np.uint64(last)):  # unsigned indices need no test for counting from the end
@@ -60,6 +61,10 @@ def number_ballots(
         for rater in range(raters):
             ballots[found, rater] = labels[rater, voxel]
             key = (key + np.uint64(labels[rater, voxel])) * np.uint64(0x9E3779B97F4A7C15)
+        if mask < 0:
+            index[voxel] = found
+            found += 1
+            continue
         slot = np.int64(key >> np.uint64(32)) & mask
         while slots[slot]:
             row, rater = slots[slot], 0

@@ -25,15 +25,19 @@ class Ballots:
     index: np.ndarray
 
     @classmethod
-    def of(cls, labels: np.ndarray, classes: int, progress: Progress) -> Ballots:
-        """The ballots of class maps that have been `checked`."""
+    def of(cls, labels: np.ndarray, classes: int, progress: Progress, distinct: bool = True) -> Ballots:
+        """The ballots of class maps that have been `checked`.
+
+        Without `distinct` they may repeat, for a method that takes less time to count a ballot than to look it up.
+        """
         flat = labels.reshape(len(labels), -1)
         index = np.empty(flat.shape[1], np.int32)
         over_slices(mark_unanimous, len(index), flat.size, flat, index)
-        most = min(int(np.count_nonzero(index == DISPUTED)), (classes + 1) ** len(labels))
+        disputed = int(np.count_nonzero(index == DISPUTED))
+        most = min(disputed, (classes + 1) ** len(labels))
         votes = np.empty((classes + most + 1, len(labels)), np.uint16)
         votes[:classes] = np.arange(classes)[:, None]
-        slots = np.zeros(1 << (2 * most).bit_length(), np.int32)
+        slots = np.zeros(1 << (2 * most).bit_length() if distinct or most < disputed else 0, np.int32)
         found, batch = classes, _BATCH // len(labels)
         for first in range(0, len(index), batch):
             progress.update(first / len(index), "Collecting votes")

@@ -27,7 +27,7 @@ def vote(labels: np.ndarray, progress: Progress = SILENT) -> Combined:
     Combined
         The classes, with shares of the votes cast as probabilities.
     """
-    ballots = Ballots.of(*checked(labels), progress)
+    ballots = Ballots.of(*checked(labels), progress, distinct=False)
     return Combined(*ballots.paint(*elect(ballots.votes)))
 
 

@@ -66,6 +66,7 @@ class CallClock(Clock):
                 kernel.load()
         if threads := sys.modules.get("priorseg.threads"):
             threads.set_threads(self._threads)
+        import_module("numpy.ma")  # or the first median would import it
         gc.collect()  # imports leave Python owing a search for cycles, which can take longer than a short call
         ctypes.CDLL(None).malloc_trim(0)  # or the block would reuse freed memory unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
