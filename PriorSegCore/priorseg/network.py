@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
+from priorseg.numerics import chance
 from priorseg.progress import SILENT, Progress
+from priorseg.sampling.arrays import Arrays, finite
 
-_BATCH, _RATE, _DECAY = 256, 0.005, 1.0
+_BATCH = 256  # rows in one step
+_RATE = 0.005  # Adam's step size at first; it falls evenly to 0
+_DECAY = 1.0  # of the weights, as a multiple of the step size
 _TRUST = 0.7  # the factor on the prior log odds, to which the network's output is added
 _ROWS_AT_ONCE = 8192
 
@@ -28,7 +32,7 @@ class Network:
     last: np.ndarray
 
     def odds(self, features: np.ndarray, kinds: np.ndarray, odds: np.ndarray) -> np.ndarray:
-        """The corrected log odds."""
+        """The prior log `odds` of each row of `features`, corrected. `kinds` indexes `biases`."""
         out = np.empty_like(odds)
         for start in range(0, len(odds), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
@@ -40,7 +44,7 @@ class Network:
     ) -> Sequence[np.ndarray]:
         """The gradient of the mean cross-entropy for each array, in the order of the fields."""
         hidden, deeper, result = self._forward(features, kinds, odds)
-        error = (0.5 + 0.5 * np.tanh(result / 2) - truth) / len(truth)
+        error = (chance(result) - truth) / len(truth)
         on_deeper = error.reshape(len(error), -1) @ self.last.reshape(len(self.last), -1).T * (deeper > 0)
         on_hidden = on_deeper @ self.second.T * (hidden > 0)
         present, rows = np.unique(kinds, return_inverse=True)
@@ -67,9 +71,8 @@ def train(
 ) -> Network:
     """Fit a network to `truth`, from 0 to 1 and shaped like `odds`, in about so many `passes` over the rows."""
     random = np.random.default_rng(seed)
-    wide, narrow = widths
-    shapes = [(features.shape[1], wide), (kind_count, wide), (wide, narrow), (narrow,), (narrow, *odds.shape[1:])]
-    scales = [features.shape[1] ** -0.5, 0.3, wide**-0.5, 0, 0]
+    shapes = _shapes(features.shape[1], kind_count, widths, odds.shape[1:])
+    scales = [features.shape[1] ** -0.5, 0.3, widths[0] ** -0.5, 0, 0]
     arrays = [scale * random.standard_normal(shape, np.float32) for shape, scale in zip(shapes, scales, strict=True)]
     network, means, squares = Network(*arrays), [0 * array for array in arrays], [0 * array for array in arrays]
     if len(truth) == 0:
@@ -87,3 +90,27 @@ def train(
             squares[index] += 0.01 * (gradient * gradient - squares[index]) + 1e-20
             arrays[index] -= rate * (unbias * means[index] / (np.sqrt(squares[index]) + 1e-8) + decay * arrays[index])
     return network
+
+
+def pack_networks(networks: Sequence[Network], layout: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The arrays that hold networks of one size. They begin with the axes `layout`, which count the networks."""
+    stacks = {item.name: np.array([getattr(own, item.name) for own in networks]) for item in fields(Network)}
+    return {name: stack.reshape(*layout, *stack.shape[1:]) for name, stack in stacks.items()}
+
+
+def unpack_networks(
+    arrays: Arrays, layout: tuple[int, ...], features: int, kinds: int, outputs: tuple[int, ...] = ()
+) -> list[Network]:
+    """The reverse of `pack_networks`. Raises `ValueError` unless the networks have these inputs and outputs."""
+    wide, narrow = arrays["second"].shape[-2:]
+    stacks = [
+        finite(arrays[item.name], (*layout, *shape)).astype(np.float32)
+        for item, shape in zip(fields(Network), _shapes(features, kinds, (wide, narrow), outputs), strict=True)
+    ]
+    return [Network(*(stack[index] for stack in stacks)) for index in np.ndindex(layout)]
+
+
+def _shapes(features: int, kinds: int, widths: tuple[int, int], outputs: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The shape of each of a network's arrays, in the order of the fields."""
+    wide, narrow = widths
+    return [(features, wide), (kinds, wide), (wide, narrow), (narrow,), (narrow, *outputs)]

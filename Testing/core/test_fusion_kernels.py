@@ -5,8 +5,9 @@ import pytest
 from scipy.optimize import nnls
 
 from priorseg.fusion import coding_kernels, nonlocal_patches
-from priorseg.fusion.ballot import NOISE, PATCH, Ballot, flat, window
+from priorseg.fusion.ballot import NOISE, Ballot
 from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.fusion.windows import PATCH, flat, window
 from priorseg.progress import SILENT
 from priorseg.sampling import Grid, Volume, blur
 

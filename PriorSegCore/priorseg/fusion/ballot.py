@@ -1,4 +1,4 @@
-"""What the fusion methods share: the voxels in dispute, the patches that cover them, and the count of the votes."""
+"""What the fusion methods share: the voxels in dispute, and the count of the votes on them."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import numpy as np
 from priorseg import threads
 from priorseg.fusion import patch_kernels
 from priorseg.fusion.stack import Fused, Stack
+from priorseg.fusion.windows import flat, patch_of, window
 from priorseg.progress import Progress
-from priorseg.sampling import Grid, blur
+from priorseg.sampling import blur
 
 NOISE = 0.01  # in standard intensities; flatter patches are not stretched to full contrast
-PATCH, _VOTE = (1.35, 2.5), (2.2, 3.8)  # each window's sigma and radius, in voxels
+_VOTE = 2.2, 3.8  # the sigma and the radius of the window that a patch votes on, in voxels
 _SHARPNESS = 0.7  # an intensity difference of the usual size cuts a vote to 1 / 1.7 ** 2
 _BATCH = 100_000  # items times their cost between two reports of progress
 
@@ -67,8 +68,7 @@ class Ballot:
     @cached_property
     def patch(self) -> tuple[np.ndarray, np.ndarray]:
         """The flat offsets of the patch that is compared, and their weights."""
-        offsets, weights = window(self.grid, *PATCH)
-        return flat(offsets, self.grid.shape), weights
+        return patch_of(self.grid)
 
     def count_voxels(self, weights: np.ndarray, progress: Progress) -> Tally:
         """Let each atlas vote at each disputed voxel, with float32 `weights` of the shape (atlases, voxels)."""
@@ -95,14 +95,14 @@ class Ballot:
 
     def result(self, tally: Tally) -> Fused:
         """The agreed labels, with the tally's at the disputed voxels."""
-        shape, maps = self.grid.shape, []
-        blanks: list[np.ndarray] = [self.agreed.copy(), np.ones(shape, np.float32)]
-        blanks += [np.zeros_like(blank) for blank in blanks]
-        counted = tally.winners[0], tally.shares[0], tally.winners[1], tally.shares[1]
-        for whole, values in zip(blanks, counted, strict=True):
+
+        def filled(elsewhere: np.ndarray | int, values: np.ndarray) -> np.ndarray:
+            whole = np.full(self.grid.shape, elsewhere, values.dtype)
             whole.flat[self.voxels] = values
-            maps.append(np.ascontiguousarray(whole[self.stack.interior]))
-        return Fused(maps[0], maps[1], (maps[2], maps[3]))
+            return np.ascontiguousarray(whole[self.stack.interior])
+
+        runners_up = filled(0, tally.winners[1]), filled(0, tally.shares[1])
+        return Fused(filled(self.agreed, tally.winners[0]), filled(1, tally.shares[0]), runners_up)
 
     def _count_voxels(self, voxels: np.ndarray, weights: np.ndarray, progress: Progress) -> Tally:
         tally = _blank_tally(len(voxels))
@@ -116,30 +116,6 @@ class Ballot:
         squares = (self.images[:, :, sample] - self.target[:, sample]) ** 2
         usual = squares.sum(axis=(0, 2)) / max(self.count * len(sample), 1)
         return (_SHARPNESS / len(self.target) / (usual + NOISE**2)).astype(np.float32)
-
-
-def window(grid: Grid, sigma: float, radius: float) -> tuple[np.ndarray, np.ndarray]:
-    """The (z, y, x) offsets in a ball and their Gaussian weights. Lengths are in voxels of the finest axis."""
-    scale = grid.spacing / grid.finest
-    reach = (radius / scale).astype(int) * grid.axes
-    offsets = np.indices(2 * reach + 1).reshape(3, -1).T - reach
-    squares = ((offsets * scale) ** 2).sum(axis=1)
-    weights = np.exp(-squares / (2 * sigma**2))[squares <= radius**2]
-    return offsets[squares <= radius**2], (weights / weights.sum()).astype(np.float32)
-
-
-def search_block(grid: Grid, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The arguments `block`, `places` and `moves` of a search within `radius` voxels. The shortest moves come first."""
-    patch, (moves, weights) = window(grid, *PATCH)[0], window(grid, 1.0, radius)
-    reach = patch.max(axis=0) + moves.max(axis=0)
-    shape = tuple(2 * reach + 1)
-    block = np.indices(shape).reshape(3, -1).T - reach
-    return flat(block, grid.shape), flat(patch + reach, shape), flat(moves[np.argsort(-weights, kind="stable")], shape)
-
-
-def flat(offsets: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """(z, y, x) offsets as steps along a flattened array of this shape."""
-    return (offsets @ (shape[1] * shape[2], shape[2], 1)).astype(np.int32)
 
 
 def in_batches(

@@ -20,6 +20,7 @@ _HALF_WIDTHS = np.array([(1, 1, 1), (4, 4, 4), *4 * np.eye(3, dtype=int), *12 * 
 _NEIGHBOURS = np.stack([_STAR, _STAR], axis=1)
 _SURROUNDINGS = np.stack([-_HALF_WIDTHS, _HALF_WIDTHS], axis=1)
 _BOXES = np.concatenate([_NEIGHBOURS, _SURROUNDINGS])
+_LOOKS = _BOXES[: len(_STAR) + 2]  # the image is read at the neighbours and in the two cubes
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Contests:
 
 def feature_count(channels: int) -> int:
     """The length of a row of features."""
-    return channels * (len(_STAR) + 3) + len(_BOXES) + 8
+    appearance = len(_LOOKS) + 1  # and the difference from the atlases
+    support = len(_BOXES) + 2 * 3  # and the point's place within either class
+    return channels * appearance + support + 2  # and the odds, and the plain vote
 
 
 def find_contests(stack: Stack, fused: Fused) -> Contests:
@@ -64,7 +67,7 @@ def find_contests(stack: Stack, fused: Fused) -> Contests:
 def _appearance(stack: Stack, channel: int, points: np.ndarray, in_stack: np.ndarray) -> np.ndarray:
     """A channel at and round each point, and how far it is there from the atlases' mean."""
     image = np.ascontiguousarray(stack.target[channel][stack.interior])
-    values = _means(image, points, _BOXES[: len(_STAR) + 2])
+    values = _means(image, points, _LOOKS)
     mean, deviation = (values[:, 0].mean(), values[:, 0].std() + 1e-3) if len(points) else (0, 1)
     expected = sum(atlas[channel].ravel()[in_stack] for atlas in stack.images) / len(stack.images)
     return np.column_stack([values - mean, 2 * (values[:, 0] - expected)]) / deviation

@@ -16,12 +16,14 @@ from priorseg import threads
 from priorseg.fusion.contests import Contests
 from priorseg.fusion.stack import Fused
 from priorseg.network import Network, train
+from priorseg.numerics import chance
 from priorseg.progress import SILENT, Progress
 
 FOLDS = 4
 _FEWEST_ROWS = 200  # of one pair of classes; rarer pairs are left as voted
 _MOST_ROWS = 250_000  # of one case
-_STRENGTHS, _LEANS = (0.0, 0.25, 0.5, 0.75), (0.0, 0.5, 1.0)
+_STRENGTHS = 0.0, 0.25, 0.5, 0.75  # the shares of the networks' correction that are tried
+_LEANS = 0.0, 0.5, 1.0  # and those of the lean away from the background
 _PAIR = 2**16  # a pair of classes is numbered first * _PAIR + second
 
 
@@ -78,7 +80,7 @@ class Corrector:
         labels, confidence = fused.labels.copy(), fused.confidence.copy()
         labels.flat[contests.voxels] = np.where(odds >= 0, *contests.classes)
         both = np.minimum(confidence.flat[contests.voxels] + fused.runners_up[1].flat[contests.voxels], 1)
-        confidence.flat[contests.voxels] = both / (1 + np.exp(-np.abs(odds)))
+        confidence.flat[contests.voxels] = both * chance(np.abs(odds))
         return Fused(labels, confidence)
 
 
@@ -112,15 +114,11 @@ def learn_corrector(lessons: Sequence[Lesson], progress: Progress = SILENT) -> C
 
     def held_out_dice(choice: tuple[float, float]) -> float:
         strength, lean = choice
-        each = zip(lessons, judged, kinds, strict=True)
-        return float(
-            np.nanmean(
-                [
-                    lesson.dice(_blend(lesson.contests.odds, odds, strength, lean * leaning, own))
-                    for lesson, odds, own in each
-                ]
-            )
-        )
+        dice = [
+            lesson.dice(_blend(lesson.contests.odds, odds, strength, lean * leaning, own))
+            for lesson, odds, own in zip(lessons, judged, kinds, strict=True)
+        ]
+        return float(np.nanmean(dice))
 
     strength, lean = max(product(_STRENGTHS, _LEANS), key=held_out_dice)
     return Corrector(pairs, lean * leaning, tuple(networks), strength) if strength or lean else None

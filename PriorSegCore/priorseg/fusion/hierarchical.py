@@ -12,8 +12,8 @@ from priorseg.fusion.stack import ABSTAIN, Fused, Stack
 from priorseg.fusion.weighted import squared_difference
 from priorseg.progress import SILENT, Progress
 
-_SEARCH_RADIUS, _KEPT = 2.5, 48  # voxels, and patches at each centre
-_ATLAS_POWER, _ORGAN_POWER = 1.0, 1.0  # a weight is the mean squared difference to minus this power
+_SEARCH_RADIUS = 2.5  # voxels
+_KEPT = 48  # patches at each centre
 
 
 def fuse_hierarchically(stack: Stack, progress: Progress = SILENT) -> Fused:
@@ -28,13 +28,14 @@ def fuse_hierarchically(stack: Stack, progress: Progress = SILENT) -> Fused:
     patches, distances = find_patches(ballot, _SEARCH_RADIUS, _KEPT, progress.part(0.15, 0.6))
     weights = likeness(distances) * by_organ[patches.sources, _organs_at_centers(ballot)[:, None]]
     fused = ballot.result(ballot.count_patches(patches, normalised(weights), progress.part(0.6, 0.8)))
-    return refine(fused, stack.target[(slice(None), *stack.interior)], stack.grid.spacing, progress.part(0.8, 1))
+    return refine(fused, stack.target[:, *stack.interior], stack.grid.spacing, progress.part(0.8, 1))
 
 
 def organ_weights(stack: Stack, progress: Progress = SILENT) -> np.ndarray:
     """The weight of each atlas times that of each of its organs, as float32 (atlases, classes).
 
-    An organ is compared where that atlas puts it. One that the atlas does not have counts as typical of those that do.
+    Each is the inverse of a mean squared difference, relative to the usual one. An organ is compared where that atlas
+    puts it. One that the atlas does not have counts as typical of those that do.
     """
 
     def measure(atlas: int) -> tuple[float, np.ndarray]:
@@ -48,7 +49,7 @@ def organ_weights(stack: Stack, progress: Progress = SILENT) -> np.ndarray:
     present = organs > 0
     typical = organs.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
     relative = np.divide(organs, typical, out=np.ones_like(organs), where=present)
-    return ((overall / overall.mean())[:, None] ** -_ATLAS_POWER * relative**-_ORGAN_POWER).astype(np.float32)
+    return (overall.mean() / overall[:, None] / relative).astype(np.float32)
 
 
 def _organs_at_centers(ballot: Ballot) -> np.ndarray:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from priorseg.fusion import patch_kernels
-from priorseg.fusion.ballot import NOISE, Ballot, Patches, in_batches, search_block
+from priorseg.fusion.ballot import NOISE, Ballot, Patches, in_batches
 from priorseg.fusion.stack import Fused, Stack
+from priorseg.fusion.windows import search_block
 from priorseg.progress import SILENT, Progress
 
 _SEARCH_RADIUS = 1.8  # voxels: the 26 neighbours

@@ -30,4 +30,4 @@ def fuse_by_shape(stack: Stack, progress: Progress = SILENT) -> Fused:
 
 
 def _raters(stack: Stack) -> np.ndarray:
-    return np.ascontiguousarray(stack.labels[(slice(None), *stack.interior)])
+    return np.ascontiguousarray(stack.labels[:, *stack.interior])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from priorseg.fusion import search_kernels
-from priorseg.fusion.ballot import NOISE, PATCH, Ballot, Patches, in_batches, search_block, window
+from priorseg.fusion.ballot import NOISE, Ballot, Patches, in_batches
 from priorseg.fusion.stack import Fused, Stack
+from priorseg.fusion.windows import PATCH, search_block, window
 from priorseg.progress import SILENT, Progress
 
 _SEARCH_RADIUS = 3.8  # voxels; wide, because the atlases are aligned only affinely

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from priorseg.fusion.stack import Fused
@@ -26,19 +28,29 @@ def refine(fused: Fused, image: np.ndarray, spacing: np.ndarray, progress: Progr
     ends = np.sort([labels.ravel()[voxels], rivals.ravel()[voxels]], axis=0).astype(np.int64)
     keys = ends[0] << 16 | ends[1]
     order = np.argsort(keys, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if voxels.size else []:
-        progress.update(float(np.searchsorted(keys, keys[rows[0]], sorter=order)) / keys.size, "Cutting")
-        pair, where = ends[:, rows[0]], np.unravel_index(voxels[rows], labels.shape)
-        box = tuple(slice(max(along.min() - 1, 0), along.max() + 2) for along in where)
-        within = tuple(along - side.start for along, side in zip(where, box, strict=True))
-        holds = np.array([labels[box] == own for own in pair])
-        costs = np.where(holds[::-1], np.float32(np.inf), np.float32(0))
-        for own, cost in zip(pair, costs, strict=True):
-            cost[within] = -np.log(np.where(labels[where] == own, confidence[where], rival_shares[where]))
-        part = image[(slice(None), *box)]
-        chosen = pair[
-            label_voxels(costs, spacing, _SOLVER, part, holds[0] | holds[1], progress.silent()).labels[within]
-        ]
-        confidence[where] = np.where(chosen == labels[where], confidence[where], rival_shares[where])
-        labels[where] = chosen
+    firsts = np.unique(keys[order], return_index=True)[1].tolist()
+    for first, last in pairwise([*firsts, len(order)]):
+        progress.update(first / len(order), "Cutting")
+        pair, where = ends[:, order[first]], np.unravel_index(voxels[order[first:last]], labels.shape)
+        shares = [np.where(labels[where] == own, confidence[where], rival_shares[where]) for own in pair]
+        chosen = _cut(labels, pair, where, shares, image, spacing, progress.silent())
+        labels[where], confidence[where] = pair[chosen], np.choose(chosen, shares)
     return Fused(labels, confidence)
+
+
+def _cut(
+    labels: np.ndarray,
+    pair: np.ndarray,
+    where: tuple[np.ndarray, ...],
+    shares: list[np.ndarray],
+    image: np.ndarray,
+    spacing: np.ndarray,
+    progress: Progress,
+) -> np.ndarray:
+    """Which of a `pair` of classes, 0 or 1, each voxel at `where` takes. All other voxels keep their class."""
+    box = tuple(slice(max(along.min() - 1, 0), along.max() + 2) for along in where)
+    within = tuple(along - side.start for along, side in zip(where, box, strict=True))
+    holds = np.array([labels[box] == own for own in pair])
+    costs = np.where(holds[::-1], np.float32(np.inf), np.float32(0))
+    costs[:, *within] = -np.log(shares)
+    return label_voxels(costs, spacing, _SOLVER, image[:, *box], holds[0] | holds[1], progress).labels[within]

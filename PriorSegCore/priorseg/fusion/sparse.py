@@ -14,8 +14,10 @@ from priorseg.progress import SILENT, Progress
 
 _SEARCH_RADIUS = 2.5  # voxels
 _KEPT = 64  # patches at each centre
-_LASSO, _RIDGE, _SWEEPS = 0.1, 0.5, 20  # of the elastic net, for patches of unit length
-_ATOMS, _ROUNDS, _LEARNING_SWEEPS = 24, 2, 4
+_LASSO, _RIDGE = 0.1, 0.5  # the penalties of the elastic net, for patches of unit length
+_SWEEPS, _LEARNING_SWEEPS = 20, 4  # of coordinate descent: for the target's code, and while a dictionary is learned
+_ATOMS = 24  # in a dictionary
+_ROUNDS = 2  # of coding the atlas patches and refitting the atoms
 _LABEL_WEIGHT = 0.5  # the squared length of a patch's labels beside that of its intensities
 
 
@@ -26,7 +28,7 @@ def fuse_sparsely(stack: Stack, progress: Progress = SILENT) -> Fused:
     NeuroImage 2013. Departures: atlases are deformed first; the elastic net is non-negative; and a patch votes on all
     the voxels it covers, where the paper gives its centre the class of least residual.
     """
-    return _fuse_by_codes(Ballot(stack), coding_kernels.sparse_codes, (), 50, progress)
+    return _fuse_by_codes(Ballot(stack), coding_kernels.sparse_codes, (), progress, cost=50)
 
 
 def fuse_by_dictionaries(stack: Stack, progress: Progress = SILENT) -> Fused:
@@ -38,10 +40,10 @@ def fuse_by_dictionaries(stack: Stack, progress: Progress = SILENT) -> Fused:
     """
     ballot = Ballot(stack)
     learning = ballot.labels, _LABEL_WEIGHT, _ATOMS, _ROUNDS, _LEARNING_SWEEPS
-    return _fuse_by_codes(ballot, coding_kernels.dictionary_codes, learning, 400, progress)
+    return _fuse_by_codes(ballot, coding_kernels.dictionary_codes, learning, progress, cost=400)
 
 
-def _fuse_by_codes(ballot: Ballot, kernel: Callable[..., None], further: tuple, cost: int, progress: Progress) -> Fused:
+def _fuse_by_codes(ballot: Ballot, kernel: Callable[..., None], further: tuple, progress: Progress, cost: int) -> Fused:
     patches, distances = find_patches(ballot, _SEARCH_RADIUS, _KEPT, progress.part(0, 0.3))
     weights, found = np.zeros_like(distances), np.isfinite(distances).sum(axis=1, dtype=np.int64)
     data = ballot.target, ballot.images, ballot.centers, patches.sources, patches.shifts, found, *ballot.patch

@@ -51,7 +51,7 @@ class Stack:
         (mean, deviation), (wanted_mean, wanted_deviation) = self._shading(image), self._target_shading
         gain = wanted_deviation.array / deviation.array
         line = Volume(np.concatenate([gain, wanted_mean.array - gain * mean.array]), mean.grid)
-        gain, offset = np.split(Warp().resample(line, self.grid)[0], 2)
+        gain, offset = np.split(Warp().resample(line, self.grid).values, 2)
         return image * gain + offset
 
     @cached_property

@@ -112,9 +112,10 @@ def _classes(layers: list[np.ndarray], case: Case) -> tuple[np.ndarray, tuple[fr
 
 
 def _with_rim(codes: np.ndarray, box: Box, scan: Scan) -> tuple[np.ndarray, Grid]:
+    """The labels with one more voxel all round, and their grid. Nothing is known beyond the scan's edge."""
     widths = scan.frame.grid.axes.astype(int)
     rims = [
-        (ABSTAIN * (side.start <= bound.start), ABSTAIN * (side.stop >= bound.stop))
+        (ABSTAIN if side.start <= bound.start else 0, ABSTAIN if side.stop >= bound.stop else 0)
         for side, bound in zip(box, scan.bounds, strict=True)
     ]
     padded = np.pad(codes, [(width, width) for width in widths], constant_values=rims)

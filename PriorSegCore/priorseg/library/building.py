@@ -41,21 +41,15 @@ def build_library(library: Library, folder: str | Path, learning: bool = True, p
     folder = Path(folder)
     check_new_folder(folder, library.folder)
     ensure_compiled(progress)
-    sketches = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.05), "Reading the cases")
-    anatomies = []
-    for name, sketch in zip(library.names, sketches, strict=True):
-        if sketch is None:
-            raise InputError(f"case {name} has nothing outlined; outline it or take it out of the folder")
-        anatomies.append(sketch.anatomy)
-        check_comparable(sketch.anatomy.overview, f"case {name}", anatomies[0].overview, f"case {library.names[0]}")
-    template = make_template(library, anatomies, progress.part(0.05, 0.15))
-    structures = Structures(
-        {name: sketch.segments for name, sketch in zip(library.names, sketches, strict=True) if sketch}
-    )
-    sample = [library.outlined_atlas(name) for name in library.names[:: -(-len(library.names) // _SAMPLED)]]
+    sketches = library.sketches(progress.part(0, 0.05))
+    if empty := [name for name in library.names if name not in sketches]:
+        raise InputError(f"case {empty[0]} has nothing outlined; outline it or take it out of the folder")
+    template = make_template(library, sketches, progress.part(0.05, 0.15))
+    structures = Structures({name: sketch.segments for name, sketch in sketches.items()})
+    sample = [library.outlined_atlas(name) for name in library.sample(_SAMPLED)]
     mirror = find_mirror(template, sample, structures, progress.part(0.15, 0.2))
     classes = tuple(tuple(sorted(group)) for group in structures.classes(sample))
-    starts = _starts(anatomies, template, bool(mirror), progress.part(0.2, 0.25))
+    starts = _starts([sketch.anatomy for sketch in sketches.values()], template, bool(mirror), progress.part(0.2, 0.25))
     with new_folder(folder) as temporary:
         store = Store.create(temporary, template)
         store.write_knowledge(Knowledge(structures.segments, tuple(mirror.items()), classes))
@@ -115,9 +109,7 @@ def export_cases(library: Library, folder: str | Path, progress: Progress = SILE
 
 def _built(library: Library) -> Store:
     if library.store is None:
-        raise InputError(
-            f"{library.folder or 'the library'}: is not a built library, and only those are changed; build it first"
-        )
+        raise library.error("is not a built library, and only those are changed; build it first")
     return Store(library.store.folder)
 
 
@@ -138,16 +130,11 @@ def _starts(
 def _store(
     store: Store, case: Case, atlas: Atlas, starts: list[np.ndarray], presegmented: bool, progress: Progress
 ) -> None:
-    detail = atlas.anatomy.detail
-    alignments = [
-        align(
-            store.template,
-            detail.mirrored() if side else detail,
-            start,
-            progress.part(side / len(starts), (side + 1) / len(starts)),
-        )
-        for side, start in enumerate(starts)
-    ]
+    alignments = []
+    for side, start in enumerate(starts):
+        detail = atlas.anatomy.detail if side == 0 else atlas.anatomy.detail.mirrored()
+        share = progress.part(side / len(starts), (side + 1) / len(starts))
+        alignments.append(align(store.template, detail, start, share))
     segments = case.segmentation.segments
     outlined = tuple(index for index, segment in enumerate(segments) if segment in atlas.segments)
     entry = Entry(case.name, segments, outlined, len(case.segmentation.layers), alignments[0].score, presegmented)

@@ -7,13 +7,19 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from functools import partial
+from math import ceil
 from pathlib import Path
+from typing import TypeVar
 
+from priorseg import threads
 from priorseg.errors import InputError
 from priorseg.io import find_cases, read_case, read_label_names
 from priorseg.library.atlas import Atlas, Sketch, prepare_atlas
 from priorseg.library.store import Store, is_built
-from priorseg.segmentation import Case
+from priorseg.progress import Progress
+from priorseg.segmentation import Case, Outline
+
+Named = TypeVar("Named", bound=Case | Outline)
 
 MAX_CASES = 5000
 _KEPT_BYTES = 800_000_000  # of prepared atlases; the rest of a larger library is read again when needed
@@ -25,12 +31,10 @@ class Library:
     def __init__(
         self, readers: Mapping[str, Callable[[], Case]], folder: Path | None = None, store: Store | None = None
     ) -> None:
-        if not 1 <= len(readers) <= MAX_CASES:
-            raise InputError(
-                f"{folder or 'the library'}: has {len(readers)} cases; a library holds from 1 to {MAX_CASES}"
-            )
-        self.names = tuple(sorted(readers))
         self.folder = folder
+        if not 1 <= len(readers) <= MAX_CASES:
+            raise self.error(f"has {len(readers)} cases; a library holds from 1 to {MAX_CASES}")
+        self.names = tuple(sorted(readers))
         self.store = store
         self.presegmented = {name for name, entry in store.entries.items() if entry.presegmented} if store else set()
         self._readers = readers
@@ -46,7 +50,7 @@ class Library:
     def with_case(self, case: Case, presegmented: bool = False) -> Library:
         """These cases and one more, in memory. The folder is not changed."""
         if case.name in self.names:
-            raise InputError(f"{self.folder or 'the library'}: already has a case called {case.name}")
+            raise self.error(f"already has a case called {case.name}")
         readers = {name: self._readers[name] for name in self.names}
         library = Library({**readers, case.name: lambda: case}, self.folder)
         library.presegmented = self.presegmented | ({case.name} if presegmented else set())
@@ -92,6 +96,19 @@ class Library:
             self._sketches[name] = Sketch.of(atlas) if atlas else None
         return self._sketches[name]
 
+    def sketches(self, progress: Progress) -> dict[str, Sketch]:
+        """The sketch of each case that has anything outlined. Every case is read that has not been yet."""
+        read = threads.map_in_order(self.sketch, self.names, progress, "Reading the library")
+        return {name: sketch for name, sketch in zip(self.names, read, strict=True) if sketch is not None}
+
+    def sample(self, most: int) -> tuple[str, ...]:
+        """Up to `most` of the names, at even steps from the first."""
+        return self.names[:: ceil(len(self.names) / most)]
+
+    def error(self, problem: str) -> InputError:
+        """The error to raise about the library as a whole."""
+        return InputError(f"{self.folder or 'the library'}: {problem}")
+
 
 def open_library(folder: str | Path) -> Library:
     """A folder of cases or a built library. Only file names are read now."""
@@ -105,7 +122,12 @@ def open_library(folder: str | Path) -> Library:
 
 
 def library_from_cases(cases: Sequence[Case]) -> Library:
-    """A library of cases that are in memory."""
+    """A library of cases that are in memory. Their names must differ."""
+    return Library(readers_in_memory(cases))
+
+
+def readers_in_memory(cases: Sequence[Named]) -> dict[str, Callable[[], Named]]:
+    """For each case's name, a function that returns the case. Raises `InputError` if a name comes twice."""
     if repeated := [name for name, times in Counter(case.name for case in cases).items() if times > 1]:
         raise InputError(f"two cases are both called {repeated[0]}")
-    return Library({case.name: partial(cases.__getitem__, index) for index, case in enumerate(cases)})
+    return {case.name: partial(cases.__getitem__, index) for index, case in enumerate(cases)}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from statistics import median, mode
+from statistics import mode
 
-from priorseg import threads
 from priorseg.compilation import ensure_compiled
 from priorseg.library.cases import Library
 from priorseg.library.structures import Structures
 from priorseg.progress import SILENT, Progress
 from priorseg.segmentation import Segment
+from priorseg.wording import counted
 
 _WEAK_SCORE = 0.7  # of the typical case's
 
@@ -28,7 +28,7 @@ class Contents:
     def remarks(self) -> dict[str, list[str]]:
         """For each case, whatever there is to say of it."""
         return {
-            name: faults + ["pre-segmented by PriorSeg"] * (name in self.presegmented)
+            name: [*faults, "pre-segmented by PriorSeg"] if name in self.presegmented else list(faults)
             for name, faults in self.faults.items()
         }
 
@@ -36,32 +36,33 @@ class Contents:
 def check_library(library: Library, progress: Progress = SILENT) -> Contents:
     """Read every case, so that a damaged file is named, and find the empty, incomplete and unusual ones."""
     ensure_compiled(progress)
-    sketches = threads.map_in_order(library.sketch, library.names, progress, "Reading the library")
-    outlined = {name: sketch.segments for name, sketch in zip(library.names, sketches, strict=True) if sketch}
-    structures = Structures(outlined)
+    sketches = library.sketches(progress)
+    structures = Structures({name: sketch.segments for name, sketch in sketches.items()})
     recorded = stored_remarks(library)
     remarks = {name: recorded.get(name, []) for name in library.names}
-    overviews = {name: sketch.anatomy.overview for name, sketch in zip(library.names, sketches, strict=True) if sketch}
+    overviews = {name: sketch.anatomy.overview for name, sketch in sketches.items()}
     kinds = {name: (overview.grid.axes.sum(), len(overview.array)) for name, overview in overviews.items()}
+    usual = mode(kinds.values()) if kinds else None
     for name, said in remarks.items():
-        if name not in outlined:
+        if name not in sketches:
             said.append("nothing is outlined")
             continue
         if lacking := structures.describe_lacking(name):
             said.insert(0, lacking)
-        if kinds[name] != mode(kinds.values()):
-            said.append(
-                "is {}D with {} channels, unlike most cases, so the library cannot be used".format(*kinds[name])
-            )
-    usable = frozenset(name for name in outlined if kinds[name] == mode(kinds.values()))
+        if kinds[name] != usual:
+            dimensions, channels = kinds[name]
+            kind = f"{dimensions}D with {counted(channels, 'channel')}"
+            said.append(f"is {kind}, unlike most cases, so the library cannot be used")
+    usable = frozenset(name for name, kind in kinds.items() if kind == usual)
     return Contents(structures.segments, remarks, usable, frozenset(library.presegmented))
 
 
 def stored_remarks(library: Library) -> dict[str, list[str]]:
     """What a built library records against its cases, without reading any."""
-    entries = library.store.entries if library.store else {}
+    if library.store is None:
+        return {}
+    entries, typical = library.store.entries, library.store.typical_score
     remarks: dict[str, list[str]] = {name: [] for name in entries}
-    typical = median([entry.score for entry in entries.values()] or [0])
     for name, entry in entries.items():
         if entry.score < _WEAK_SCORE * typical:
             remarks[name].append(f"matches the others poorly ({entry.score:.2f}, where {typical:.2f} is typical)")

@@ -9,12 +9,11 @@ import numpy as np
 
 from priorseg.fusion.contests import feature_count
 from priorseg.fusion.corrector import Corrector
-from priorseg.network import Network
+from priorseg.network import pack_networks, unpack_networks
 from priorseg.sampling.arrays import Arrays, finite
 from priorseg.segmentation import Segment
 
-LEARNABLE = ("joint", "src")
-_WEIGHTS = tuple(Network.__dataclass_fields__)
+LEARNABLE = ("joint", "src")  # the fusions that a build chooses from: the usual one, and a slower one
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,13 @@ class Knowledge:
             "segments": list(map(asdict, self.segments)),
             "mirror": self.mirror,
             "classes": self.classes,
+            "method": self.method,
+            "strength": None if self.corrector is None else self.corrector.strength,
         }
-        fields["method"] = self.method
-        if self.corrector is None:
-            return fields | {"strength": None}, {}
-        arrays = {name: np.array([vars(network)[name] for network in self.corrector.networks]) for name in _WEIGHTS}
-        return fields | {"strength": self.corrector.strength}, arrays | {
-            "pairs": self.corrector.pairs,
-            "offsets": self.corrector.offsets,
-        }
+        if (corrector := self.corrector) is None:
+            return fields, {}
+        networks = pack_networks(corrector.networks, (len(corrector.networks),))
+        return fields, networks | {"pairs": corrector.pairs, "offsets": corrector.offsets}
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any], arrays: Arrays, channels: int) -> Knowledge:
@@ -54,18 +51,13 @@ class Knowledge:
         if method not in LEARNABLE:
             raise ValueError("its fusion method is unknown")
         if arrays:
-            pairs, (folds, _, wide), (_, narrow) = arrays["pairs"], arrays["first"].shape, arrays["last"].shape
-            shapes = (feature_count(channels), wide), (pairs.size, wide), (wide, narrow), (narrow,), (narrow,)
-            weights = [
-                finite(arrays[name], (folds, *shape)).astype(np.float32)
-                for name, shape in zip(_WEIGHTS, shapes, strict=True)
-            ]
+            pairs, (folds, _, _) = arrays["pairs"], arrays["second"].shape
             if not (folds and pairs.size and 0 <= fields["strength"] <= 1):
                 raise ValueError("the corrector is empty")
             corrector = Corrector(
                 pairs.ravel().astype(np.int64),
                 finite(arrays["offsets"], (pairs.size,)).astype(np.float32),
-                tuple(map(Network, *weights)),
+                tuple(unpack_networks(arrays, (folds,), feature_count(channels), pairs.size)),
                 fields["strength"],
             )
         return cls(

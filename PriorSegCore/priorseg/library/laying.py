@@ -27,16 +27,17 @@ _CHECK_ONLY = (12, 12, 1)  # iterations; an affine method is deformed briefly, a
 class Laid:
     """`stack` holds `members`, and `classes` gives the structures of each of its classes.
 
-    `misfits` says why the other chosen cases were left out. `score` and `agreement` are typical of the members.
+    `left_out` gives the reason for each case that could not vote. `score` is the members' typical match with the scan,
+    and `failure` says why their vote must not be trusted, if so.
     """
 
     stack: Stack
     members: list[Member]
     structures: Structures
     classes: list[frozenset[int]]
-    misfits: dict[str, str]
+    left_out: dict[str, str]
     score: float
-    agreement: float
+    failure: str | None
 
 
 def lay_atlases(plan: Plan, library: Library, method: Method, progress: Progress) -> Laid:
@@ -67,15 +68,11 @@ def lay_atlases(plan: Plan, library: Library, method: Method, progress: Progress
     agreement = vetting.agreements(stack)
     misfits = vetting.misfits(scores, agreement)
     kept = [index for index in range(len(members)) if index not in misfits]
-    return Laid(
-        stack.keep(kept),
-        [members[index] for index in kept],
-        structures,
-        classes,
-        {members[index].title: reason for index, reason in misfits.items()},
-        float(np.median(np.take(scores, kept))),
-        float(np.median(agreement[kept])),
-    )
+    left_out = {name: "nothing in it is outlined" for name in library.names if name not in plan.segments}
+    left_out |= {members[index].title: reason for index, reason in misfits.items()}
+    score = float(np.median(np.take(scores, kept)))
+    failure = vetting.failure(plan, score, float(np.median(agreement[kept])))
+    return Laid(stack.keep(kept), [members[index] for index in kept], structures, classes, left_out, score, failure)
 
 
 def _register(
@@ -92,7 +89,7 @@ def _register(
     fixed, detail = plan.workspace.volume, atlas.anatomy.detail
 
     def image(warp: Warp) -> np.ndarray:
-        values = warp.resample(detail.at(fixed.grid.finest), stack.grid)[0]
+        values = warp.resample(detail.at(fixed.grid.finest), stack.grid).values
         if plan.metric is not LocalCorrelation:  # patches can be compared only within one contrast
             values = np.array([translated(*pair) for pair in zip(values, stack.target, strict=True)])
         return stack.matched(values)
@@ -104,11 +101,12 @@ def _register(
     stack.labels[index] = warp.resample_labels(labels, atlas.label_grid, stack.grid)
     stack.images[index] = image(warp)
     if method.cue == "jacobian":
-        return score, Warp().resample(warp.local_volumes(), stack.grid)[0]
+        return score, Warp().resample(warp.local_volumes(), stack.grid).values
     return score, image(Warp(warp.matrix)) if method.cue else None
 
 
 def _partners(library: Library, structures: Structures) -> dict[int, int]:
+    """The structure that each becomes in mirror image, in today's numbers. One without a partner is missing."""
     if library.store is None or not library.store.knowledge.mirror:
         return {}
     knowledge = library.store.knowledge

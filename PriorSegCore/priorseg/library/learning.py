@@ -12,19 +12,21 @@ from priorseg.fusion.corrector import FOLDS, Lesson, learn_corrector
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.stack import ABSTAIN
-from priorseg.library import vetting
 from priorseg.library.cases import Library
 from priorseg.library.knowledge import LEARNABLE, Knowledge
 from priorseg.library.laying import lay_atlases
 from priorseg.library.planning import make_plan
 from priorseg.library.store import Store
 from priorseg.library.workspace import Hint
+from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.sampling import Warp
 
 _MOST_VOXELS, _MOST_CASES = 25_000_000, 150  # in the cases that are segmented, which bounds the time of a build
-_SMALL = 300_000  # voxels in a template
-_TRIAL, _WORTHWHILE = 12, 0.002  # the cases that choose the fusion, and the Dice that pays for a slower one
+_SMALL = 300_000  # voxels in a template; the slower fusion is tried up to this size
+_TRIAL = 12  # cases that choose the fusion
+_WORTHWHILE = 0.002  # the gain in Dice that pays for the slower one
+_USUAL, _SLOWER = LEARNABLE
 
 
 def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
@@ -38,12 +40,14 @@ def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
         return store.knowledge
     size = store.template.detail.grid.size
     count = min(len(names), _MOST_CASES, max(_MOST_VOXELS // size, FOLDS))
-    lessons: dict[str, list[Lesson]] = {method: [] for method in LEARNABLE[: 1 + (size <= _SMALL and count >= _TRIAL)]}
-    for done, index in enumerate(np.linspace(0, len(names) - 1, count).round().astype(int)):
+    lessons: dict[str, list[Lesson]] = {_USUAL: []}
+    if size <= _SMALL and count >= _TRIAL:
+        lessons[_SLOWER] = []
+    for done, index in enumerate(evenly_spaced(len(names), count)):
         progress.update(0.9 * done / count, "Segmenting each case from the others")
         for method, lesson in _lessons(library, store.knowledge, names[index], list(lessons), progress.silent()):
             lessons[method].append(lesson)
-        if len(lessons) > 1 and len(lessons[LEARNABLE[0]]) == _TRIAL:
+        if len(lessons) > 1 and len(lessons[_USUAL]) == _TRIAL:
             best = _best(lessons)
             lessons = {best: lessons[best]}
     method = next(iter(lessons))
@@ -51,9 +55,9 @@ def learn(library: Library, store: Store, progress: Progress) -> Knowledge:
 
 
 def _best(lessons: dict[str, list[Lesson]]) -> str:
-    """The first method, unless another is clearly better."""
+    """The usual method, unless the slower one is clearly better."""
     dice = {method: np.nanmean([item.dice(item.contests.odds) for item in own]) for method, own in lessons.items()}
-    return max(dice, key=lambda method: dice[method] - _WORTHWHILE * (method != LEARNABLE[0]))
+    return _SLOWER if dice[_SLOWER] - _WORTHWHILE > dice[_USUAL] else _USUAL
 
 
 def _lessons(
@@ -64,7 +68,7 @@ def _lessons(
     if not plan.as_built:
         return
     laid = lay_atlases(plan, library, METHODS[methods[0]], progress)
-    if vetting.failure(plan, laid.score, laid.agreement):
+    if laid.failure:
         return
     numbers = {frozenset(group): number for number, group in enumerate(knowledge.classes)}
     # A case cannot judge a structure that it was not outlined for.

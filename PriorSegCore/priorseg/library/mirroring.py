@@ -10,15 +10,18 @@ from priorseg import threads
 from priorseg.library.atlas import Atlas
 from priorseg.library.structures import Structures
 from priorseg.library.template import align
+from priorseg.numerics import dice_table
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.registration.placement import Target, place
 from priorseg.registration.search import search
+from priorseg.sampling.matrices import MIRROR
 
 _SAME_MATCH = 0.93  # of the cases' own match with the template; anatomy with a side of its own stays below it
 _SAME_OVERLAP, _LEAST_OVERLAP = 0.8, 0.25  # a partner's Dice, as a share of the Dice between cases, and in itself
 _PAIRED = 0.95  # of the labelled volume
+_MOST_VOXELS = 1_000_000  # a larger template is compared at half its resolution
 
 
 def find_mirror(
@@ -40,7 +43,7 @@ def find_mirror(
     starts = [item.matrix for item in place(anatomies, Target.of(template), LocalCorrelation, progress.part(0, 0.2))[0]]
     starts += [place_mirrored(anatomy, start, template) for anatomy, start in zip(anatomies, starts, strict=True)]
     count, grid = len(structures.segments), template.detail.grid
-    grid = grid.binned(grid.cell_steps) if grid.size > 1_000_000 else grid
+    grid = grid.cells() if grid.size > _MOST_VOXELS else grid
 
     def laid(index: int) -> tuple[np.ndarray, float]:
         atlas = both[index]
@@ -54,29 +57,29 @@ def find_mirror(
     plain, mirrored = labels[: len(atlases)], labels[len(atlases) :]
     if np.median(scores[len(atlases) :]) < _SAME_MATCH * np.median(scores[: len(atlases)]):
         return {}
-    usual = _dice(plain, plain, count).diagonal()
-    across = _dice(mirrored, plain, count)
-    partners = across.argmax(axis=1)
-    mirror = {
-        own: int(partner)
-        for own, partner in enumerate(partners)
-        if partners[partner] == own
-        and across[own, partner] + across[partner, own]
-        >= max(_SAME_OVERLAP * (usual[own] + usual[partner]), 2 * _LEAST_OVERLAP)
-    }
+    mirror = _partners(_dice(mirrored, plain, count), _dice(plain, plain, count).diagonal())
     volumes = np.bincount(np.concatenate(plain), minlength=count + 1)[:count]
     return mirror if volumes[list(mirror)].sum() >= _PAIRED * volumes.sum() else {}
 
 
 def place_mirrored(anatomy: Anatomy, matrix: np.ndarray, template: Anatomy) -> np.ndarray:
     """The matrix from an anatomy's mirror image into the template, given its own. No search can turn it round."""
-    flip = np.diag([1.0, 1, -1, 1])
-    across_midline = flip.copy()
+    across_midline = MIRROR.copy()
     across_midline[2, 3] = 2 * template.outline[:, 2].mean()
-    start = across_midline @ matrix @ flip
+    start = across_midline @ matrix @ MIRROR
     mirrored = anatomy.mirrored()
     found = search(mirrored.overview, template.overview, LocalCorrelation, [start], any_rotation=False)
     return mirrored.focus(template.detail, LocalCorrelation, found.matrix).matrix
+
+
+def _partners(across: np.ndarray, usual: np.ndarray) -> dict[int, int]:
+    """The structures that choose each other, by their Dice `across` the midline and their `usual` one between cases."""
+    choices, partners = across.argmax(axis=1).tolist(), {}
+    for own, other in enumerate(choices):
+        needed = max(_SAME_OVERLAP * (usual[own] + usual[other]) / 2, _LEAST_OVERLAP)
+        if choices[other] == own and (across[own, other] + across[other, own]) / 2 >= needed:
+            partners[own] = other
+    return partners
 
 
 def _dice(first: Sequence[np.ndarray], second: Sequence[np.ndarray], count: int) -> np.ndarray:
@@ -85,4 +88,4 @@ def _dice(first: Sequence[np.ndarray], second: Sequence[np.ndarray], count: int)
     for index, labels in enumerate(first):
         codes = labels.astype(np.int64) * (count + 1) + second[(index + 1) % len(second)]
         joint += np.bincount(codes, minlength=joint.size).reshape(joint.shape)
-    return (2 * joint / (joint.sum(axis=1, keepdims=True) + joint.sum(axis=0) + 1e-9))[:count, :count]
+    return dice_table(joint)[:count, :count]

@@ -10,7 +10,6 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg import threads
-from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.library.atlas import Member
 from priorseg.library.cases import Library
@@ -19,7 +18,7 @@ from priorseg.library.template import align
 from priorseg.library.workspace import Hint, Subject, Workspace
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import check_comparable
-from priorseg.registration.contrast import choose_metric, same_contrast
+from priorseg.registration.contrast import choose_metric
 from priorseg.registration.linear import distortion, nearest_rigid
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.registration.placement import Placement, consensus_outline, place
@@ -28,8 +27,9 @@ from priorseg.segmentation import Segment
 
 _FROM_AFFINE, _FROM_TEMPLATE = (12, 12, 8), (0, 6, 5)  # iterations at each level
 _STACK_VALUES = 100_000_000  # atlases times voxels times channels; bounds the memory and time of fusion
-_FEWEST_AFFORDED = 10
-_UPRIGHT, _ALIKE = 0.8, 1.6  # the cosine of a scan's turn from the template, and the ratio of their voxel sizes
+_FEWEST_AFFORDED = 10  # atlases, however large the scan
+_UPRIGHT = 0.8  # the least cosine of a scan's turn from the template, for it to count as built
+_ALIKE = 1.6  # and the largest ratio of their voxel sizes
 _TEMPLATE_ENOUGH = 0.8  # of the cases' own scores; a scan that matches the template worse is planned without it
 
 
@@ -79,11 +79,10 @@ def _case_by_case(
     parameters: FusionParameters,
     progress: Progress,
 ) -> Plan:
-    read = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.4), "Reading the library")
-    sketches = {name: sketch for name, sketch in zip(library.names, read, strict=True) if sketch is not None}
+    sketches = library.sketches(progress.part(0, 0.4))
     members = [member for member in members if member.name in sketches]
     if not members:
-        raise InputError(f"{library.folder or 'the library'}: none of its cases has anything outlined")
+        raise library.error("none of its cases has anything outlined")
     anatomies = [
         sketches[name].anatomy.mirrored() if mirrored else sketches[name].anatomy for name, mirrored in members
     ]
@@ -118,14 +117,13 @@ def _through_template(
     subject = Subject(image, hint, template.detail.grid.finest, template.overview.grid.extent.max())
     check_comparable(subject.target.overview, "the scan", template.overview, "the library")
     (placed,), dependence = place([template], subject.target, LocalCorrelation, progress.part(0, 0.3))
-    if not same_contrast(dependence):
+    if not dependence.same_contrast:
         return None
     workspace = subject.workspace(placed.outline)
     alignment = align(template, workspace.volume, placed.matrix, progress.part(0.3, 0.9))
-    if alignment.score < _TEMPLATE_ENOUGH * _typical_score(store):
+    if alignment.score < _TEMPLATE_ENOUGH * store.typical_score:
         return None
-    grid = workspace.volume.grid
-    nodes = grid.binned(grid.cell_steps)
+    nodes = workspace.volume.grid.cells()
     to_template = alignment.warp.inverse(nodes)
 
     def similarity(member: Member) -> float:
@@ -155,16 +153,11 @@ def _through_template(
     )
 
 
-def _typical_score(store: Store) -> float:
-    return float(np.median([entry.score for entry in store.entries.values()]))
-
-
 def _as_built(store: Store, workspace: Workspace, placement: Placement) -> bool:
     grid = workspace.volume.grid
     upright = nearest_rigid(placement.matrix, np.zeros(3)).diagonal().min() > _UPRIGHT
-    return bool(
-        upright and np.abs(np.log(grid.spacing / store.template.detail.grid.spacing))[grid.axes].max() < np.log(_ALIKE)
-    )
+    ratios = (grid.spacing / store.template.detail.grid.spacing)[grid.axes]
+    return bool(upright and np.abs(np.log(ratios)).max() < np.log(_ALIKE))
 
 
 def _affordable(count: int, workspace: Workspace) -> int:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg import threads
 from priorseg.atlas_em import maps
 from priorseg.atlas_em.aligning import one_channel
 from priorseg.atlas_em.atlas import ProbabilisticAtlas, overlap_notes
@@ -22,7 +20,6 @@ from priorseg.errors import InputError
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.stack import ABSTAIN
-from priorseg.library import vetting
 from priorseg.library.cases import Library
 from priorseg.library.laying import Laid, lay_atlases
 from priorseg.library.planning import Plan, make_plan
@@ -30,8 +27,9 @@ from priorseg.library.template import make_template
 from priorseg.library.workspace import Hint
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
-from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, check_comparable
+from priorseg.registration.anatomy import MAX_VOXELS, Anatomy
 from priorseg.sampling import Grid, Warp, blur
+from priorseg.sampling.frames import placed_image
 
 MOST_CASES = 100
 _SOFTENING = 0.25  # a variance in voxels squared; without it, a few cases would make their borders certain
@@ -47,16 +45,13 @@ def make_atlas(library: Library, progress: Progress = SILENT) -> ProbabilisticAt
     template = _whole(_template(library, progress.part(0, 0.4)))
     plan = make_plan(template, Hint(), library, FusionParameters(atlases=MOST_CASES), progress.part(0.4, 0.55))
     laid = lay_atlases(plan, library, METHODS["joint"], progress.part(0.55, 0.9))
-    if vetting.failure(plan, laid.score, laid.agreement):
-        raise InputError(
-            f"{library.folder or 'the library'}: its cases do not align with one another; "
-            "check that all show the same anatomy"
-        )
+    if laid.failure:
+        raise library.error("its cases do not align with one another; check that all show the same anatomy")
     stack = laid.stack
     voters = sum((labels[stack.interior] != ABSTAIN for labels in stack.labels), np.float32(0))
     share = 1 / np.maximum(voters, 1, dtype=np.float32)
     votes = [(labels[stack.interior], share) for labels in stack.labels]
-    return _atlas(template, votes, plan, laid, library, progress.part(0.9, 1))
+    return _atlas(template, votes, plan, laid, progress.part(0.9, 1))
 
 
 def atlas_em_from_library(
@@ -86,28 +81,20 @@ def atlas_em_from_library(
     fused = METHODS["joint"].fuse(laid.stack, progress.part(0.6, 0.75))
     votes = [(fused.labels, fused.confidence), *([fused.runners_up] if fused.runners_up else [])]
     kept = np.maximum(sum(share for _, share in votes), np.float32(1e-6))
-    atlas = _atlas(None, [(labels, share / kept) for labels, share in votes], plan, laid, library, progress.silent())
-    failure = vetting.failure(plan, laid.score, laid.agreement)
+    atlas = _atlas(None, [(labels, share / kept) for labels, share in votes], plan, laid, progress.silent())
     try:
         result = atlas_em(image, atlas, parameters, mask, region, progress.part(0.75, 1))
     except InputError as error:
-        raise InputError(failure or str(error)) from None
-    return replace(result, failure=failure or result.failure)
+        raise InputError(laid.failure or str(error)) from None
+    return replace(result, failure=laid.failure or result.failure)
 
 
 def _template(library: Library, progress: Progress) -> Anatomy:
     if library.store is not None:
         return library.store.template
-    read = threads.map_in_order(library.sketch, library.names, progress.part(0, 0.2), "Reading the cases")
-    anatomies = {name: sketch.anatomy for name, sketch in zip(library.names, read, strict=True) if sketch}
-    if not anatomies:
-        raise InputError(f"{library.folder or 'the library'}: none of its cases has anything outlined")
-    first = min(anatomies)
-    for name, anatomy in anatomies.items():
-        check_comparable(anatomy.overview, f"case {name}", anatomies[first].overview, f"case {first}")
-    if len(anatomies) < len(read):
-        library = Library({name: partial(library.case, name) for name in anatomies})
-    return make_template(library, list(anatomies.values()), progress.part(0.2, 1))
+    if not (sketches := library.sketches(progress.part(0, 0.2))):
+        raise library.error("none of its cases has anything outlined")
+    return make_template(library, sketches, progress.part(0.2, 1))
 
 
 def _whole(template: Anatomy) -> sitk.Image:
@@ -119,9 +106,9 @@ def _whole(template: Anatomy) -> sitk.Image:
         widths = widths * 3 // 4
     shape = tuple((detail.grid.shape + widths.sum(axis=0)).tolist())
     grid = Grid(shape, detail.grid.spacing, detail.grid.origin - widths[0] * detail.grid.spacing)
-    array = Warp().resample(template.overview, grid)[0]
+    array = Warp().resample(template.overview, grid).values
     array[:, *(slice(first, length - last) for first, last, length in zip(*widths, shape, strict=True))] = detail.array
-    return _image(np.moveaxis(array, 0, -1) if len(array) > 1 else array[0], grid, template.to_patient)
+    return placed_image(np.moveaxis(array, 0, -1) if len(array) > 1 else array[0], grid, template.to_patient)
 
 
 def _atlas(
@@ -129,7 +116,6 @@ def _atlas(
     votes: Sequence[tuple[np.ndarray, np.ndarray]],
     plan: Plan,
     laid: Laid,
-    library: Library,
     progress: Progress,
 ) -> ProbabilisticAtlas:
     """The atlas of votes over the workspace, each a map of classes with its weight at each voxel."""
@@ -151,15 +137,7 @@ def _atlas(
         for part in parts:
             part.add_to(array, box)
         array = blur(array[None], _SOFTENING * grid.axes)[0].clip(0, 1)
-        priors.append(_image(array, grid.cropped(box), plan.workspace.frame.to_patient))
-    left_out = {name: "nothing in it is outlined" for name in library.names if name not in plan.segments} | laid.misfits
-    notes = (*(f"left out case {name}: {reason}" for name, reason in left_out.items()), *overlap_notes(len(table) > 1))
+        priors.append(placed_image(array, grid.cropped(box), plan.workspace.frame.to_patient))
+    left_out = (f"left out case {name}: {reason}" for name, reason in laid.left_out.items())
+    notes = (*left_out, *overlap_notes(len(table) > 1))
     return ProbabilisticAtlas(template, priors, segments, 1.0, notes)
-
-
-def _image(array: np.ndarray, grid: Grid, to_patient: np.ndarray) -> sitk.Image:
-    image = sitk.GetImageFromArray(array, isVector=array.ndim == 4)
-    image.SetSpacing(grid.spacing[::-1].tolist())
-    image.SetDirection(to_patient[:3, 2::-1].ravel().tolist())
-    image.SetOrigin((to_patient @ grid.to_frame)[:3, 3].tolist())
-    return image

@@ -5,15 +5,22 @@ from __future__ import annotations
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.fusion.ballot import PATCH, flat, window
 from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.fusion.windows import patch_of
 from priorseg.library.laying import Laid
 from priorseg.review import expected_dice
 from priorseg.segmentation import Segment, Segmentation
 
-_SAMPLES, _PATCHES, _PARTNERS = 300_000, 1000, 4  # of each atlas: voxels, patches, and others to compare with
+_SAMPLES = 300_000  # voxels of each atlas
+_PATCHES = 1000  # of each atlas
+_PARTNERS = 4  # other atlases that each is compared with
 # A power law for one minus Dice. It was fitted to library cases of T1 hippocampi and of head and neck CT together.
-_FACTOR, _OWN, _OVERALL, _SPREAD, _MISMATCH, _RESIDUAL = 1.1, 0.7, 0.3, -0.45, 0.7, 0.45
+_FACTOR = 1.1
+_OWN = 0.7  # the power of the vote's doubt about the structure
+_OVERALL = 0.3  # of its doubt about all structures
+_SPREAD = -0.45  # of the disagreement between the atlases
+_MISMATCH = 0.7  # of one minus the registration's score
+_RESIDUAL = 0.45  # of the patches' residual, as a share of the usual one
 _USUAL_RESIDUAL = 1.2
 _UNSEEN = 0.2  # the error that a single atlas cannot show, as it agrees with itself
 
@@ -47,8 +54,8 @@ def _residual(stack: Stack) -> float:
     edges = np.flatnonzero(inner & ((labels != np.roll(labels, 1, axis=2)) | (labels != np.roll(labels, 1, axis=1))))
     if not len(edges) or len(stack.images) < 2:
         return _USUAL_RESIDUAL
-    offsets, weights = window(stack.grid, *PATCH)
-    voxels = edges[:: len(edges) // _PATCHES + 1, None] + flat(offsets, stack.grid.shape)
+    offsets, weights = patch_of(stack.grid)
+    voxels = edges[:: len(edges) // _PATCHES + 1, None] + offsets
     own, *atlases = (image[0].ravel()[voxels] for image in (stack.target, *stack.images))
 
     def gap(patches: np.ndarray) -> float:
@@ -70,4 +77,4 @@ def _estimate(expected: np.ndarray, agreement: np.ndarray, atlases: int, score: 
     doubt, spread = (np.log(1.01 - dice + _UNSEEN / atlases**2) for dice in (expected, agreement))
     logs = _OWN * doubt + _OVERALL * doubt[found].mean() + _SPREAD * spread + _MISMATCH * np.log(1.01 - score)
     logs += _RESIDUAL * np.log(residual / _USUAL_RESIDUAL)
-    return found * np.clip(1 - _FACTOR * np.exp(logs), 0, 1)
+    return np.where(found, np.clip(1 - _FACTOR * np.exp(logs), 0, 1), 0)

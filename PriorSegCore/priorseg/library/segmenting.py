@@ -13,7 +13,7 @@ from priorseg.fusion.contests import find_contests
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.stack import Fused
-from priorseg.library import sides, vetting
+from priorseg.library import sides
 from priorseg.library.cases import Library
 from priorseg.library.knowledge import Knowledge
 from priorseg.library.laying import Laid, lay_atlases
@@ -97,12 +97,10 @@ def _segment(
     segments, table = laid.structures.lay_out(laid.classes)
     layers, confidence = plan.workspace.restore(fused, table)
 
-    failure = vetting.failure(plan, laid.score, laid.agreement)
+    failure = laid.failure
     if failure is None and not any(sitk.GetArrayViewFromImage(layer).any() for layer in layers):
         place = "scan" if hint.region is None else "region of interest"
         failure = f"none of the library's structures was found in the {place}"
-    left_out = {name: "nothing in it is outlined" for name in library.names if name not in plan.segments}
-    left_out |= laid.misfits
     lacks = {member.name: laid.structures.describe_lacking(member.name) for member in laid.members}
     notes = [f"case {name} {note}" for name, note in lacks.items() if note]
     if parameters.metric == "auto" and plan.metric is not LocalCorrelation:
@@ -111,7 +109,7 @@ def _segment(
     used = tuple(member.title for member in laid.members)
     segmentation = Segmentation(layers, segments)
     reliability = dict.fromkeys(segments, 0.0) if failure else reliabilities(segmentation, confidence, laid)
-    return Segmented(segmentation, confidence, used, left_out, failure, tuple(notes), reliability)
+    return Segmented(segmentation, confidence, used, laid.left_out, failure, tuple(notes), reliability)
 
 
 def _corrected(fused: Fused, laid: Laid, knowledge: Knowledge) -> Fused:

@@ -33,7 +33,7 @@ def samples_if_crops(image: sitk.Image, library: Library) -> list[Anatomy]:
     first = sampled(library.names[:1])
     if not (first and is_crop_of(first[0], grid) and min(*grid.shape, *first[0].overview.grid.shape) >= MIN_LENGTH):
         return []
-    return sampled(library.names[:: -(-len(library.names) // _JURY)])
+    return sampled(library.sample(_JURY))
 
 
 def fits_mirrored(image: sitk.Image, hint: Hint, samples: list[Anatomy], metric: str, progress: Progress) -> bool:
@@ -41,6 +41,7 @@ def fits_mirrored(image: sitk.Image, hint: Hint, samples: list[Anatomy], metric:
     spacing, field = samples[0].detail.grid.finest, max(sample.overview.grid.extent.max() for sample in samples)
 
     def merit(image: sitk.Image, hint: Hint, share: Progress) -> tuple[bool, bool, float]:
+        """By weight: whether most samples land on the hint, whether the contrast is the same, and their score."""
         subject = Subject(image, hint, spacing, field)
         check_comparable(subject.target.overview, "the scan", samples[0].overview, "the library")
         chosen, placed = choose_metric(metric, lambda metric: place(samples, subject.target, metric, share))
@@ -62,7 +63,9 @@ def mirrored(image: sitk.Image) -> sitk.Image:
 
 def mirrored_hint(hint: Hint) -> Hint:
     """The same place in the `mirrored` scan."""
-    point, region = hint.point and tuple(hint.point * _ACROSS), hint.region
+    region, point = hint
+    if point is not None:
+        point = tuple(point * _ACROSS)
     if region is not None:
         region = replace(region, center=tuple(region.center * _ACROSS), direction=_reflected(region.direction))
     return Hint(region, point)

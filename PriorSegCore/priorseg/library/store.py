@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 
 import SimpleITK as sitk
 
@@ -43,7 +44,7 @@ from priorseg.segmentation import Case, Segment, Segmentation
 
 FORMAT, VERSION = "priorseg-library", 2
 _MANIFEST = "library.json"
-_ALIGNMENTS = ("alignment.npz", "mirrored.npz")
+_ALIGNMENT, _MIRRORED = "alignment.npz", "mirrored.npz"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _holds_labels(layer: sitk.Image) -> bool:
 
 
 class Store:
-    """A built library's folder."""
+    """A built library's folder. Files are read when needed, and one that is damaged then raises `InputError`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -124,6 +125,11 @@ class Store:
             with self._arrays(self.folder / "corrector.npz") as arrays:
                 return Knowledge.from_stored(fields, arrays, len(self.template.detail.array))
 
+    @property
+    def typical_score(self) -> float:
+        """The median score of the cases' alignments with the template."""
+        return median(entry.score for entry in self.entries.values())
+
     def write_knowledge(self, knowledge: Knowledge) -> None:
         """Store what has been learned. This is part of building, before anybody else can see the folder."""
         fields, arrays = knowledge.stored()
@@ -148,14 +154,14 @@ class Store:
 
     def read_warp(self, member: Member) -> Warp:
         """The warp from the template to a case."""
-        with self._arrays(self._case_folder(member.name) / _ALIGNMENTS[member.mirrored]) as arrays:
+        with self._arrays(self._alignment_file(member)) as arrays:
             displacement = unpack_volume("displacement", arrays)
             finite(displacement.array, (3, *displacement.grid.shape))
             return Warp(finite(arrays["matrix"], (4, 4)), displacement)
 
     def read_thumbnail(self, member: Member) -> Volume:
         """A small copy of a case's image laid over the template."""
-        with self._arrays(self._case_folder(member.name) / _ALIGNMENTS[member.mirrored]) as arrays:
+        with self._arrays(self._alignment_file(member)) as arrays:
             return unpack_volume("thumbnail", arrays)
 
     def add(self, case: Case, entry: Entry, alignments: Sequence[Alignment]) -> None:
@@ -166,7 +172,7 @@ class Store:
             for number, layer in enumerate(case.segmentation.layers):
                 voxels |= pack_image(f"layer{number}", layer)
             write_arrays(folder / "voxels.npz", voxels, compress=True)
-            for file, alignment in zip(_ALIGNMENTS, alignments, strict=False):
+            for file, alignment in zip((_ALIGNMENT, _MIRRORED), alignments, strict=False):
                 arrays = pack_volume("displacement", alignment.warp.displacement) | {"matrix": alignment.warp.matrix}
                 write_arrays(folder / file, arrays | pack_volume("thumbnail", alignment.thumbnail))
             (folder / "case.json").write_text(json.dumps(asdict(entry), indent=1), "utf-8")
@@ -181,6 +187,9 @@ class Store:
             raise InputError(f"{folder}: cannot be removed ({error.strerror})") from error
         del self.entries[name]
 
+    def _alignment_file(self, member: Member) -> Path:
+        return self._case_folder(member.name) / (_MIRRORED if member.mirrored else _ALIGNMENT)
+
     def _case_folder(self, name: str) -> Path:
         # A case's name is the user's text, so it never becomes part of a path.
         digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()
@@ -191,8 +200,10 @@ class Store:
             fields = read_json(path)
             segments = tuple(map(Segment.from_json, fields["segments"]))
             entry = Entry(**fields | {"segments": segments, "outlined": tuple(fields["outlined"])})
-            if self._case_folder(entry.name) != folder or not entry.name or not entry.outlined_segments:
+            if self._case_folder(entry.name) != folder or not entry.name or min(entry.outlined) < 0:
                 raise ValueError("it does not describe this folder")
+            if max(map(operator.index, entry.outlined)) >= len(segments):
+                raise ValueError("it lists a segment that it lacks")
             if not all(segment.layer < operator.index(entry.layers) for segment in segments) or not math.isfinite(
                 entry.score
             ):

@@ -8,19 +8,23 @@ from priorseg import threads
 from priorseg.compilation import ensure_compiled
 from priorseg.consensus import vote
 from priorseg.fusion.stack import ABSTAIN
-from priorseg.library.atlas import Member
+from priorseg.library.atlas import Member, Sketch
 from priorseg.library.cases import Library
 from priorseg.library.checking import check_library
 from priorseg.library.structures import Structures
 from priorseg.library.template import align, make_template
+from priorseg.numerics import dice_table
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.registration.placement import Target, place
 
 _FEWEST_CASES = 3
 _MOST_VOXELS = 200_000_000  # of all cases together, as they are compared
+_MOST_VOXELS_EACH = 2_000_000
 _CLEAR = 0.5  # the typical Dice that a structure needs for any case to stand out
-_DEVIATIONS, _LEAST_GAP = 4.0, 0.2  # how far below the typical Dice a suspect lies
+_DEVIATIONS = 4.0  # how far below the typical Dice a suspect lies
+_LEAST_GAP = 0.2  # and how far at the least, in Dice
+_DEVIATIONS_A_MAD = 1.48  # a Gaussian's standard deviation over its median absolute deviation
 
 
 def find_suspects(library: Library, progress: Progress = SILENT) -> dict[str, list[str]]:
@@ -35,23 +39,24 @@ def find_suspects(library: Library, progress: Progress = SILENT) -> dict[str, li
     sketches = {name: sketch for name in library.names if name in contents.usable and (sketch := library.sketch(name))}
     if len(sketches) >= _FEWEST_CASES:
         structures = Structures({name: sketch.segments for name, sketch in sketches.items()})
-        labels = _laid_over_template(library, list(sketches), structures, progress.part(0.2, 1))
+        labels = _laid_over_template(library, sketches, structures, progress.part(0.2, 1))
         for name, reasons in zip(sketches, _reasons(labels, structures), strict=True):
             found[name] += reasons
     return {name: reasons for name, reasons in found.items() if reasons}
 
 
-def _laid_over_template(library: Library, names: list[str], structures: Structures, progress: Progress) -> np.ndarray:
+def _laid_over_template(
+    library: Library, sketches: dict[str, Sketch], structures: Structures, progress: Progress
+) -> np.ndarray:
     """Each case's structures, counted from 1, on one grid."""
-    if (store := library.store) is None:
-        anatomies = [library.outlined_atlas(name).anatomy.coarse() for name in names]
-        template = make_template(library.only(names), anatomies, progress.part(0, 0.3))
+    names, store = list(sketches), library.store
+    if store is None:
+        anatomies = [sketch.anatomy for sketch in sketches.values()]
+        template = make_template(library, sketches, progress.part(0, 0.3))
         placed = place(anatomies, Target.of(template), LocalCorrelation, progress.part(0.3, 0.4))[0]
     else:
         template = store.template
-    grid = template.detail.grid
-    while grid.size > min(_MOST_VOXELS / len(names), 2_000_000):
-        grid = grid.binned(grid.cell_steps)
+    grid = template.detail.grid.coarsened(min(_MOST_VOXELS / len(names), _MOST_VOXELS_EACH))
 
     def laid(index: int) -> np.ndarray:
         atlas = library.outlined_atlas(names[index])
@@ -72,7 +77,7 @@ def _reasons(labels: np.ndarray, structures: Structures) -> list[list[str]]:
     for index, own in enumerate(labels):
         seen = own != ABSTAIN
         joint = np.bincount(usual[seen] + count * own[seen].astype(np.int64), minlength=count**2).reshape(count, -1)
-        pairs = (2 * joint / np.maximum(joint.sum(axis=1, keepdims=True) + joint.sum(axis=0), 1))[1:, 1:]
+        pairs = dice_table(joint)[1:, 1:]
         dice[index] = np.where(joint[1:].any(axis=1), pairs.diagonal(), np.nan)
         rivals[index] = np.where(pairs.max(axis=1) > _CLEAR, pairs.argmax(axis=1), range(len(titles)))
 
@@ -80,7 +85,7 @@ def _reasons(labels: np.ndarray, structures: Structures) -> list[list[str]]:
     for structure, scores in enumerate(dice.T):
         if len(known := scores[np.isfinite(scores)]) < _FEWEST_CASES or (typical := np.median(known)) < _CLEAR:
             continue
-        gap = max(_DEVIATIONS * 1.48 * np.median(np.abs(known - typical)), _LEAST_GAP)
+        gap = max(_DEVIATIONS * _DEVIATIONS_A_MAD * np.median(np.abs(known - typical)), _LEAST_GAP)
         for index in np.flatnonzero(scores < typical - gap).tolist():
             if (rival := rivals[index, structure]) != structure:
                 reasons[index].append(f"{titles[structure]} lies where the other cases have {titles[rival]}")

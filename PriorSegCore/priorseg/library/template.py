@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from priorseg import threads
+from priorseg.library.atlas import Sketch
 from priorseg.library.cases import Library
 from priorseg.library.store import Alignment
+from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
-from priorseg.registration.anatomy import Anatomy
+from priorseg.registration.anatomy import Anatomy, check_comparable
 from priorseg.registration.deformable import deform
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.registration.placement import Target, consensus_outline, place
-from priorseg.sampling import Grid, Volume, Warp
+from priorseg.sampling import Volume, Warp
+from priorseg.sampling.grid import box_corners
+from priorseg.sampling.warping import Resampled
 
-_CANDIDATES, _JURY, _AVERAGED = 4, 6, 16  # cases that may lend their shape, that judge them, and that make the mean
-_ITERATIONS = (12, 12, 12, 8)
+_CANDIDATES = 4  # cases that may lend the template their shape
+_JURY = 6  # cases that judge each of those
+_AVERAGED = 16  # cases that make the mean
+_FAIR_SCORE = 0.8  # of the typical score; a case that matches worse is left out of the mean
+_ITERATIONS = (12, 12, 12, 8)  # at each level
 _THUMBNAIL_WIDTH = 36  # voxels
 
 
@@ -30,30 +37,34 @@ def align(template: Anatomy, moving: Volume, matrix: np.ndarray, progress: Progr
     detail = template.detail
     warp, score = deform(detail, moving, LocalCorrelation, Warp(matrix), _ITERATIONS, progress)
     small = detail.at(detail.grid.width / _THUMBNAIL_WIDTH).grid
-    return Alignment(warp, Volume(Warp(matrix).resample(moving.at(small.finest), small)[0], small), score)
+    return Alignment(warp, Volume(Warp(matrix).resample(moving.at(small.finest), small).values, small), score)
 
 
-def make_template(library: Library, anatomies: Sequence[Anatomy], progress: Progress) -> Anatomy:
-    """The mean of the cases, warped onto the most typical of them."""
+def make_template(library: Library, sketches: Mapping[str, Sketch], progress: Progress) -> Anatomy:
+    """The mean of the library's cases that have `sketches`, warped onto the most typical of them.
 
-    def spread(count: int) -> list[int]:
-        return np.unique(np.linspace(0, len(anatomies) - 1, count).round().astype(int)).tolist()
+    Raises `InputError` if they differ in their number of dimensions or channels.
+    """
+    names, anatomies = list(sketches), [sketch.anatomy for sketch in sketches.values()]
+    for name, anatomy in zip(names, anatomies, strict=True):
+        check_comparable(anatomy.overview, f"case {name}", anatomies[0].overview, f"case {names[0]}")
 
     def typicality(index: int) -> float:
-        jury = [anatomies[other] for other in spread(_JURY + 1) if other != index][:_JURY] or [anatomies[index]]
+        others = [other for other in evenly_spaced(len(names), _JURY + 1) if other != index]
+        jury = [anatomies[other] for other in others[:_JURY] or [index]]
         placed, _ = place(jury, Target.of(anatomies[index]), LocalCorrelation, progress.silent())
         return float(np.median([placement.score for placement in placed]))
 
-    candidates = spread(_CANDIDATES)
+    candidates = evenly_spaced(len(names), _CANDIDATES)
     scores = threads.map_in_order(typicality, candidates, progress.part(0, 0.2), "Choosing a typical case")
-    reference = library.outlined_atlas(library.names[candidates[int(np.argmax(scores))]]).anatomy
-    members = spread(_AVERAGED)
+    reference = library.outlined_atlas(names[candidates[int(np.argmax(scores))]]).anatomy
+    members = evenly_spaced(len(names), _AVERAGED)
     placed, _ = place(
         [anatomies[index] for index in members], Target.of(reference), LocalCorrelation, progress.part(0.2, 0.3)
     )
 
-    def warped(member: int) -> tuple[float, list[tuple[np.ndarray, np.ndarray]]]:
-        own = library.outlined_atlas(library.names[members[member]]).anatomy
+    def warped(member: int) -> tuple[float, list[Resampled]]:
+        own = library.outlined_atlas(names[members[member]]).anatomy
         start, iterations = Warp(np.linalg.inv(placed[member].matrix)), (*_ITERATIONS[:-1], 2)
         warp, score = deform(reference.detail, own.detail, LocalCorrelation, start, iterations, progress.silent())
         return score, [
@@ -62,15 +73,14 @@ def make_template(library: Library, anatomies: Sequence[Anatomy], progress: Prog
         ]
 
     results = threads.map_in_order(warped, range(len(members)), progress.part(0.3, 1), "Making the template")
-    enough = 0.8 * np.median([score for score, _ in results])
+    enough = _FAIR_SCORE * np.median([score for score, _ in results])
     overviews, details = zip(*(parts for score, parts in results if score >= enough), strict=True)
-    low, high = consensus_outline(placed)
-    outline = Grid((2, 2, 2), high - low, low).corners()
+    outline = box_corners(*consensus_outline(placed))
     return Anatomy(
         reference.to_patient, _mean(reference.overview, overviews), _mean(reference.detail, details), outline
     )
 
 
-def _mean(reference: Volume, warped: Sequence[tuple[np.ndarray, np.ndarray]]) -> Volume:
+def _mean(reference: Volume, warped: Sequence[Resampled]) -> Volume:
     total = reference.array + sum(values * inside for values, inside in warped)
     return Volume(total / sum((inside for _, inside in warped), np.float32(1)), reference.grid)

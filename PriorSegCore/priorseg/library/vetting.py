@@ -13,10 +13,10 @@ from priorseg.registration.metrics import MutualInformation
 
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
-_POOR_AGREEMENT = 0.3
-# A score below this multiple of the poor one needs the other signs to be clearly good.
-_MARGINAL, _FAIR_DISTORTION, _FAIR_AGREEMENT = 1.3, 1.55, 0.45
-_CLEAR_IN_2D = 0.7
+_POOR_AGREEMENT = 0.3  # Dice between atlases
+_MARGINAL = 1.3  # a score below this multiple of the poor one needs the other signs to be clearly good:
+_FAIR_DISTORTION, _FAIR_AGREEMENT = 1.55, 0.45  # no more stretch than this, and no less Dice
+_CLEAR_IN_2D = 0.7  # a slice with a lower score is allowed only the fair distortion
 _CONCORD, _WITNESSES = 0.6, 4  # an agreement, and a number of atlases, that chance does not reach
 
 

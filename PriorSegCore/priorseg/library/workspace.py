@@ -89,9 +89,9 @@ class Workspace:
         grid, labels, confidence = self.frame.grid.cropped(self.box), fused.labels, fused.confidence
         if grid.shape != labels.shape:
             labels = Warp().resample_labels(labels, self.volume.grid, grid)
-            confidence = Warp().resample(Volume(confidence[None], self.volume.grid), grid)[0][0].clip(0, 1)
+            confidence = Warp().resample(Volume(confidence[None], self.volume.grid), grid).values[0].clip(0, 1)
         if self.region is not None:
-            inside = Warp(np.linalg.solve(self.region.to_patient(), self.frame.to_patient)).resample(_CUBE, grid)[1]
+            inside = Warp(np.linalg.solve(self.region.to_patient(), self.frame.to_patient)).resample(_CUBE, grid).inside
             labels, confidence = labels * inside, np.where(inside, confidence, 1)
         layers = tuple(self.frame.image(values[labels], self.box) for values in table)
         return layers, self.frame.image(confidence, self.box, fill=1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 import numpy as np
 import SimpleITK as sitk
@@ -11,18 +10,21 @@ import SimpleITK as sitk
 from priorseg.errors import InputError
 from priorseg.grids import resample_labels, same_grid
 from priorseg.progress import SILENT, Progress
-from priorseg.registration.contrast import dependence
+from priorseg.registration.contrast import Dependence, dependence
 from priorseg.registration.linear import nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.sampling import Scan, Volume
 from priorseg.sampling.arrays import Arrays, finite, pack_volume, unpack_volume
 from priorseg.sampling.frames import SAME_PLANE
 from priorseg.sampling.grid import MIN_LENGTH, Box, bounding_box
+from priorseg.sampling.matrices import MIRROR, nearest_axes
 from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segmentation
+from priorseg.wording import counted
 
 MAX_VOXELS = 12_000_000  # in the part of an image where fine work is done; a larger part is binned
 _MARGIN = 8  # voxels of context round the labels
+_MASKED = 0.05  # the share of background in a detail above which its outline may be a mask's
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,13 @@ class Focused:
     """A 4x4 matrix with the `dependence` that it gives, and a `score` that can be compared between atlases."""
 
     matrix: np.ndarray
-    dependence: tuple[float, float]
+    dependence: Dependence
     score: float
 
     @classmethod
-    def judged(cls, matrix: np.ndarray, dependence: tuple[float, float], metric: type[Metric]) -> Focused:
-        """Within one contrast, edges must also rise together."""
-        signed, unsigned = dependence
-        return cls(matrix, dependence, signed if metric is LocalCorrelation else unsigned)
+    def judged(cls, matrix: np.ndarray, dependence: Dependence, metric: type[Metric]) -> Focused:
+        """The fit with the score that suits `metric`: within one contrast, edges must also rise together."""
+        return cls(matrix, dependence, dependence.signed if metric is LocalCorrelation else dependence.unsigned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,8 @@ class Anatomy:
     def from_arrays(cls, arrays: Arrays) -> Anatomy:
         """The reverse of `to_arrays`. Raises `ValueError` if they are not sound."""
         overview, detail = unpack_volume("overview", arrays), unpack_volume("detail", arrays)
+        if len(overview.array) != len(detail.array) or min(overview.grid.axes.sum(), detail.grid.axes.sum()) < 2:
+            raise ValueError("its overview and its detail are not of one image")
         return cls(finite(arrays["to_patient"], (4, 4)), overview, detail, finite(arrays["outline"], (8, 3)))
 
     @property
@@ -81,7 +84,7 @@ class Anatomy:
 
     def mirrored(self) -> Anatomy:
         """The anatomy with the patient's left and right exchanged."""
-        to_patient = np.diag([-1.0, 1, 1, 1]) @ self.to_patient @ np.diag([1.0, 1, -1, 1])
+        to_patient = np.diag([-1.0, 1, 1, 1]) @ self.to_patient @ MIRROR
         return Anatomy(to_patient, self.overview.mirrored(), self.detail.mirrored(), self.outline * (1, 1, -1))
 
     def _levels(self) -> tuple[int, ...]:
@@ -89,13 +92,17 @@ class Anatomy:
         return (12, 24) if min(self.detail.grid.shape) >= MIN_LENGTH else (32, 64)
 
     def header_guesses(self, to_patient: np.ndarray, target: Volume) -> list[np.ndarray]:
-        """Matrices into the frame of `target`: as the two headers say, and with centres and voxel axes matched."""
+        """Matrices into the frame of `target`, which `to_patient` places.
+
+        The first is as the two headers say, and the last has the centres and voxel axes matched. Slices that were cut
+        in different planes get only the last.
+        """
         by_header, centered = np.linalg.solve(to_patient, self.to_patient), np.eye(4)
         flat = not self.overview.grid.long_with(target.grid).all()
         unrelated = flat and abs(by_header[0, 0]) < SAME_PLANE
         if not unrelated:
-            order = max(permutations(range(3)), key=lambda columns: np.abs(by_header[range(3), columns]).sum())
-            centered[:3, :3] = np.eye(3)[list(order)] * np.sign(by_header[:3, :3])
+            order, signs = nearest_axes(by_header[:3, :3])
+            centered[:3, :3] = np.eye(3)[order] * signs[:, None]
         centered[:3, 3] = target.grid.center - centered[:3, :3] @ self.overview.grid.center
         if unrelated:
             return [centered]
@@ -110,28 +117,30 @@ class Anatomy:
         spacings = [max(self.detail.grid.width / across, 1.5 * nearby.grid.finest) for across in self._levels()]
         levels = [(self.detail.at(spacing), nearby.at(spacing)) for spacing in spacings]
 
-        def refined(matrix: np.ndarray, pairs: list[tuple[Volume, Volume]], interior: bool) -> np.ndarray:
+        def refined(matrix: np.ndarray, pairs: list[tuple[Volume, Volume]], *, interior: bool) -> np.ndarray:
             for pair in pairs:
                 matrix = refine(metric(*pair, interior), matrix, 8, rigid=rigid, progress=progress).matrix
             return matrix
 
-        matrices = [refined(start, levels, False)]
+        matrices = [refined(start, levels, interior=False)]
         # An outline against the background may be anatomy, or only where a mask ends. The inner edges tell which.
         own, other = ((volume.array.max(axis=0) < BACKGROUND).mean() for volume in levels[-1])
-        if max(own, other) > 0.05:
+        if max(own, other) > _MASKED:
             unstretched = nearest_rigid(start, self.detail.grid.center)
             if other > own:  # the more tightly masked image must be the one that stays, or the fit drifts
-                inverse = refined(np.linalg.inv(unstretched), [(moving, fixed) for fixed, moving in levels], True)
+                inverse = refined(
+                    np.linalg.inv(unstretched), [(moving, fixed) for fixed, moving in levels], interior=True
+                )
                 matrices.append(np.linalg.inv(inverse))
             else:
-                matrices.append(refined(unstretched, levels, True))
-            matrices.append(refined(matrices[0], levels[1:], True))
+                matrices.append(refined(unstretched, levels, interior=True))
+            matrices.append(refined(matrices[0], levels[1:], interior=True))
         fits = (Focused.judged(matrix, dependence(self.detail, nearby, matrix), metric) for matrix in matrices)
         return max(fits, key=lambda fit: fit.score)
 
 
 def labelled_box(scan: Scan, labels: Segmentation, name: str) -> tuple[list[np.ndarray], Box | None]:
-    """The box round a scan's labels, or None if they are empty, with each layer's voxels in that box."""
+    """Each layer's voxels in the box round a scan's labels, and that box, which is None if they are empty."""
     layers = [layer if same_grid(layer, scan.image) else resample_labels(layer, scan.image) for layer in labels.layers]
     views = [scan.frame.view(layer)[0] for layer in layers]
     box = bounding_box(np.logical_or.reduce(views) if len(views) > 1 else views[0])
@@ -146,6 +155,4 @@ def check_comparable(first: Volume, first_name: str, second: Volume, second_name
     if dimensions[0] != dimensions[1]:
         raise InputError(f"{first_name} is {dimensions[0]}D, but {second_name} is {dimensions[1]}D")
     if channels[0] != channels[1]:
-        raise InputError(
-            f"{first_name} has {channels[0]} channel{'s' * (channels[0] > 1)}, but {second_name} has {channels[1]}"
-        )
+        raise InputError(f"{first_name} has {counted(channels[0], 'channel')}, but {second_name} has {channels[1]}")

@@ -17,12 +17,13 @@ from priorseg.sampling.scan import BACKGROUND
 FOR_FUSION = 0.5  # a stiffness; many smooth warps with unlike errors fuse better than many close ones
 _MODEL_SMOOTHING, _STEP_SMOOTHING = 0.5, 1.0  # variances, in cells squared
 _DAMPING = 0.05  # added to a cell's stiffness, which reaches about 0.3 at a clear edge
-_GAIN, _MOMENTUM = 1.5, 0.5
+_GAIN = 1.5  # the factor on a Gauss-Newton step
+_MOMENTUM = 0.5  # the share of the last step that is taken again
 _LONGEST_STEP = 1.0  # voxels; half the distance between nodes
 _FEWEST_VOXELS = 512  # in a level; coarser ones are skipped, as a structure could slip onto its neighbour there
-_MASK_MISMATCH = 0.25
-_LEAST_JACOBIAN = 0.05
-_LOCAL_ATTEMPTS = 20
+_MASK_MISMATCH = 0.25  # a share of the content that only one image has; beyond it, one is taken to be masked
+_LEAST_JACOBIAN = 0.05  # below it, the field is close to folding
+_LOCAL_ATTEMPTS = 20  # to smooth a fold away
 
 
 def deform(
@@ -47,18 +48,14 @@ def deform(
     masked = sum(unmatched) > _MASK_MISMATCH
     if unmatched[0] > _MASK_MISMATCH:  # at coarse levels, a tightly masked moving image collapses
         iterations = iterations[-2:]
-    costs = np.cumsum([0, *(spent / 8**level for level, spent in reversed(list(enumerate(reversed(iterations)))))])
+    halvings = np.arange(len(iterations))[::-1]
+    costs = np.cumsum([0, *(iterations / 8.0**halvings)])
     for index, spent in enumerate(iterations):
-        spacing = finest * 2 ** (len(iterations) - 1 - index)
+        spacing = finest * 2 ** int(halvings[index])
         if spent and (spacing == finest or (fixed.grid.width / spacing) ** fixed.grid.axes.sum() >= _FEWEST_VOXELS):
             share = progress.part(costs[index] / costs[-1], costs[index + 1] / costs[-1])
-            warp, score = _one_level(
-                metric(fixed.at(spacing), moving.at(spacing), masked and spacing > finest),
-                warp,
-                spent,
-                stiffness,
-                share,
-            )
+            level = metric(fixed.at(spacing), moving.at(spacing), interior=masked and spacing > finest)
+            warp, score = _one_level(level, warp, spent, stiffness, share)
     return Warp(warp.matrix, unfold(warp.displacement)), score
 
 
@@ -86,7 +83,7 @@ def _one_level(
         match = metric.match(warp)
         threads.over_slices(step_kernels.cell_steps, cells.shape[0], match.model.size, match.model, sides, *rule, steps)
         step = blur(steps, on_steps)
-        composed = Warp(displacement=Volume(step, cells)).resample(warp.displacement, cells)[0]
+        composed = Warp(displacement=Volume(step, cells)).resample(warp.displacement, cells).values
         composed += step
         warp = Warp(warp.matrix, Volume(blur(composed, on_field), cells))
     return warp, match.score

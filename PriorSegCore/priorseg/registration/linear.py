@@ -47,18 +47,15 @@ def refine(
     origin, spacing = (cells.origin - grid.center) / radius, cells.spacing / radius
     basis, matrix = _basis(tuple(grid.axes & grid.long_with(metric.moving.grid)), rigid), np.array(matrix, order="C")
     system, pull, history = np.empty((len(basis),) * 2), np.empty(len(basis)), np.zeros(len(basis) + 2)
-    unit = metric.unit / radius
+    unit, shear_cost = metric.unit / radius, 0.0 if rigid else shear_cost
     for _ in range(iterations):
         progress.check()
         match = metric.match(Warp(matrix))
-        linear_kernels.normal_equations(
-            match.model, origin, spacing, basis, matrix, shear_cost * (not rigid), unit, system, pull
-        )
+        linear_kernels.normal_equations(match.model, origin, spacing, basis, matrix, shear_cost, unit, system, pull)
         if linear_kernels.take_step(system, pull, basis, unit, radius, grid.center, history, matrix) < _SETTLED:
             break
-    return Fit(
-        _with_stretch_within(matrix, grid.center, *((1, 1) if rigid else _STRETCH_LIMITS)), match.score, match.merit
-    )
+    least, most = (1.0, 1.0) if rigid else _STRETCH_LIMITS
+    return Fit(_with_stretch_within(matrix, grid.center, least, most), match.score, match.merit)
 
 
 def distortion(matrix: np.ndarray) -> float:

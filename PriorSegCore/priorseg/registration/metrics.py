@@ -49,7 +49,7 @@ class Metric(ABC):
         self.fixed, self.moving, self._interior = fixed, moving, interior
         grid = fixed.grid
         self._steps = grid.cell_steps
-        self.cells = grid.binned(self._steps)
+        self.cells = grid.cells()
         self.unit = float(self.cells.spacing[grid.axes].min() / 2)  # mm; about one voxel
         self._slope_scales = (self.unit / (2 * grid.spacing)).astype(np.float32)
         self._round = grid.axes * (2 * self.unit / self.cells.spacing) ** 2
@@ -67,9 +67,14 @@ class Metric(ABC):
     def landmarks(volume: Volume) -> np.ndarray:
         """An array of the volume's shape that correlates between images which this metric finds alike."""
 
+    def _blank_model(self) -> np.ndarray:
+        return np.zeros((9, *self.cells.shape), np.float32)
+
     def _overlay(self, warp: Warp) -> tuple[np.ndarray, np.ndarray]:
         warped, inside = warp.resample(self.moving, self.fixed.grid)
-        return warped, shared_interior(self.fixed.array, warped, inside).view(np.uint8) if self._interior else inside
+        if self._interior:
+            inside = shared_interior(self.fixed.array, warped, inside).view(np.uint8)
+        return warped, inside
 
     def _add_model(
         self, kernel: Kernel, fixed: np.ndarray, warped: np.ndarray, inside: np.ndarray, *more: object
@@ -93,7 +98,7 @@ class LocalCorrelation(Metric):
 
     def match(self, warp: Warp) -> Match:
         warped, inside = self._overlay(warp)
-        model = np.zeros((9, *self.cells.shape), np.float32)
+        model = self._blank_model()
         sums = np.zeros((self.cells.shape[0], 2))
         for fixed, moved in zip(self.fixed.array, warped, strict=True):
             self._add_model(
@@ -122,7 +127,7 @@ class MutualInformation(Metric):
 
     def match(self, warp: Warp) -> Match:
         warped, inside = self._overlay(warp)
-        model = np.zeros((9, *self.cells.shape), np.float32)
+        model = self._blank_model()
         slopes = np.empty(inside.shape, np.float32)
         shares = []
         for fixed, moved in zip(self.fixed.array, warped, strict=True):

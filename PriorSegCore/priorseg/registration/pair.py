@@ -9,7 +9,7 @@ from priorseg.compilation import ensure_compiled
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, check_comparable, labelled_box
-from priorseg.registration.contrast import choose_metric
+from priorseg.registration.contrast import Dependence, choose_metric
 from priorseg.registration.deformable import deform
 from priorseg.registration.linear import MOST_DISTORTION, distortion, refine
 from priorseg.registration.metrics import Metric
@@ -41,6 +41,11 @@ def register(
     labels
         A segmentation of `moving`. If given, the fine work is done only round its segments, and the transform is only
         approximate elsewhere.
+
+    Returns
+    -------
+    Transform
+        Check its `failure`: images that do not match still give a transform, but it is marked as failed.
     """
     ensure_compiled(progress)
     progress.update(0, "Finding the anatomy")
@@ -53,7 +58,7 @@ def register(
     check_comparable(overview, "the fixed image", anatomy.overview, "the moving image")
     rigid, quiet = parameters.model == "rigid", progress.silent()
 
-    def align(metric: type[Metric]) -> tuple[tuple[np.ndarray, Volume], tuple[float, float]]:
+    def align(metric: type[Metric]) -> tuple[tuple[np.ndarray, Volume], Dependence]:
         guesses = anatomy.header_guesses(target.frame.to_patient, overview)
         found = search(anatomy.overview, overview, metric, guesses, any_rotation=True, rigid=rigid, progress=quiet)
         grid = anatomy.detail.grid
@@ -79,9 +84,6 @@ def register(
 
 def _polish(fixed: Volume, moving: Volume, metric: type[Metric], warp: Warp, rigid: bool, progress: Progress) -> Warp:
     for spacing in 2 * fixed.grid.finest, fixed.grid.finest:
-        warp = Warp(
-            refine(
-                metric(fixed.at(spacing), moving.at(spacing)), warp.matrix, 10, rigid=rigid, progress=progress
-            ).matrix
-        )
+        level = metric(fixed.at(spacing), moving.at(spacing))
+        warp = Warp(refine(level, warp.matrix, 10, rigid=rigid, progress=progress).matrix)
     return warp

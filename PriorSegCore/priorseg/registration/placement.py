@@ -11,12 +11,13 @@ import numpy as np
 from priorseg import threads
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy, Focused
+from priorseg.registration.contrast import Dependence
 from priorseg.registration.linear import Fit, nearest_rigid
 from priorseg.registration.metrics import Metric
 from priorseg.registration.search import search
 from priorseg.sampling import Grid, Volume, transform_points
 
-_CROP = 2.0
+_CROP = 2.0  # how many times wider than a crop a scan is, at the least
 _DOUBTFUL = 0.7  # of the typical score; below it, a placement gets a second try
 
 
@@ -50,7 +51,7 @@ class Placement:
 
 def place(
     anatomies: Sequence[Anatomy], target: Target, metric: type[Metric], progress: Progress
-) -> tuple[list[Placement], tuple[float, float]]:
+) -> tuple[list[Placement], Dependence]:
     """Place each anatomy, and measure the `dependence` of a good one on the target.
 
     Trying every orientation is slow, so it is done for the best atlas, and then only for those that match badly.
@@ -100,9 +101,8 @@ def _find_all(
     if np.array_equal(probe.matrix, first.matrix):
         return found
     # The target is not oriented as its header says.
-    turn = nearest_rigid(probe.matrix, best.overview.grid.center) @ np.linalg.inv(
-        best.header_guesses(target.to_patient, target.overview)[-1]
-    )
+    assumed = best.header_guesses(target.to_patient, target.overview)[-1]
+    turn = nearest_rigid(probe.matrix, best.overview.grid.center) @ np.linalg.inv(assumed)
     return threads.map_in_order(partial(find, turn=turn), anatomies, progress.part(1, 1), "Turning the scan")
 
 
@@ -116,10 +116,8 @@ def _find(
 ) -> Placement:
     guesses = anatomy.header_guesses(target.to_patient, target.overview)
     guesses = guesses if turn is None else [turn @ guesses[-1]]
-    return Placement.of(
-        anatomy,
-        search(anatomy.overview, target.overview, metric, guesses, any_rotation=any_rotation, progress=progress),
-    )
+    fit = search(anatomy.overview, target.overview, metric, guesses, any_rotation=any_rotation, progress=progress)
+    return Placement.of(anatomy, fit)
 
 
 def consensus_outline(placements: Sequence[Placement]) -> np.ndarray:

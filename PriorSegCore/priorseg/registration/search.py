@@ -13,12 +13,13 @@ from priorseg import threads
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.linear import Fit, refine
 from priorseg.registration.metrics import Metric
-from priorseg.sampling import Grid, Volume, Warp, blur, transform_points
+from priorseg.registration.shifts import Shifts
+from priorseg.sampling import Grid, Volume, transform_points
+from priorseg.sampling.matrices import cube_rotations, plane_rotations, rotation
 
 _TILT = np.radians(30)  # refinement reaches about this far
 _OVERRULE = 1.1  # how much better than the guesses another orientation must be
-_SHEAR_COST = 0.1
-_MOST_SHIFTS = 96**3  # positions in one exhaustive search
+_SHEAR_COST = 0.1  # see `refine`
 
 
 def search(
@@ -44,30 +45,18 @@ def search(
     flat = not fixed.grid.long_with(moving.grid).all()
     spacing = np.sqrt(fixed.grid.extent[1:].prod()) / 40 if flat else fixed.grid.width / 20
     coarse = metric(fixed.at(spacing), moving.at(spacing))
-    shifts = _Shifts(fixed, moving, metric, spacing * 1.5)
+    shifts = Shifts(fixed, moving, metric, spacing * 1.5)
     turns = [guess[:3, :3] for guess in guesses]
     turns = [
         turn for index, turn in enumerate(turns) if all(np.abs(turn - other).max() > 0.1 for other in turns[:index])
     ]
     starts = [*guesses, *(start for _, start in shifts.best(turns, 2))]
-    best = _refined(coarse, _distinct(starts, coarse.fixed.grid), 1, rigid, progress)[0]
+    best = _refined(coarse, starts, 1, rigid, progress)[0]
     if not any_rotation:
         return best
 
-    batches = np.split(turns[0] @ _rotations(flat), 24)
-    peaks = threads.map_in_order(lambda batch: shifts.best(batch, 1), batches, progress)
-    untilted = [batch[0] for batch in peaks]  # a wrong header is mostly wrong by quarter turns
-    starts = [
-        start
-        for group in (untilted, itertools.chain(*peaks))
-        for _, start in heapq.nlargest(6, group, key=lambda peak: peak[0])
-    ]
-    rivals = [
-        fit
-        for fit in _refined(coarse, _distinct(starts, coarse.fixed.grid), 3, rigid, progress)
-        if _differ(fit.matrix, best.matrix, coarse.fixed.grid)
-    ]
-    rivals = [fit for fit in rivals if fit.merit > best.merit]
+    turned = _refined(coarse, _turned_starts(shifts, turns[0], flat, progress), 3, rigid, progress)
+    rivals = [fit for fit in turned if fit.merit > best.merit and _differ(fit.matrix, best.matrix, coarse.fixed.grid)]
     if not rivals:
         return best
     # An outline alone fits many ways round, and a wrong turn would swap sides, so a rival must also win on detail.
@@ -79,8 +68,21 @@ def search(
     return rivals[int(np.argmax(others))] if max(others) > _OVERRULE * own else best
 
 
+def _turned_starts(shifts: Shifts, turn: np.ndarray, flat: bool, progress: Progress) -> list[np.ndarray]:
+    """The most promising of `_rotations` after the 3x3 matrix `turn`, each at its best shift."""
+    batches = np.split(turn @ _rotations(flat), 24)
+    peaks = threads.map_in_order(lambda batch: shifts.best(batch, 1), batches, progress)
+    untilted = [batch[0] for batch in peaks]  # a wrong header is mostly wrong by quarter turns
+    return [
+        start
+        for group in (untilted, itertools.chain(*peaks))
+        for _, start in heapq.nlargest(6, group, key=lambda peak: peak[0])
+    ]
+
+
 def _refined(metric: Metric, starts: Sequence[np.ndarray], count: int, rigid: bool, progress: Progress) -> list[Fit]:
     """The best `count` different fits from these starts, the best first."""
+    starts = _distinct(starts, metric.fixed.grid)
     fits = sorted(
         (refine(metric, start, 6, rigid=True, progress=progress) for start in starts), key=lambda fit: -fit.merit
     )
@@ -104,74 +106,10 @@ def _distinct(starts: Sequence[np.ndarray], grid: Grid) -> list[np.ndarray]:
     return kept
 
 
-class _Shifts:
-    """Correlates the local patterns of two images at every shift at once, by Fourier transform."""
-
-    def __init__(self, fixed: Volume, moving: Volume, metric: type[Metric], spacing: float) -> None:
-        self._axes = fixed.grid.long_with(moving.grid)
-        reach = (moving.grid.extent + fixed.grid.width / 2)[self._axes]  # at least half of the smaller image overlaps
-        spacing = max(spacing, (reach.prod() / _MOST_SHIFTS) ** (1 / len(reach)))
-        self._fixed = _pattern(fixed.at(spacing), metric, spacing)
-        self._window = self._lattice(np.full(3, fixed.grid.extent[fixed.grid.axes].max()), spacing, np.zeros(3))
-        self._field = self._lattice(moving.grid.extent, spacing, moving.grid.center)
-        lengths = np.array(self._field.shape) + np.array(self._window.shape) // 2
-        self._shape = tuple(np.where(self._axes, -(-np.maximum(lengths, self._window.shape) // 4) * 4, 1).tolist())
-        self._spectrum = self._transform(_pattern(moving.at(spacing), metric, spacing), np.eye(4)[None], self._field)
-
-    def best(self, linears: Sequence[np.ndarray] | np.ndarray, count: int) -> list[tuple[float, np.ndarray]]:
-        """The `count` highest separate peaks, each with its matrix, for the fixed image turned by each 3x3 matrix."""
-        to_fixed = np.tile(np.eye(4), (len(linears), 1, 1))
-        to_fixed[:, :3, :3], to_fixed[:, :3, 3] = np.linalg.inv(linears), self._fixed.grid.center
-        product = (self._spectrum * self._transform(self._fixed, to_fixed, self._window).conj()).sum(axis=1)
-        half = np.array(self._window.shape) // 2
-        peaks = []
-        for linear, scores in zip(linears, np.fft.irfftn(product, self._shape, axes=(1, 2, 3)), strict=True):
-            for remaining in reversed(range(count)):
-                index = np.array(np.unravel_index(scores.argmax(), scores.shape))
-                center = (
-                    self._field.origin
-                    + ((index + half) % self._shape - half) * self._field.spacing
-                    - self._window.origin
-                )
-                matrix = np.eye(4)
-                matrix[:3, :3], matrix[:3, 3] = linear, center - linear @ self._fixed.grid.center
-                peaks.append((float(scores[tuple(index)]), matrix))
-                if remaining:
-                    scores[np.ix_(*((index[:, None] + np.arange(-2, 3)) % np.array(self._shape)[:, None]))] = -np.inf
-        return peaks
-
-    def _lattice(self, extent: np.ndarray, spacing: float, center: np.ndarray) -> Grid:
-        shape = np.where(self._axes, np.ceil(extent / spacing).astype(int), 1)
-        return Grid(tuple(shape.tolist()), np.full(3, spacing), center - (shape - 1) * spacing / 2)
-
-    def _transform(self, pattern: Volume, matrices: np.ndarray, grid: Grid) -> np.ndarray:
-        values = np.array([np.multiply(*Warp(matrix).resample(pattern, grid)) for matrix in matrices])
-        return np.fft.rfftn(values, self._shape, axes=(2, 3, 4))
-
-
-def _pattern(volume: Volume, metric: type[Metric], spacing: float) -> Volume:
-    """The landmarks with their local mean and contrast taken out, so that a peak is sharp and needs no normalising."""
-    variances = volume.grid.axes * np.minimum((spacing / volume.grid.spacing) ** 2, 4)
-    landmarks = blur(metric.landmarks(volume), variances * 0.2)
-    detail = landmarks - blur(landmarks, 2 * variances)
-    energy = blur(detail * detail, 2 * variances)
-    return Volume(detail / np.sqrt(energy + 0.1 * energy.mean() + 1e-12), volume.grid)
-
-
 @cache
 def _rotations(flat: bool) -> np.ndarray:
     """Every quarter turn of the axes, each also tilted about each axis. For 2D, turns within the plane."""
     if flat:
-        return np.array([_turn(0, angle) for angle in np.arange(24) * np.pi / 12])
-    swaps = [
-        np.eye(3)[list(order)] * signs
-        for order in itertools.permutations(range(3))
-        for signs in itertools.product((1, -1), repeat=3)
-    ]
-    tilts = [np.eye(3), *(_turn(axis, sign * _TILT) for axis in range(3) for sign in (1, -1))]
-    return np.array([swap @ tilt for swap in swaps if np.linalg.det(swap) > 0 for tilt in tilts])
-
-
-def _turn(axis: int, angle: float) -> np.ndarray:
-    about_first = np.array([[1, 0, 0], [0, np.cos(angle), -np.sin(angle)], [0, np.sin(angle), np.cos(angle)]])
-    return np.roll(about_first, (axis, axis), axis=(0, 1))
+        return plane_rotations()
+    tilts = [np.eye(3), *(rotation(axis, sign * _TILT) for axis in range(3) for sign in (1, -1))]
+    return np.array([quarters @ tilt for quarters in cube_rotations() for tilt in tilts])

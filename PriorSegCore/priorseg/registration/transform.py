@@ -8,6 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.sampling import Frame, Grid, Volume, Warp
+from priorseg.sampling.frames import placed_image
 from priorseg.sampling.grid import bounding_box
 from priorseg.sampling.labels import encode
 from priorseg.segmentation import Segmentation
@@ -45,30 +46,32 @@ class Transform:
         """The transform from the moving image to the fixed one."""
         warp = Warp(np.linalg.inv(self.warp.matrix))
         if self.warp.displacement.array.any():
-            grid = self.moving.grid
-            while grid.size > _MOST_INVERSE_NODES:
-                grid = grid.binned(grid.cell_steps)
-            warp = self.warp.inverse(grid)
+            warp = self.warp.inverse(self.moving.grid.coarsened(_MOST_INVERSE_NODES))
         return replace(self, fixed=self.moving, moving=self.fixed, warp=warp)
 
     def jacobian(self) -> sitk.Image:
         """On the fixed grid, the volume in the moving image that a unit of volume maps to. It is always positive."""
         warp = self._over_fixed_image()
-        linear = np.linalg.det(self.moving.to_patient @ warp.matrix @ np.linalg.inv(self.fixed.to_patient))
-        return self.fixed.image(Warp().resample(warp.local_volumes(), self.fixed.grid)[0][0] * np.float32(abs(linear)))
+        linear = np.linalg.det(self._in_patient())
+        return self.fixed.image(
+            Warp().resample(warp.local_volumes(), self.fixed.grid).values[0] * np.float32(abs(linear))
+        )
 
     def to_sitk(self) -> sitk.Transform:
         """The same map over the fixed image as a SimpleITK transform, which Slicer can load once it is written."""
-        matrix = self.moving.to_patient @ self.warp.matrix @ np.linalg.inv(self.fixed.to_patient)
+        matrix = self._in_patient()
         affine = sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist())
         if not self.warp.displacement.array.any():
             return affine
         displacement, axes = self._over_fixed_image().displacement, self.fixed.to_patient[:3, :3]
-        field = sitk.GetImageFromArray(np.einsum("ij,jzyx->zyxi", axes, displacement.array), isVector=True)
-        field.SetOrigin((self.fixed.to_patient @ displacement.grid.to_frame)[:3, 3].tolist())
-        field.SetSpacing(displacement.grid.spacing[::-1].tolist())
-        field.SetDirection(axes[:, ::-1].ravel().tolist())
+        field = placed_image(
+            np.einsum("ij,jzyx->zyxi", axes, displacement.array), displacement.grid, self.fixed.to_patient
+        )
         return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(field)])
+
+    def _in_patient(self) -> np.ndarray:
+        """The linear part, as a 4x4 matrix from LPS to LPS."""
+        return self.moving.to_patient @ self.warp.matrix @ np.linalg.inv(self.fixed.to_patient)
 
     def _into(self, frame: Frame) -> Warp:
         return replace(self.warp, matrix=np.linalg.solve(frame.to_patient, self.moving.to_patient) @ self.warp.matrix)

@@ -11,14 +11,16 @@ from priorseg.segmentation import Segment, Segmentation
 _REACH = 3  # voxels; doubt farther from a segment is not about it
 
 
-def expected_dice(segmentation: Segmentation, confidence: sitk.Image) -> dict[Segment, float]:
+def expected_dice(segmentation: Segmentation, confidence: sitk.Image, failed: bool = False) -> dict[Segment, float]:
     """The Dice that each segment has if every label is right with the probability that `confidence` gives it.
 
     Doubt inside a segment counts as voxels wrongly taken, and doubt just outside it as voxels missed. An empty segment
-    gets 0. Both images lie on one grid.
+    gets 0, and so does every segment of a result that has `failed`. Both images lie on one grid.
     """
-    structures, sure = Structures(segmentation), sitk.GetArrayViewFromImage(confidence).T
     estimates = dict.fromkeys(segmentation.segments, 0.0)
+    if failed:
+        return estimates
+    structures, sure = Structures(segmentation), sitk.GetArrayViewFromImage(confidence).T
     for segment in segmentation.segments:
         if (structure := structures.get(segment)) is not None:
             first, last = np.maximum(structure.start - _REACH, 0), np.minimum(structure.end + _REACH, sure.shape)

@@ -6,7 +6,8 @@ not change any result.
 """
 
 from priorseg.sampling.frames import Frame
-from priorseg.sampling.grid import Grid, transform_points
+from priorseg.sampling.grid import Grid
+from priorseg.sampling.matrices import transform_points
 from priorseg.sampling.scan import Scan
 from priorseg.sampling.volume import Volume, blur
 from priorseg.sampling.warping import Warp

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
-from priorseg.sampling.grid import MIN_LENGTH, Box, Grid, transform_points
+from priorseg.sampling.grid import MIN_LENGTH, Box, Grid
+from priorseg.sampling.matrices import nearest_axes, transform_points
 
 SAME_PLANE = 0.8  # the cosine between the normals of two slices that were cut the same way
 
@@ -31,11 +31,11 @@ class Frame:
         self._stored_shape = image.GetSize()[::-1]
         shape, spacing = np.array(self._stored_shape), np.array(image.GetSpacing()[::-1])
         stored_axes = np.reshape(image.GetDirection(), (3, 3))[:, ::-1]  # a column for each array axis
-        self._order, signs = _nearest_axes(stored_axes[::-1])
+        self._order, signs = nearest_axes(stored_axes[::-1])
         if shape.min() < MIN_LENGTH:
             self._order, signs = np.argsort(shape >= MIN_LENGTH, kind="stable"), np.ones(3, int)
             if like is not None and abs(like[:3, 0] @ stored_axes[:, self._order[0]]) >= SAME_PLANE:
-                self._order, signs = _nearest_axes(like[:3, :3].T @ stored_axes)
+                self._order, signs = nearest_axes(like[:3, :3].T @ stored_axes)
         self._flips = tuple(slice(None, None, int(sign)) for sign in signs)
 
         shape, spacing, axes = shape[self._order], spacing[self._order], stored_axes[:, self._order]
@@ -51,7 +51,7 @@ class Frame:
     def image(self, array: np.ndarray, box: Box = (), fill: float = 0) -> sitk.Image:
         """The image that holds `array` in `box` and `fill` elsewhere. A fourth, leading axis becomes its components."""
         stored = np.full((*self._stored_shape, len(array) if array.ndim == 4 else 1), fill, array.dtype)
-        self._oriented(stored)[(slice(None), *box)] = array
+        self._oriented(stored)[:, *box] = array
         image = sitk.GetImageFromArray(stored if array.ndim == 4 else stored[..., 0], isVector=array.ndim == 4)
         origin, spacing, direction = self._geometry
         image.SetOrigin(origin)
@@ -67,15 +67,18 @@ class Frame:
             raise InputError(f"each {kind} needs three coordinates") from None
         inside = transform_points(np.linalg.inv(self.to_patient), given)
         for (left, back, up), held in zip(given, self.grid.holds(inside), strict=True):
-            if not held:
+            if not held:  # 0 - x, as -x would print "-0"
                 raise InputError(f"the {kind} at R, A, S = {0 - left:g}, {0 - back:g}, {up:g} lies outside the scan")
         return inside * self.grid.axes
 
     def _oriented(self, stored: np.ndarray) -> np.ndarray:
-        return stored.transpose(3, *self._order)[(slice(None), *self._flips)]
+        return stored.transpose(3, *self._order)[:, *self._flips]
 
 
-def _nearest_axes(cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each wanted axis, a row, the stored axis that lies nearest to it, and 1 or -1 for its direction."""
-    order = max(itertools.permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
-    return np.array(order), np.where(cosines[range(3), order] < 0, -1, 1)
+def placed_image(array: np.ndarray, grid: Grid, to_patient: np.ndarray) -> sitk.Image:
+    """An image of `array`, shaped (z, y, x) or (z, y, x, components), on a grid in the frame with this `to_patient`."""
+    image = sitk.GetImageFromArray(array, isVector=array.ndim == 4)
+    image.SetSpacing(grid.spacing[::-1].tolist())
+    image.SetDirection(to_patient[:3, 2::-1].ravel().tolist())
+    image.SetOrigin((to_patient @ grid.to_frame)[:3, 3].tolist())
+    return image

@@ -8,10 +8,12 @@ from math import prod
 
 import numpy as np
 
+from priorseg.sampling.matrices import affine
+
 Box = tuple[slice, ...]
 
 MIN_LENGTH = 4  # voxels; the least along an axis that can be aligned
-_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
+CUBE_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +71,16 @@ class Grid:
     @cached_property
     def to_frame(self) -> np.ndarray:
         """The 4x4 matrix from indices to millimetres."""
-        return _scale_and_shift(self.spacing, self.origin)
+        return affine(np.diag(self.spacing), self.origin)
 
     @cached_property
     def to_index(self) -> np.ndarray:
         """The 4x4 matrix from millimetres to indices."""
-        return _scale_and_shift(1 / self.spacing, -self.origin / self.spacing)
+        return affine(np.diag(1 / self.spacing), -self.origin / self.spacing)
 
     def corners(self) -> np.ndarray:
         """The centres of the eight corner voxels, shape (8, 3)."""
-        return self.origin + _CORNERS * (self.extent - self.spacing)
+        return self.origin + CUBE_CORNERS * (self.extent - self.spacing)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which points of shape (..., 3) lie in one of the grid's voxels."""
@@ -106,6 +108,14 @@ class Grid:
         shape = tuple(-(-length // int(factor)) for length, factor in zip(self.shape, factors, strict=True))
         return Grid(shape, self.spacing * factors, self.origin + self.spacing * (factors - 1) / 2)
 
+    def cells(self) -> Grid:
+        """The grid binned by `cell_steps`."""
+        return self.binned(self.cell_steps)
+
+    def coarsened(self, most_voxels: float) -> Grid:
+        """The grid, or its cells, or theirs: the finest of these that has no more than so many voxels."""
+        return self if self.size <= most_voxels else self.cells().coarsened(most_voxels)
+
     def mirrored(self) -> Grid:
         """The grid reflected in the plane x = 0."""
         return Grid(self.shape, self.spacing, self.corners()[1] * (1, 1, -1))
@@ -119,9 +129,9 @@ class Grid:
         return np.where((self.spacing * 1.4 < spacing) & (np.array(self.shape) > MIN_LENGTH), 2, 1)
 
 
-def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Points of shape (..., 3) under a 4x4 matrix."""
-    return points @ matrix[:3, :3].T + matrix[:3, 3]
+def box_corners(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The eight corners of the box between two points, shape (8, 3)."""
+    return low + CUBE_CORNERS * (high - low)
 
 
 def bounding_box(mask: np.ndarray) -> Box | None:
@@ -132,12 +142,6 @@ def bounding_box(mask: np.ndarray) -> Box | None:
     shadow = np.asarray(mask[slices[0] : slices[-1] + 1].any(axis=0))
     found = slices, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
     return tuple(slice(int(along[0]), int(along[-1]) + 1) for along in found)
-
-
-def _scale_and_shift(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    matrix = np.diag([*scale, 1.0])
-    matrix[:3, 3] = shift
-    return matrix
 
 
 def _geometric_mean(values: np.ndarray) -> float:

@@ -20,6 +20,8 @@ class Scan:
     """An image in its frame. Intensities are standardised so that each channel runs from about 0 to 1.
 
     Slabs of padding, NaN or of any one value, lie outside `bounds`. The darkest value is background, not `content`.
+    `name` is for messages, only the box `within` is looked at, and `like` is as for `Frame`. An image that is too
+    small, uniform, complex or without finite values raises `InputError`.
     """
 
     def __init__(
@@ -48,14 +50,14 @@ class Scan:
         factors = np.ones(3, int)
         while True:
             binned = grid.binned(factors)
-            finest = binned.spacing[np.array(binned.shape) > 4].min(initial=np.inf)
+            finest = binned.spacing[np.array(binned.shape) > MIN_LENGTH].min(initial=np.inf)
             step = binned.halvable(max(spacing, 2 * finest) if binned.size > max_voxels else spacing * 0.8)
             if step.max() == 1:
                 break
             factors *= step
         # Averaging two samples along each axis is nearly as good as averaging them all, and reads far fewer.
         skips = np.maximum(factors // 2, 1)
-        sampled = self._voxels[(slice(None), *box)][:, :: skips[0], :: skips[1], :: skips[2]]
+        sampled = self._voxels[:, *box][:, :: skips[0], :: skips[1], :: skips[2]]
         array = np.subtract(sampled, self._low, dtype=np.result_type(sampled, np.float32), order="C")
         array *= self._gain
         np.nan_to_num(array, copy=False, posinf=0.0, neginf=0.0)
@@ -64,7 +66,7 @@ class Scan:
         return Volume(array.astype(np.float32, copy=False), sampled_grid).binned(factors // skips)
 
     def _trim_padding(self, name: str) -> None:
-        voxels = self._voxels[(slice(None), *self.bounds)]
+        voxels = self._voxels[:, *self.bounds]
         if voxels.dtype.kind == "c":
             raise InputError(f"{name} has complex values; take their magnitude first")
         for corner in voxels[:, 0, 0, 0], voxels[:, -1, -1, -1]:
@@ -76,12 +78,12 @@ class Scan:
                 self.bounds = tuple(
                     slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, box, strict=True)
                 )
-                voxels = voxels[(slice(None), *box)]
+                voxels = voxels[:, *box]
 
     def _measure(self, name: str) -> None:
         grid = self.frame.grid.cropped(self.bounds)
         skip = int(np.ceil((grid.size / _SAMPLES) ** (1 / grid.axes.sum())))
-        sample = self._voxels[(slice(None), *self.bounds)][:, ::skip, ::skip, ::skip].astype(np.float64)
+        sample = self._voxels[:, *self.bounds][:, ::skip, ::skip, ::skip].astype(np.float64)
         finite = np.isfinite(sample)
         lowest = sample.min(axis=(1, 2, 3), where=finite, initial=np.inf, keepdims=True)
         content = finite & (sample > lowest)
@@ -123,4 +125,6 @@ def _range(values: np.ndarray, content: np.ndarray, lowest: float) -> tuple[floa
         bright = min(bright, light + 4 * (light - dim))
     floor = dark - (bright - dark) / 2
     # Scanners mark what lies beyond their field of view with a value far below that of air.
-    return dark if lowest < min(floor, 0) and dark < 0 else max(lowest, floor), bright
+    if lowest < min(floor, 0) and dark < 0:
+        return dark, bright
+    return max(lowest, floor), bright

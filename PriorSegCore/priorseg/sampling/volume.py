@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from math import ceil
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Volume:
 
     def cropped(self, box: Box) -> Volume:
         """A copy of the part in `box`."""
-        return Volume(np.ascontiguousarray(self.array[(slice(None), *box)]), self.grid.cropped(box))
+        return Volume(np.ascontiguousarray(self.array[:, *box]), self.grid.cropped(box))
 
     def mirrored(self) -> Volume:
         """The volume reflected in the plane x = 0."""
@@ -74,7 +75,7 @@ def blur(array: np.ndarray, variances: np.ndarray | tuple[float, ...]) -> np.nda
 
     Three-tap passes are repeated until they add up to the variance. Edge values continue outward.
     """
-    passes = int(-(-max(variances) // _MAX_VARIANCE_OF_A_PASS))
+    passes = ceil(max(variances) / _MAX_VARIANCE_OF_A_PASS)
     sides = np.array(variances, np.float32) / (2 * max(passes, 1))
     for _ in range(passes):
         source, array = array, np.empty_like(array)

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from priorseg import threads
 from priorseg.sampling import warping_kernels
-from priorseg.sampling.grid import Grid, transform_points
+from priorseg.sampling.grid import Grid
+from priorseg.sampling.matrices import transform_points
 from priorseg.sampling.volume import Volume
 
-_INVERSE_ITERATIONS, _INVERSE_SHARE = 5, 0.7
+_INVERSE_ITERATIONS = 5  # at each level
+_INVERSE_SHARE = 0.7  # of the error, that one iteration takes back
 _NO_DISPLACEMENT = Volume(np.zeros((3, 1, 1, 1), np.float32), Grid((1, 1, 1), np.ones(3), np.zeros(3)))
+
+
+class Resampled(NamedTuple):
+    """float32 `values` of shape (channels, z, y, x), and a uint8 mask of the voxels that fall `inside` their source."""
+
+    values: np.ndarray
+    inside: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +40,13 @@ class Warp:
         """Where points of shape (..., 3) go."""
         return transform_points(self.matrix, points + self.displacement.sample(points))
 
-    def resample(self, moving: Volume, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-        """`moving` interpolated on `grid`, and a uint8 mask of the voxels that fall inside it."""
+    def resample(self, moving: Volume, grid: Grid) -> Resampled:
+        """`moving` interpolated linearly on `grid`, which lies in the fixed frame. Its edges continue outward."""
         values = np.empty((len(moving.array), *grid.shape), np.float32)
         inside = np.empty(grid.shape, np.uint8)
         geometry = self._geometry(moving.grid, grid)
         threads.over_slices(warping_kernels.sample, grid.shape[0], values.size, moving.array, *geometry, values, inside)
-        return values, inside
+        return Resampled(values, inside)
 
     def resample_labels(self, labels: np.ndarray, source: Grid, grid: Grid) -> np.ndarray:
         """uint16 `labels` on `grid`: each voxel takes the label with the largest interpolated share."""
@@ -47,11 +57,11 @@ class Warp:
 
     def displacement_on(self, grid: Grid) -> Volume:
         """The displacement interpolated on `grid`."""
-        return Volume(Warp().resample(self.displacement, grid)[0], grid)
+        return Volume(Warp().resample(self.displacement, grid).values, grid)
 
     def then(self, second: Warp, grid: Grid) -> Warp:
         """This map followed by `second`, with the displacement sampled on `grid`."""
-        later = self.resample(second.displacement, grid)[0]
+        later = self.resample(second.displacement, grid).values
         array = np.einsum("ij,j...->i...", np.linalg.inv(self.matrix[:3, :3]).astype(np.float32), later)
         array += self.displacement.array if self.displacement.grid is grid else self.displacement_on(grid).array
         return Warp(second.matrix @ self.matrix, Volume(np.ascontiguousarray(array), grid))
@@ -59,8 +69,8 @@ class Warp:
     def inverse(self, grid: Grid) -> Warp:
         """The map back, with its displacement on `grid`, which lies in the moving frame."""
         inverse = Warp(np.linalg.inv(self.matrix))
-        coarser = grid.binned(grid.cell_steps)
-        for level in coarser.binned(coarser.cell_steps), coarser, grid:
+        coarser = grid.cells()
+        for level in coarser.cells(), coarser, grid:
             # Composing with a share of the negated error converges however strongly the map compresses.
             for _ in range(_INVERSE_ITERATIONS):
                 error = inverse.then(self, level).displacement.array

@@ -26,3 +26,8 @@ class Example:
     to_patient: np.ndarray
     anatomy: Anatomy | None = None
     states: tuple[Volume, ...] = ()
+
+
+def context_margin(voxel: float, size: float) -> float:
+    """How much of the image is kept round a shape of this size, for training and for fitting. All are in mm."""
+    return max(14 * voxel, 0.2 * size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,10 +15,13 @@ from priorseg.progress import SILENT, Progress
 from priorseg.registration.anatomy import MAX_VOXELS, check_comparable
 from priorseg.registration.metrics import Metric
 from priorseg.sampling import Frame, Scan, Volume, transform_points
+from priorseg.shape.examples import context_margin
+from priorseg.shape.geometry import Surface
 from priorseg.shape.model import ShapeModel
 from priorseg.shape.starts import by_shape, by_template
 
 Points = Sequence[Sequence[float]] | np.ndarray
+Sided = TypeVar("Sided", Surface, Volume)
 
 MAX_POINTS = 200
 LEAST_SEEN = 0.6  # the share of a surface that must lie in the scan
@@ -39,6 +43,10 @@ class Located:
     seeds: np.ndarray
     mirrored: bool = False
     failure: str | None = None
+
+    def sided(self, item: Sided) -> Sided:
+        """`item`, in mirror image if the model lies in mirror image."""
+        return item.mirrored() if self.mirrored else item
 
 
 def locate(
@@ -77,8 +85,7 @@ def locate(
     else:
         found = by_shape.place(scan, model, inside, start, seed, progress)
     mean = model.points.mean.mirrored() if found.mirrored else model.points.mean
-    grid = scan.frame.grid
-    margin = max(14 * max(model.voxel, grid.finest), 0.2 * float(np.ptp(mean.points, axis=0).max()))
+    margin = context_margin(max(model.voxel, scan.frame.grid.finest), mean.length)
     spacing = model.template.detail.grid.finest if model.template else 0.0
     nearby = scan.around(transform_points(found.matrix, mean.points), margin, MAX_VOXELS, spacing)
     return Located(scan, nearby, found.matrix, found.metric, inside, found.mirrored, found.failure)
@@ -95,7 +102,7 @@ def _check_comparable(scan: Scan, model: ShapeModel) -> None:
     own, other = scan.frame.grid.axes.sum(), 2 if model.points.mean.flat else 3
     if own != other:
         raise InputError(f"the scan is {own}D, but the model is {other}D")
-    grid, size = scan.frame.grid, float(np.ptp(model.points.mean.points, axis=0).max())
+    grid, size = scan.frame.grid, model.points.mean.length
     width, least, most = grid.extent[grid.axes].max(), size * model.sizes.min(), size * model.sizes.max()
     if width < least / 4 or grid.finest > most:
         raise InputError(

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from priorseg.sampling import transform_points
+from priorseg.segmentation import Segment, Segmentation
 from priorseg.shape.results import ModelSummary, Quality
 
 if TYPE_CHECKING:
     from priorseg.registration.anatomy import Anatomy
-    from priorseg.segmentation import Segment
+    from priorseg.sampling import Frame
+    from priorseg.sampling.grid import Box
     from priorseg.shape.active.profiles import Profiles
     from priorseg.shape.levelset import DistancePrior
     from priorseg.shape.statistics import PointModel
@@ -50,19 +52,19 @@ class ShapeModel:
     profiles: Profiles | None = None
     notes: tuple[str, ...] = ()
 
-    @property
-    def channels(self) -> int | None:
-        """How many channels a scan must have, if that matters."""
-        return len(self.template.detail.array) if self.template else None
-
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         """How many times wider than the mean shape each case is."""
-        return np.abs(np.linalg.det(self.points.poses)) ** (1 / (2 if self.points.mean.flat else 3))
+        return np.array([self.points.scale(pose) for pose in self.points.poses])
 
     def allows(self, scale: float) -> bool:
         """Whether a structure may be so many times as wide as the mean shape."""
         return bool(self.sizes.min() / _MOST_GROWTH < scale < self.sizes.max() * _MOST_GROWTH)
+
+    def segmentation(self, mask: np.ndarray, frame: Frame, box: Box) -> Segmentation:
+        """The model's segment where a boolean `mask`, which covers `box` of a scan's frame, is true."""
+        value = np.array(self.segment.value, np.min_scalar_type(self.segment.value))
+        return Segmentation((frame.image(mask * value, box),), (replace(self.segment, layer=0),))
 
     def summary(self) -> ModelSummary:
         """What there is to show of the model."""
@@ -76,11 +78,5 @@ def export_model(model: ShapeModel, folder: str | Path) -> None:
     """Write each training case's mesh, where it lies in that case's scan, and a table of their mode scores."""
     from priorseg.shape.statistics import export_shapes
 
-    points = model.points
-    meshes = {
-        name: points.mean.moved(transform_points(pose, aligned)).mesh(to_patient)
-        for name, pose, aligned, to_patient in zip(
-            model.names, points.poses, points.aligned, model.to_patient, strict=True
-        )
-    }
+    meshes = {name: model.points.case(index).mesh(model.to_patient[index]) for index, name in enumerate(model.names)}
     export_shapes(Path(folder), model.summary(), meshes)

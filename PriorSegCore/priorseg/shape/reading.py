@@ -16,29 +16,27 @@ from priorseg.grids import resample_labels
 from priorseg.io import read_label_names
 from priorseg.io.cases import find_outlines, read_outline
 from priorseg.io.folders import case_folders
-from priorseg.library.cases import MAX_CASES, open_library
+from priorseg.library.cases import MAX_CASES, open_library, readers_in_memory
 from priorseg.library.store import is_built
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import Anatomy, check_comparable
 from priorseg.sampling import Frame, Scan
 from priorseg.sampling.grid import bounding_box
 from priorseg.segmentation import Case, Outline, Segment
-from priorseg.shape.examples import FEWEST_SHAPES, Example
+from priorseg.shape.examples import FEWEST_SHAPES, Example, context_margin
 from priorseg.structures import MatchedSegments
 
 Readers = Mapping[str, Callable[[], Case | Outline]]
 
 _RIM = 2  # empty voxels round a mask
-_CONTEXT, _CONTEXT_SHARE = 14, 0.2  # the image kept round a shape: in voxels, and at least as a share of its width
 _DETAIL_VOXELS = 3_000_000
+_LISTED = 20  # labels in a message
 
 
 def readers_of(cases: Sequence[Case | Outline] | str | Path) -> Readers:
     """A way to read each case, given the cases, a library, or a folder of segmentations without scans."""
     if not isinstance(cases, str | Path):
-        if repeated := [name for name, times in Counter(case.name for case in cases).items() if times > 1]:
-            raise InputError(f"two cases are both called {repeated[0]}")
-        return {case.name: partial(cases.__getitem__, index) for index, case in enumerate(cases)}
+        return readers_in_memory(cases)
     folder = Path(cases)
     if is_built(folder) or case_folders(folder):
         library = open_library(folder)
@@ -96,10 +94,11 @@ def _chosen(segments: Sequence[Segment], labels: Sequence[int | str]) -> set[int
         named = [index for index, item in enumerate(segments) if item.title.casefold() == text]
         found = named or [index for index, item in enumerate(segments) if str(item.value) == text]
         if not found:
-            known = ", ".join(f"{item.value} ({item.name})" if item.name else str(item.value) for item in segments[:20])
-            raise InputError(
-                f"no case has the label {label}; they have {known or 'none'}{' ...' * (len(segments) > 20)}"
+            known = ", ".join(
+                f"{item.value} ({item.name})" if item.name else str(item.value) for item in segments[:_LISTED]
             )
+            more = " ..." if len(segments) > _LISTED else ""
+            raise InputError(f"no case has the label {label}; they have {known or 'none'}{more}")
         if len(found) > 1 and not named:
             raise InputError(f"the label {label} may mean {_titles(segments, set(found))}; give its name instead")
         chosen.update(found)
@@ -131,7 +130,7 @@ def _example(
     anatomy = None
     if isinstance(case, Case):
         scan = Scan(case.image, f"the image of case {case.name}", like=like)
-        margin = max(_CONTEXT * frame.grid.voxel_width, _CONTEXT_SHARE * grid.width)
+        margin = context_margin(frame.grid.voxel_width, grid.width)
         detail = scan.around(grid.corners(), margin, _DETAIL_VOXELS)
         anatomy = Anatomy(frame.to_patient, scan.overview(), detail, grid.corners())
     padded = np.pad(mask[box], [(width, width) for width in rim])

@@ -51,7 +51,7 @@ def save_model(model: ShapeModel, path: str | Path) -> None:
 
 
 def load_model(path: str | Path) -> ShapeModel:
-    """Read a model that `save_model` wrote."""
+    """Read a model that `save_model` wrote. Raises `InputError` if the file is missing, damaged or too new."""
     path = Path(path)
     try:
         if not path.is_file():
@@ -106,7 +106,7 @@ def _check_proportions(model: ShapeModel) -> None:
     """Refuse numbers that no training gives, since a fit's time and memory follow from their ratios."""
     mean, template = model.points.mean, model.template
     volumes = (template.overview, template.detail) if template else ()
-    lengths = [np.ptp(mean.points, axis=0).max(), *(model.profiles.steps if model.profiles else ())]
+    lengths = [mean.length, *(model.profiles.steps if model.profiles else ())]
     lengths += [length for volume in volumes for length in volume.grid.spacing[volume.grid.axes]]
     if not model.voxel / _FINEST < min(lengths) <= max(lengths) < model.voxel * _LONGEST:
         raise ValueError("its lengths are out of all proportion")

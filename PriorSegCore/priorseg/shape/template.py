@@ -14,6 +14,7 @@ from priorseg.registration.deformable import deform
 from priorseg.registration.linear import nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.sampling import Grid, Volume, Warp, transform_points
+from priorseg.sampling.grid import box_corners
 from priorseg.shape.statistics import PointModel
 
 _AVERAGED = 32  # cases, those nearest to the mean shape
@@ -25,17 +26,16 @@ def make_template(anatomies: Sequence[Anatomy], model: PointModel, progress: Pro
 
     The shapes give a first alignment. Registering each image to the blurred mean of that then sharpens the mean.
     """
-    distances = np.linalg.norm((model.aligned - model.mean.points).reshape(len(anatomies), -1), axis=1)
-    members = np.argsort(distances, kind="stable")[:_AVERAGED]
+    members = model.typical_first()[:_AVERAGED]
     poses, rigid = model.poses[members], [nearest_rigid(model.poses[index], np.zeros(3)) for index in members]
     details, overviews = [anatomies[i].detail for i in members], [anatomies[i].overview for i in members]
-    flat, quiet = model.mean.flat, progress.silent()
-    blurred = _mean(details, list(map(Warp, poses)), _common_grid(details, poses, flat))
-    rough = _mean(overviews, list(map(Warp, rigid)), _common_grid(overviews, rigid, flat))
+    axes, quiet = model.mean.axes, progress.silent()
+    blurred = _mean(details, list(map(Warp, poses)), _common_grid(details, poses, axes))
+    rough = _mean(overviews, list(map(Warp, rigid)), _common_grid(overviews, rigid, axes))
 
     def align(index: int) -> tuple[Warp, Warp]:
         near = deform(blurred, details[index], LocalCorrelation, Warp(poses[index]), _ITERATIONS, quiet)[0]
-        spacing = rough.grid.width / (40 if flat else 20)
+        spacing = rough.grid.width / (40 if model.mean.flat else 20)
         metric = LocalCorrelation(rough.at(spacing), overviews[index].at(spacing))
         return near, Warp(refine(metric, rigid[index], 10, rigid=False, progress=quiet).matrix)
 
@@ -43,16 +43,15 @@ def make_template(anatomies: Sequence[Anatomy], model: PointModel, progress: Pro
     # Registration lets the whole overview drift, but the structure must stay where the mean shape is.
     drift = np.mean([np.linalg.solve(warp.matrix, pose) for warp, pose in zip(far, rigid, strict=True)], axis=0)
     far = tuple(Warp(warp.matrix @ drift) for warp in far)
-    low, high = model.mean.points.min(axis=0), model.mean.points.max(axis=0)
-    outline = Grid((2, 2, 2), high - low, low).corners()
+    outline = box_corners(model.mean.points.min(axis=0), model.mean.points.max(axis=0))
     overview, detail = _mean(overviews, far, rough.grid), _mean(details, near, blurred.grid)
     # A case would flatter a mean that holds it, so each half is matched with the mean of the other.
     halves = [_mean(details[half::2], near[half::2], detail.grid) for half in (1, 0)]
-    matches = [dependence(halves[i % 2], details[i], poses[i])[0] for i in range(min(len(members), 12))]
+    matches = [dependence(halves[i % 2], details[i], poses[i]).signed for i in range(min(len(members), 12))]
     return Anatomy(anatomies[members[0]].to_patient @ rigid[0], overview, detail, outline), float(np.median(matches))
 
 
-def _common_grid(volumes: Sequence[Volume], matrices: Sequence[np.ndarray] | np.ndarray, flat: bool) -> Grid:
+def _common_grid(volumes: Sequence[Volume], matrices: Sequence[np.ndarray] | np.ndarray, axes: np.ndarray) -> Grid:
     """The box of model space that the typical volume covers, at the typical resolution."""
     spacing = np.median([volume.grid.spacing for volume in volumes], axis=0)
     # Each box is moved but not turned, since the box round a turned one is mostly empty.
@@ -60,7 +59,7 @@ def _common_grid(volumes: Sequence[Volume], matrices: Sequence[np.ndarray] | np.
     extent = np.median([volume.grid.extent for volume in volumes], axis=0)
     shape = np.maximum(np.rint(extent / spacing), 1).astype(int)
     origin = np.median(centers, axis=0) - (shape - 1) * spacing / 2
-    return Grid(tuple(shape.tolist()), spacing, origin * (not flat, 1, 1))
+    return Grid(tuple(shape.tolist()), spacing, origin * axes)
 
 
 def _mean(volumes: Sequence[Volume], warps: Sequence[Warp], grid: Grid) -> Volume:

@@ -57,7 +57,7 @@ def train_model(
         [surface.points + state.sample(surface.points) for state in example.states]
         for example, surface in zip(examples, surfaces, strict=True)
     ]
-    points = learn_points(surfaces, parameters.variance, states if any(states) else None)
+    points = learn_points(surfaces, parameters.variance, states)
     voxel = float(np.median([example.grid.voxel_width for example in examples]))
 
     template, typical_match, profiles = None, 0.0, None
@@ -78,7 +78,9 @@ def train_model(
         profiles,
         (*notes, *cleaned, *misfits),
     )
-    return replace(model, profiles=profiles and calibrated(model, profiles, examples, progress.part(0.9, 1)))
+    if profiles is None:
+        return model
+    return replace(model, profiles=calibrated(model, profiles, examples, progress.part(0.9, 1)))
 
 
 def _enlarged(examples: Sequence[Example], parameters: TrainingParameters, progress: Progress) -> list[Example]:

@@ -8,24 +8,24 @@ from dataclasses import replace
 import numpy as np
 
 from priorseg import threads
+from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.registration.metrics import LocalCorrelation
-from priorseg.sampling import transform_points
 from priorseg.shape.active.profiles import Profiles
 from priorseg.shape.active.searching import Search
-from priorseg.shape.active.teaching import FOLDS, in_shape_order
+from priorseg.shape.active.teaching import FOLDS
 from priorseg.shape.examples import Example
 from priorseg.shape.model import ShapeModel
 from priorseg.shape.parameters import FitParameters
 
-_SLACKS = (0.6, 1.0, 2.0, 4.0)
+_SLACKS = (0.6, 1.0, 2.0, 4.0)  # the values of `Profiles.slack` that are tried
 _TRIED = 12  # cases
 
 
 def calibrated(model: ShapeModel, profiles: Profiles, examples: Sequence[Example], progress: Progress) -> Profiles:
     """The profiles with the `slack` that fits held-out cases best, and the `error` and `match` that they then show."""
-    order, points, quiet = in_shape_order(model.points), model.points, progress.silent()
-    places = np.unique(np.linspace(0, len(order) - 1, _TRIED).round().astype(int)).tolist()
+    order, points, quiet = model.points.typical_first(), model.points, progress.silent()
+    places = evenly_spaced(len(order), _TRIED)
 
     def tried(place: int) -> tuple[list[tuple[float, float]], float]:
         case = order[place]
@@ -34,13 +34,13 @@ def calibrated(model: ShapeModel, profiles: Profiles, examples: Sequence[Example
         assert model.template is not None
         start = model.template.focus(anatomy.detail, LocalCorrelation, pose, progress=quiet).matrix
         search = Search.of(model, anatomy.detail, start, LocalCorrelation, "gradient", quiet)
-        truth = points.mean.moved(transform_points(pose, points.aligned[case]))
+        truth = points.case(case)
         unseen = tuple(level[place % FOLDS :][:1] for level in profiles.networks)
         errors = []
         for slack in _SLACKS:
             own = replace(search, profiles=replace(profiles, networks=unseen, slack=slack))
             state, surface = own.fit(FitParameters(), quiet)
-            both_ways = truth.nearest(surface.points)[2].mean() + surface.nearest(truth.points)[2].mean()
+            both_ways = truth.nearest(surface.points).distances.mean() + surface.nearest(truth.points).distances.mean()
             errors.append((both_ways / 2, own.doubt(surface, state).mean()))
         return errors, search.match or 0.0
 

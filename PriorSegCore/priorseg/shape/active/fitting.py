@@ -10,6 +10,7 @@ import SimpleITK as sitk
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Scan
+from priorseg.sampling.matrices import MIRROR
 from priorseg.shape.active import verdict
 from priorseg.shape.active.searching import Search
 from priorseg.shape.active.settling import pulled_through
@@ -21,7 +22,6 @@ from priorseg.shape.parameters import FitParameters
 from priorseg.shape.results import Fitted, Pose
 
 _DEFAULTS = FitParameters()
-_REFLECTION = np.diag([1.0, 1, -1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,20 +48,20 @@ class Fitter:
         parameters, frame = self._parameters, self._scan.frame
         located = locate(self._scan, self._model, seeds, parameters.start, parameters.seed, progress.part(0, 0.5))
         # A mirror image of the model is sought in the mirror image of the scan, so that the model stays as it is.
-        flip = _REFLECTION if located.mirrored else np.eye(4)
-        nearby, start = located.nearby.mirrored() if located.mirrored else located.nearby, flip @ located.matrix @ flip
+        flip = MIRROR if located.mirrored else np.eye(4)
+        nearby, start = located.sided(located.nearby), flip @ located.matrix @ flip
         search = Search.of(self._model, nearby, start, located.metric, parameters.search, progress.part(0.5, 0.7))
         state, surface = search.fit(parameters, progress.part(0.7, 1))
 
         failure = located.failure or verdict.failure(search, state, surface, located.seeds @ flip[:3, :3])
-        notes = ("the model was fitted in mirror image",) * located.mirrored
+        notes: tuple[str, ...] = ("the model was fitted in mirror image",) if located.mirrored else ()
         if len(seeds) > len(located.seeds):
             notes += (f"the {parameters.start} start does not use seeds",)
         if self._model.profiles and not search.familiar:
             notes += ("the scan's contrast differs from the model's, so the result is less exact than usual",)
         if self._model.template is None:
             notes += ("the model was trained without images, so any outline of this shape attracts it",)
-        doubt, surface = search.doubt(surface, state), surface.mirrored() if located.mirrored else surface
+        doubt, surface = search.doubt(surface, state), located.sided(surface)
         pose = Pose(surface.mesh(frame.to_patient), state.scores, doubt, failure, notes)
         self._placed = self._latest = _Placed(surface, state.variety() @ flip[:3, :3], pose)
         return pose
@@ -90,7 +90,7 @@ class Fitter:
         """The latest fit as a segment on the scan's grid."""
         if (latest := self._latest) is None:
             raise InputError("the shape has not been placed yet")
-        return on_scan(latest.surface, latest.pose, self._model.segment, self._scan.frame)
+        return on_scan(latest.surface, latest.pose, self._model, self._scan.frame)
 
 
 def fit_shape(

@@ -11,18 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorseg.network import Network
+from priorseg.network import Network, pack_networks, unpack_networks
 from priorseg.sampling import Volume
 from priorseg.sampling.arrays import Arrays, finite
 from priorseg.shape.geometry import Surface
 
 DEPTHS = np.arange(-3.5, 4)  # steps along the normal at which a network says whether that place is inside
 PRIOR_ODDS = (-2 * DEPTHS).astype(np.float32)
-ANCHORS = 64
+ANCHORS = 64  # points of the mean shape by which a place on it is told
 _ALONG = np.arange(-6.0, 7)  # steps at which the image is read on the normal
 _BESIDE, _APART = np.arange(-4.5, 5, 1.5), 2.0  # the same on lines beside it, and their distance from it
 _MOST_NETWORKS = 64
-_WEIGHTS = tuple(Network.__dataclass_fields__)
 
 
 class Evidence(NamedTuple):
@@ -54,7 +53,11 @@ class Reader:
 
     def width(self, channels: int) -> int:
         """The number of features."""
-        return len(self._stencil) * channels + self._places.shape[1]
+        return self.image_width(channels) + self._places.shape[1]
+
+    def image_width(self, channels: int) -> int:
+        """The number of features that are read from the image. They come first."""
+        return len(self._stencil) * channels
 
     def read(
         self, volume: Volume, surface: Surface, linear: np.ndarray, step: float, rows: np.ndarray | slice = slice(None)
@@ -119,7 +122,8 @@ class Profiles:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that store it."""
-        weights = {key: np.array([[vars(item)[key] for item in level] for level in self.networks]) for key in _WEIGHTS}
+        layout = len(self.networks), len(self.networks[0])
+        weights = pack_networks([network for level in self.networks for network in level], layout)
         figures = np.array([self.likeness, self.slack, self.error, self.match])
         return weights | {
             "anchors": self.reader.anchors,
@@ -131,21 +135,18 @@ class Profiles:
     @classmethod
     def from_arrays(cls, arrays: Arrays, mean: Surface, channels: int) -> Profiles:
         """The reverse of `to_arrays`. Raises `ValueError` unless they suit this mean shape and number of channels."""
-        levels, folds, wide, narrow = arrays["second"].shape
+        levels, folds, _, _ = arrays["second"].shape
         reader = Reader(mean, arrays["anchors"].reshape(-1)[:ANCHORS])
-        shapes = (reader.width(channels), wide), (1, wide), (wide, narrow), (narrow,), (narrow, len(DEPTHS))
-        weights = [
-            finite(arrays[key], (levels, folds, *shape)).astype(np.float32)
-            for key, shape in zip(_WEIGHTS, shapes, strict=True)
-        ]
-        steps, figures = finite(arrays["steps"], (levels,)), finite(arrays["figures"], (4,))
-        if not levels * folds or min(*steps, *figures[1:3]) <= 0:
+        steps = finite(arrays["steps"], (levels,))
+        likeness, slack, error, match = finite(arrays["figures"], (4,)).tolist()
+        if not levels or not folds or min(*steps, slack, error) <= 0:
             raise ValueError("the profiles are empty")
         if levels * folds > _MOST_NETWORKS:
             raise ValueError("the profiles have more networks than training makes")
-        networks = tuple(tuple(map(Network, *level)) for level in zip(*weights, strict=True))
+        stored = unpack_networks(arrays, (levels, folds), reader.width(channels), 1, DEPTHS.shape)
+        networks = tuple(tuple(stored[level * folds : (level + 1) * folds]) for level in range(levels))
         pattern = finite(arrays["pattern"], (len(mean.points), len(_ALONG[::2]), channels))
-        return cls(reader, steps, networks, pattern, *figures.tolist())
+        return cls(reader, steps, networks, pattern, likeness, slack, error, match)
 
 
 def _levelled(values: np.ndarray) -> np.ndarray:

@@ -22,7 +22,9 @@ from priorseg.shape.parameters import FitParameters
 
 _ITERATIONS, _STIFFNESS = (8, 8, 5), 0.8  # of the mean image's registration
 _GUIDE_FOR_EDGES = 1.0  # steps; a gradient alone is far less sure than a learned profile
-_RIGID_STEPS, _STEPS_A_LEVEL, _FREE_STEPS = 3, 4, 3
+_FIRST_STEPS = 3  # toward the guide or, without one, of the pose alone
+_STEPS_A_LEVEL = 4  # twice as many without a guide
+_FREE_STEPS = 3  # in which the surface leaves the model
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Search:
         """Pose and modes from coarse to fine, and the final surface."""
         steps, limit, in_slab = self.steps, parameters.limit, self.volume.grid.shape[0] < MIN_LENGTH
         state = State(self.model.points, self.start, np.zeros(len(self.model.points.deviations)), in_slab)
-        for _ in range(_RIGID_STEPS):
+        for _ in range(_FIRST_STEPS):
             if self.guide is None:
                 state = state.fitted(self.evidence(state.surface, state, 0), limit, steps[0] / 3, rigid=True)
             else:
@@ -77,7 +79,7 @@ class Search:
             for _ in range(_STEPS_A_LEVEL * (1 if self.guide else 2)):
                 state = state.fitted(self.evidence(state.surface, state, level), limit, step / 3)
         surface = state.surface
-        for _ in range(_FREE_STEPS * parameters.settle):
+        for _ in range(_FREE_STEPS if parameters.settle else 0):
             surface = settled(surface, state.surface, self.evidence(surface, state), steps[-1])
         return state, surface
 

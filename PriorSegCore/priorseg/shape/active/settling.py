@@ -8,9 +8,9 @@ from priorseg.shape.active.profiles import Evidence
 from priorseg.shape.geometry import Surface
 
 _TENSION, _LEASH = 0.5, 4.0  # deviations in steps: of the difference between neighbours, and of leaving the model
-_SWEEPS = 20
+_SWEEPS = 20  # of Jacobi's method
 _NARROWEST, _WIDTH_A_MISS = 1.5, 0.5  # a point's reach, in voxels, and what each mm of error adds to it
-_PULLS = 4
+_PULLS = 4  # each narrower than the last
 
 
 def settled(surface: Surface, base: Surface, evidence: Evidence, step: float) -> Surface:

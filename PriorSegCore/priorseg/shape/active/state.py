@@ -15,6 +15,7 @@ from priorseg.shape.statistics import PointModel
 _INDEPENDENT = 400  # neighbouring points err together, so all of them count as about this many measurements
 _TURN, _GROWTH, _STRETCH = 0.15, 0.05, 0.04  # deviations: of one step's turn, of the scale, and of a stretch
 _OUTLIER = 3.0  # deviations at which a point's weight has halved
+_FIXED = 1e9  # the precision of a parameter that must not change
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class State:
     @cached_property
     def scale(self) -> float:
         """How much larger than the mean shape it is."""
-        return float(abs(np.linalg.det(self.matrix)) ** (1 / (2 if self.model.mean.flat else 3)))
+        return self.model.scale(self.matrix)
 
     def fitted(self, evidence: Evidence, limit: float, floor: float, rigid: bool = False) -> State:
         """A Gauss-Newton step of pose and modes toward the evidence, reweighted against outliers.
@@ -80,22 +81,22 @@ class State:
 
     def _prior(self, motions: np.ndarray, rigid: bool) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter's precision, and how far it is from where it is drawn to."""
-        size = float(np.ptp(self.model.mean.points, axis=0).max())
         linear = motions[:, :, :3]
         is_shift = ~linear.any(axis=(1, 2))
         is_turn = (linear != linear.mT).any(axis=(1, 2))
         is_growth = np.trace(linear, axis1=1, axis2=2) != 0
-        deviations = np.select([is_shift, is_turn, is_growth], [size / 8, _TURN, _GROWTH], _STRETCH)
+        deviations = np.select([is_shift, is_turn, is_growth], [self.model.mean.length / 8, _TURN, _GROWTH], _STRETCH)
         stretch = self.matrix[:3, :3].T @ self.matrix[:3, :3] / (2 * self.scale**2)
         rest = (linear * stretch).sum(axis=(1, 2)) / np.maximum((linear**2).sum(axis=(1, 2)), 1)
         rest[is_growth] = np.log(self.scale)
-        modes = np.full(len(self.scores), 1e9 if rigid else 1.0)
-        return np.concatenate([deviations**-2.0, modes]), np.concatenate([rest, self.scores * (not rigid)])
+        modes = np.full(len(self.scores), _FIXED if rigid else 1.0)
+        scores = np.zeros_like(self.scores) if rigid else self.scores
+        return np.concatenate([deviations**-2.0, modes]), np.concatenate([rest, scores])
 
 
 def _motions(flat: bool) -> np.ndarray:
     """Shifts, turns, the scaling and the stretches that keep the volume, as orthogonal 3x4 matrices."""
-    entry, free = np.eye(12).reshape(3, 4, 3, 4), range(flat, 3)
+    entry, free = np.eye(12).reshape(3, 4, 3, 4), (1, 2) if flat else (0, 1, 2)
     pairs = [(i, j) for i in free for j in free if i < j]
     squeezes = [entry[1, 1] - entry[2, 2], entry[0, 0] - (entry[1, 1] + entry[2, 2]) / 2][: len(free) - 1]
     return np.array(

@@ -13,16 +13,15 @@ from priorseg.progress import Progress
 from priorseg.sampling import Volume, transform_points
 from priorseg.shape.active.levels import steps_for
 from priorseg.shape.active.profiles import ANCHORS, DEPTHS, PRIOR_ODDS, Profiles, Reader
-from priorseg.shape.active.state import State
 from priorseg.shape.examples import Example
 from priorseg.shape.geometry import Surface, signed_distance
-from priorseg.shape.spreading import spread_points
 from priorseg.shape.statistics import PointModel
 
 FOLDS = 3
 _SURFACES_A_CASE, _FEWEST_SURFACES, _MOST_SURFACES = 10, 150, 1000  # at the finest level; the others get a third
 _ROWS_A_SURFACE = 400
-_WIDTHS, _PASSES = (96, 48), 5
+_WIDTHS = 96, 48  # of a network's hidden layers
+_PASSES = 5  # over the rows
 _CELL = np.arange(-4.0, 4.01, 0.5)  # steps at which the true boundary is sought
 
 
@@ -31,10 +30,10 @@ def learn_profiles(
 ) -> Profiles:
     """Train networks for each level, on surfaces that are about as wrong as that level will meet.
 
-    The network of each fold does not see the cases whose place in `in_shape_order` has that remainder.
+    The network of each fold does not see the cases whose place in `model.typical_first()` has that remainder.
     """
-    reader = Reader(model.mean, spread_points(model.mean, min(ANCHORS, len(model.mean.points))))
-    steps, order = steps_for(model, voxel), in_shape_order(model)
+    reader = Reader(model.mean, model.mean.spread_indices(min(ANCHORS, len(model.mean.points))))
+    steps, order = steps_for(model, voxel), model.typical_first()
     images = [example.anatomy.detail for example in examples if example.anatomy]
     truths = threads.map_in_order(
         lambda item: Volume(signed_distance(item.mask, item.grid)[None], item.grid), examples, progress.silent()
@@ -44,14 +43,14 @@ def learn_profiles(
     def lesson(level: int, number: int) -> tuple[np.ndarray, np.ndarray]:
         case, random = order[number % len(order)], np.random.default_rng([seed, level, number])
         pose = model.poses[case]
-        step = steps[level] * State(model, pose, np.zeros(0)).scale ** 0.5 * np.exp(random.normal(0, 0.05))
+        step = steps[level] * model.scale(pose) ** 0.5 * np.exp(random.normal(0, 0.05))
         surface = _wrong_surface(model, case, steps[level], level == 0, random)
         rows = random.choice(len(surface.points), rows_a_surface, replace=False)
         # Any displacement puts more of a convex surface outside than inside, which would teach it to shrink.
         swelling = _offsets(truths[case], surface, rows, step).mean() + random.normal(0, 0.2)
         surface = surface.moved(surface.points + step * swelling * surface.normals())
         features = reader.read(images[case], surface, pose[:3, :3], step, rows)
-        _disturb(features[:, : features.shape[1] - reader.width(0)], random)
+        _disturb(features[:, : reader.image_width(len(images[case].array))], random)
         inside = _offsets(truths[case], surface, rows, step)[:, None] - DEPTHS + 0.5
         return features, inside.clip(0, 1).astype(np.float32)
 
@@ -68,31 +67,23 @@ def learn_profiles(
 
         return tuple(threads.map_in_order(one, range(FOLDS), share.part(0.2, 1), "Learning the boundary"))
 
-    ends = np.array([*range(len(steps)), len(steps) + 2]) / (len(steps) + 2)
+    ends = np.array([*range(len(steps)), len(steps) + 2]) / (len(steps) + 2)  # the finest level takes three shares
     networks = [learn(level, progress.part(*ends[level : level + 2])) for level in range(len(steps))]
-    patterns = [
-        reader.pattern(image, model.mean.moved(transform_points(pose, aligned)), steps[-1])
-        for image, pose, aligned in zip(images, model.poses, model.aligned, strict=True)
-    ]
+    patterns = [reader.pattern(image, model.case(index), steps[-1]) for index, image in enumerate(images)]
     total = np.sum(patterns, axis=0, dtype=float)
     likeness = np.median([(own * (total - own)).sum() / (np.linalg.norm(total - own) + 1e-9) for own in patterns])
     return Profiles(reader, steps, tuple(networks), total / (np.linalg.norm(total) + 1e-9), float(likeness))
 
 
-def in_shape_order(model: PointModel) -> np.ndarray:
-    """The cases by their distance from the mean shape, so that their names and order cannot change what is learned."""
-    return np.argsort(((model.aligned - model.mean.points) ** 2).sum(axis=(1, 2)), kind="stable")
-
-
 def _wrong_surface(model: PointModel, case: int, step: float, first: bool, random: np.random.Generator) -> Surface:
     """A case's surface in its frame, drawn part of the way to the mean shape, and bent and moved at random."""
     mean, own = model.mean, model.aligned[case]
-    deep = np.array([not mean.flat, 1, 1])
     likeness = random.uniform(0, 0.7) if first else random.uniform(0.5, 1)
     spread = np.sqrt(((own - mean.points) ** 2).sum(axis=1).mean()) + 1e-9
     points = own + (mean.points - own) * min(1 - likeness, np.inf if first else step / spread)
     radius, size = np.sqrt((mean.points**2).sum(axis=1).mean()), step * random.uniform(0.2, 1)
-    points = points + (random.normal(0, 0.7 * size, 3) + points @ random.normal(0, 0.4 * size / radius, (3, 3))) * deep
+    shift, shear = random.normal(0, 0.7 * size, 3), random.normal(0, 0.4 * size / radius, (3, 3))
+    points = points + (shift + points @ shear) * mean.axes
     waves = np.sin(points @ random.normal(0, 1 / (5 * step), (3, 4)) + random.uniform(0, 2 * np.pi, 4))
     points = points + mean.normals() * (waves @ random.normal(0, 0.35 * size, 4))[:, None]
     return mean.moved(transform_points(model.poses[case], points))

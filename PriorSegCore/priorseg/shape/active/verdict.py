@@ -14,7 +14,7 @@ from priorseg.shape.locating import LEAST_SEEN
 from priorseg.shape.starts.found import seed_gap, seed_reach
 
 _POOR_MATCH, _POOR_LIKENESS, _FULL_LIKENESS = 0.62, 0.55, 0.95  # as shares of a typical case's
-_POOR_SUPPORT = 0.53
+_POOR_SUPPORT = 0.53  # see `edge_support`
 _MOST_FOLDED = 0.05  # of the area
 
 
@@ -45,15 +45,14 @@ def failure(search: Search, state: State, surface: Surface, seeds: np.ndarray) -
 def _match_share(search: Search) -> float:
     """The mean image's match as a share of what is usual."""
     known = search.model.profiles
-    return (search.match or 0) / (
-        known.match if search.familiar and known else MutualInformation.poor_score / _POOR_MATCH
-    )
+    usual = known.match if search.familiar and known else MutualInformation.poor_score / _POOR_MATCH
+    return (search.match or 0) / usual
 
 
 def failure_of_points(before: Surface, after: Surface, points: np.ndarray, grid: Grid) -> str | None:
     """Why a surface that was pulled through the user's points must not be trusted, if so."""
     folded = after.areas() @ ((before.normals() * after.normals()).sum(axis=1) < 0) / after.areas().sum()
-    if after.nearest(points)[2].max() > grid.spacing[grid.axes].max():
+    if after.nearest(points).distances.max() > grid.spacing[grid.axes].max():
         return "no smooth surface passes through all the boundary points; move or delete those that contradict others"
     if folded > _MOST_FOLDED or not 0.4 < after.volume() / before.volume() < 2.5:
         return "the boundary points pull the surface out of any plausible shape; move or delete the farthest"

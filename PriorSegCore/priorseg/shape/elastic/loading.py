@@ -22,7 +22,7 @@ LAME = 2 * SHEAR * POISSON / (1 - 2 * POISSON)
 _SURROUNDINGS = 2.5  # the tissue's thickness round a cavity's box, in lengths of that box
 _FILLER = 1e-4  # the share of tissue in an empty element, which carries the displacement across it
 _SOLID_ELEMENTS = 12  # along a solid's box; its strain is uniform, so more would add nothing
-_WALL_SLICES, _WALL_POINTS = 64, 2**15
+_WALL_SLICES, _WALL_POINTS = 64, 2**15  # at most, in the sample of the faces across each axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ def respond(mask: np.ndarray, spacing: np.ndarray, cavity: bool, progress: Progr
     """
     extent = spacing * mask.shape
     finest = min(spacing.min(), extent.max() / 16) if cavity else extent.max() / _SOLID_ELEMENTS
-    lattice = Lattice.over(extent, finest, _SURROUNDINGS * extent.max() * cavity)
+    lattice = Lattice.over(extent, finest, _SURROUNDINGS * extent.max() if cavity else 0.0)
     filled = lattice.fractions(mask, spacing, progress)
     materials = _porous(_with_slits(filled, lattice, mask, spacing, progress)) if cavity else _solid(filled)
     field = solve(lattice, *materials, progress)

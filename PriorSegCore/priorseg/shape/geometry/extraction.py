@@ -8,10 +8,10 @@ import numpy as np
 
 from priorseg.errors import InputError
 from priorseg.sampling import Grid
+from priorseg.sampling.grid import CUBE_CORNERS
 from priorseg.shape.geometry.surface import Surface
 
 _ROUND_AN_EDGE = np.array([[-1, -1], [0, -1], [0, 0], [-1, 0]])
-_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
 
 
 def extract_surface(values: np.ndarray, grid: Grid) -> Surface:
@@ -62,12 +62,12 @@ def well_composed(values: np.ndarray) -> np.ndarray:
     while True:
         inside = (padded > 0).view(np.uint8)
         codes = np.zeros((depth, height, width), np.uint8)
-        for bit, (z, y, x) in enumerate(_CORNERS):
+        for bit, (z, y, x) in enumerate(CUBE_CORNERS):
             codes |= inside[z : z + depth, y : y + height, x : x + width] << bit
         cubes = np.argwhere(_pinched()[codes])
         if not len(cubes):
             return padded[1:-1, 1:-1, 1:-1]
-        corners = cubes[:, None] + _CORNERS
+        corners = cubes[:, None] + CUBE_CORNERS
         around = padded[*corners.T].T
         padded[*corners[np.arange(len(cubes)), np.where(around > 0, -np.inf, around).argmax(axis=1)].T] = barely
 

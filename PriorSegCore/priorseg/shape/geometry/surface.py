@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 
 _ACROSS_THE_SLICE = np.array([1.0, 0.0, 0.0])
 _FARTHEST = 2**17  # voxels; products of whole-number coordinates must fit in 64 bits
+
+
+class Nearest(NamedTuple):
+    """For each of some points: the nearest cell, the weights of its corners at the closest place, and the distance."""
+
+    cells: np.ndarray
+    weights: np.ndarray
+    distances: np.ndarray
 
 
 class Surface:
@@ -51,6 +59,16 @@ class Surface:
     def flat(self) -> bool:
         """Whether this is a 2D outline."""
         return self.cells.shape[1] == 2
+
+    @property
+    def axes(self) -> np.ndarray:
+        """Along which axes it extends: all but z in 2D."""
+        return np.array([not self.flat, True, True])
+
+    @property
+    def length(self) -> float:
+        """The longest side of its bounding box."""
+        return float(np.ptp(self.points, axis=0).max())
 
     @property
     def edges(self) -> np.ndarray:
@@ -134,13 +152,13 @@ class Surface:
         distances = np.full(grid.shape, -reach, np.float32)
         box = self._box(grid, reach)
         part = grid.cropped(box)
-        points = (self.points - part.origin) * (not self.flat, 1, 1)
+        points = (self.points - part.origin) * self.axes
         corners = (points / part.spacing)[self.cells]
         first = np.clip(np.ceil(corners.min(axis=1) - 1), 0, np.array(part.shape) - 1)
         last = np.clip(np.floor(corners.max(axis=1) + 2), 1, part.shape)
         ways = np.zeros((*part.shape, 4), np.float32)
         ways[..., 3] = 1e30
-        spans, spacing = np.hstack([first, last]).astype(np.int64), part.spacing * (not self.flat, 1.0, 1.0)
+        spans, spacing = np.hstack([first, last]).astype(np.int64), part.spacing * self.axes
         surface_kernels.seed_ways(points, self.cells, spans, spacing, ways)
         for axis in 2, 1, 0, 2, 1, 0:
             lines = ways.reshape(-1, part.shape[axis], prod(part.shape[axis + 1 :]), 4)
@@ -149,10 +167,8 @@ class Surface:
         distances[box] = np.where(self.mask(part), lengths, -lengths)
         return distances
 
-    def nearest(
-        self, points: np.ndarray, guesses: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each of `points`, the nearest cell, the weights of its corners at the closest place, and the distance.
+    def nearest(self, points: np.ndarray, guesses: np.ndarray | None = None) -> Nearest:
+        """Where the surface is nearest to each of `points`.
 
         `guesses` are cells that are probably near, such as an earlier answer. They only save time.
         """
@@ -164,18 +180,25 @@ class Surface:
         surface_kernels.nearest_cells(self.points, self.cells, order, self._boxes, queries, found, details)
         second, last, distances = details.T
         others = [second + last] if self.flat else [second, last]
-        return found, np.column_stack([1 - second - last, *others]), distances
+        return Nearest(found, np.column_stack([1 - second - last, *others]), distances)
 
     def closest(self, points: np.ndarray) -> np.ndarray:
         """The closest place on the surface to each of `points`, which have shape (..., 3)."""
-        return self.interpolate(self.points, *self.nearest(points)[:2]).reshape(points.shape)
+        cells, weights, _ = self.nearest(points)
+        return self.interpolate(self.points, cells, weights).reshape(points.shape)
 
     def spread(self, count: int) -> np.ndarray:
         """The centres of `count` cells, spread evenly by area. A cell may come more than once."""
         order = self._topology.order
         areas = np.linalg.norm(self.cell_vectors(), axis=1)[order].cumsum()
+        # An offset of a half would fall just between two cells of a regular mesh, and leave the choice to rounding.
         cells = order[np.searchsorted(areas, (np.arange(count) + 0.4321) * areas[-1] / count)]
         return self.points[self.cells[cells]].mean(axis=1)
+
+    def spread_indices(self, count: int) -> np.ndarray:
+        """The indices of `count` points, spread evenly by area. One may come more than once."""
+        cells, weights, _ = self.nearest(self.spread(count))
+        return self.cells[cells, weights.round(3).argmax(axis=1)]
 
     def interpolate(self, values: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`values`, which has a row for each point, at the places that `nearest` gave."""

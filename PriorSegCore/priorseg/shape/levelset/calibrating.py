@@ -20,12 +20,13 @@ from priorseg.shape.levelset.front import evolve
 from priorseg.shape.levelset.prior import BAYES
 
 Trial = tuple[Evidence, Grid, np.ndarray]  # with the true mask
-Place = tuple[int, ...]  # steps from Bayes' rule
+Place = tuple[int, ...]  # steps from Bayes' rule: in the weight of the distance, in that of grey, and in the offset
 
-_LIMITS = ((-4, 2), (-5, 2), (-4, 4))
+_LIMITS = ((-4, 2), (-5, 2), (-4, 4))  # of each of those
 _MOVES = ((-1, 0, 0), (0, -1, 0), (0, 0, -1), (1, 0, 0), (0, 1, 0), (0, 0, 1))
-_FACTOR, _OFFSET = 1.5, 0.4  # of one step
-_LEAST_GAIN = 0.003, 2e-4  # as shares of the error and of the shapes; where nothing helps, Bayes' rule stays
+_FACTOR, _OFFSET = 1.5, 0.4  # one step of a weight, and of the offset
+# A move must gain these shares of the error and of the shapes. Where nothing helps, Bayes' rule stays.
+_GAIN_OF_ERROR, _GAIN_OF_SHAPE = 0.003, 2e-4
 _STEPS = 12  # of the front, which by then has nearly settled
 
 
@@ -48,7 +49,7 @@ def calibrate(trials: Sequence[Trial], progress: Progress) -> tuple[float, float
         before = best
         for move in _MOVES:
             place = tuple(int(np.clip(at + by, *limits)) for at, by, limits in zip(best, move, _LIMITS, strict=True))
-            if error(place) < error(best) * (1 - _LEAST_GAIN[0]) - _LEAST_GAIN[1]:
+            if error(place) < error(best) * (1 - _GAIN_OF_ERROR) - _GAIN_OF_SHAPE:
                 best = place
         if best == before:
             return _calibration(best)

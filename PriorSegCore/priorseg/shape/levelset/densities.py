@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from priorseg.intensity.lcg import DensityPlot, fit_lcg
+from priorseg.numerics import chance
 from priorseg.sampling import blur
 
 _SUREST_DISTANCE, _SUREST_GREY = 14.0, 10.0  # log odds; far from the mean shape, no grey level prevails
@@ -13,11 +14,6 @@ _STRAY = 1e-4  # the share of values at either end that go into the last bin
 _ROUNDS = 3
 _COARSE_BINS = 16
 _LEAST_SPREAD = 1e-4  # of the largest variance; a direction with less only repeats the other channels
-
-
-def chance(odds: np.ndarray) -> np.ndarray:
-    """The probability that has these log odds."""
-    return 0.5 + 0.5 * np.tanh(odds / 2)
 
 
 def distance_odds(counts: np.ndarray, centers: np.ndarray, plain: bool) -> tuple[np.ndarray, DensityPlot]:

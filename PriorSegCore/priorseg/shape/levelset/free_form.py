@@ -10,8 +10,9 @@ from priorseg.sampling import Grid, Volume, Warp
 
 _PATCHES = 200  # of the control lattice; ITK's time for each sample grows with their number
 _ROUNDS = 2, 1, 1, 1  # the voxel width in each; ITK's optimiser cannot be stopped, so it runs briefly several times
-_ITERATIONS, _SAMPLES, _BINS = 5, 8000, 24
-_FEWEST_SAMPLES = 200
+_ITERATIONS = 5  # in a round
+_FEWEST_SAMPLES, _SAMPLES = 200, 8000  # voxels that a round needs, and that it uses at most
+_BINS = 24  # along each side of the joint histogram
 _NEAR = 4  # voxels outside the mean shape that are compared
 
 
@@ -22,17 +23,17 @@ def free_form(scan: Volume, template: Volume, distance: Volume, start: Warp, pro
     Of several channels it uses the one that varies most in the template.
     """
     grid, channel = scan.grid, int(np.argmax(template.array.var(axis=(1, 2, 3))))
-    pair = Volume(np.stack([scan.array[channel], start.resample(template, grid)[0][channel]]), grid)
+    pair = Volume(np.stack([scan.array[channel], start.resample(template, grid).values[channel]]), grid)
     patch = grid.width / _PATCHES ** (1 / grid.axes.sum())
     mesh = np.maximum(np.rint(grid.extent / patch), 1)[grid.axes][::-1].astype(int).tolist()
     spline = sitk.BSplineTransformInitializer(_image(pair.array[0], grid), mesh)
     for index, width in enumerate(_ROUNDS):
         progress.update(index / len(_ROUNDS), "Deforming")
         level = pair.at(width * grid.finest)
-        mask = start.resample(distance, level.grid)[0][0] > -_NEAR * template.grid.voxel_width
+        mask = start.resample(distance, level.grid).values[0] > -_NEAR * template.grid.voxel_width
         if np.count_nonzero(mask) >= _FEWEST_SAMPLES and np.ptp(level.array[:, mask], axis=1).all():
             _optimise(spline, level, mask)
-    nodes = grid.binned(grid.cell_steps)
+    nodes = grid.cells()
     reference = _image(np.zeros(nodes.shape, np.uint8), nodes)
     geometry = reference.GetSize(), reference.GetOrigin(), reference.GetSpacing()
     field = sitk.GetArrayFromImage(sitk.TransformToDisplacementField(spline, sitk.sitkVectorFloat64, *geometry))

@@ -13,7 +13,7 @@ from priorseg.shape.levelset import front_kernels
 
 _LEAST_CHANGE = 0.01  # of phi, which runs from -1 to 1; a voxel that changes less leaves the band
 _PATIENCE = 10  # steps in which the front crosses no voxel
-_STENCIL = 19
+_STENCIL = 19  # voxels that are read for one of the band
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,5 +60,7 @@ def evolve(
         fields = flat, odds.ravel(), shape, scales, band, speeds.ravel(), changes
         threads.over_slices(front_kernels.band_changes, count, count * _STENCIL, *fields)
         count, crossed = front_kernels.move_band(flat, shape, band[:count], changes, _LEAST_CHANGE, listed, following)
-        band, following, still, iteration = following, band, 0 if crossed else still + 1, iteration + 1
-    return Front(phi, speeds, iteration, not count or still == _PATIENCE)
+        band, following = following, band
+        still = 0 if crossed else still + 1
+        iteration += 1
+    return Front(phi, speeds, iteration, stopped=not count or still == _PATIENCE)

@@ -14,7 +14,7 @@ from priorseg.shape.locating import LEAST_SEEN, Located
 from priorseg.shape.model import ShapeModel
 
 _NEARLY_ALL = 0.95  # of the mean shape's surface
-_WITHIN_TWO_VOXELS = 0.02
+_WITHIN_TWO_VOXELS = 0.02  # what a mask that is blurred by one voxel exceeds there
 _LEAST_OVERLAP = 0.4  # Dice with the aligned mean shape
 _MOST_AT_EDGE = 0.02  # of the voxels just inside the front
 _CONTRAST, _LIKENESS = 0.35, 0.8  # the least shares of what training saw
@@ -23,7 +23,7 @@ _EDGE, _TRAINED_EDGE = 0.38, 0.6  # the contrast across the front; no more is as
 
 def judge_place(located: Located, model: ShapeModel) -> tuple[str | None, tuple[str, ...]]:
     """Why the model is probably not where the structure is, if so, and notes on its place."""
-    mean = model.points.mean.mirrored() if located.mirrored else model.points.mean
+    mean = located.sided(model.points.mean)
     grid = located.scan.frame.grid.cropped(located.scan.bounds)
     seen = grid.holds(transform_points(located.matrix, mean.points) * grid.axes).mean()
     scale = abs(np.linalg.det(located.matrix[:3, :3][grid.axes][:, grid.axes])) ** (1 / grid.axes.sum())
@@ -33,7 +33,9 @@ def judge_place(located: Located, model: ShapeModel) -> tuple[str | None, tuple[
         return "much of the model's shape lies outside the scan, which may not show the structure", ()
     if not model.allows(scale):
         return f"the model fits only at {scale:.1f} times its size; check the anatomy and the voxel size", ()
-    return None, ("the structure may go on beyond the scan",) * int(seen < _NEARLY_ALL)
+    if seen < _NEARLY_ALL:
+        return None, ("the structure may go on beyond the scan",)
+    return None, ()
 
 
 def judge_front(front: Front, placed: Placed, evidence: Evidence, prior: DistancePrior) -> str | None:
@@ -62,4 +64,5 @@ def judge_front(front: Front, placed: Placed, evidence: Evidence, prior: Distanc
 
 
 def _lacks_edge(values: np.ndarray, inside: np.ndarray, prior: DistancePrior) -> bool:
-    return not inside.size or contrast(values, inside) < min(_EDGE, _TRAINED_EDGE * prior.contrast or _EDGE)
+    needed = min(_EDGE, _TRAINED_EDGE * prior.contrast) if prior.contrast else _EDGE
+    return not inside.size or contrast(values, inside) < needed

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from priorseg import threads
+from priorseg.numerics import evenly_spaced
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.anatomy import Anatomy
 from priorseg.registration.metrics import LocalCorrelation
@@ -27,11 +28,12 @@ from priorseg.shape.levelset.prior import BAYES, BINS, DistancePrior
 if TYPE_CHECKING:
     from priorseg.shape.statistics import PointModel
 
-_MOST_CASES, _MOST_TRIALS = 40, 12
+_MOST_CASES = 40  # in the mean shape and the histograms
+_MOST_TRIALS = 12  # cases in the calibration
 _LEAST_REACH, _REACH = 8.0, 0.15  # in voxels, and as a share of the shape's length
 _MAP_LIMIT, _MAP_MARGIN = 1.1, 1.6  # times the reach
 _LARGEST_MAP = 4_000_000  # voxels
-_MISALIGNMENT = 0.5, 1.5  # voxels, with and without images; a new scan is aligned less well than those trained on
+_MISALIGNMENT, _MISALIGNMENT_BY_SHAPE = 0.5, 1.5  # voxels; a new scan is aligned less well than those trained on
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,7 @@ def learn_prior(
     Of more than 40 cases, 40 are used, evenly spread by size. A case's `states` count as further shapes.
     """
     sizes = [(example.mask.sum() * example.grid.spacing.prod(), example.name) for example in examples]
-    chosen = np.array(sorted(range(len(sizes)), key=sizes.__getitem__))[_spread(len(sizes), _MOST_CASES)]
+    chosen = np.array(sorted(range(len(sizes)), key=sizes.__getitem__))[evenly_spaced(len(sizes), _MOST_CASES)]
     cases = threads.map_in_order(
         lambda index: _align(examples[index], point_model.poses[index], template, progress.silent()),
         chosen.tolist(),
@@ -64,7 +66,7 @@ def learn_prior(
         "Aligning the shapes",
     )
     mean, voxel = point_model.mean, float(np.median([example.grid.voxel_width for example in examples]))
-    reach = max(_LEAST_REACH * voxel, _REACH * float(np.ptp(mean.points, axis=0).max()))
+    reach = max(_LEAST_REACH * voxel, _REACH * mean.length)
     grid = _grid_round(mean, _MAP_MARGIN * reach, np.minimum(np.median([e.grid.spacing for e in examples], 0), voxel))
     if template is None:
         distance = Volume(mean.distance(grid, _MAP_LIMIT * reach)[None], grid)
@@ -75,17 +77,16 @@ def learn_prior(
     count = partial(_histograms, reach=reach)
     pairs = list(zip(cases, others, strict=True))
     counts = np.sum(threads.map_in_order(count, pairs, progress.part(0.55, 0.65), "Counting distances"), axis=0)
-    variance = (_MISALIGNMENT[template is None] * voxel * BINS / (2 * reach)) ** 2
+    misalignment = _MISALIGNMENT_BY_SHAPE if template is None else _MISALIGNMENT
+    variance = (misalignment * voxel * BINS / (2 * reach)) ** 2
     counts = blur(counts.astype(np.float32)[:, :, None], (0, 0, variance))[:, :, 0].astype(np.float64)
     prior = DistancePrior(distance, reach, counts, np.array([BAYES, BAYES]))
     if template is None:
         return prior
     prior = replace(prior, likeness=float(np.median([case.likeness for case in cases])))
-    return _calibrated(prior, [pairs[index] for index in _spread(len(pairs), _MOST_TRIALS)], progress.part(0.65, 1))
-
-
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(most, count)).round().astype(int)
+    return _calibrated(
+        prior, [pairs[index] for index in evenly_spaced(len(pairs), _MOST_TRIALS)], progress.part(0.65, 1)
+    )
 
 
 def _align(example: Example, pose: np.ndarray, template: Anatomy | None, progress: Progress) -> _Aligned:
@@ -100,7 +101,7 @@ def _align(example: Example, pose: np.ndarray, template: Anatomy | None, progres
 
 
 def _grid_round(surface: Surface, margin: float, spacing: np.ndarray) -> Grid:
-    axes = np.array([not surface.flat, True, True])
+    axes = surface.axes
     low, high = surface.points.min(axis=0) - margin, surface.points.max(axis=0) + margin
     spacing = spacing * max(1, (((high - low) / spacing)[axes].prod() / _LARGEST_MAP) ** (1 / axes.sum()))
     shape = np.ceil((high - low) / spacing * axes).astype(int) + 1
@@ -109,10 +110,10 @@ def _grid_round(surface: Surface, margin: float, spacing: np.ndarray) -> Grid:
 
 def _mean_maps(cases: Sequence[_Aligned], maps: MeanMap, progress: Progress) -> tuple[Volume, list[Volume]]:
     """The mean of all cases, and for each case the mean without its group."""
-    nodes = maps.grid.binned(maps.grid.cell_steps)
+    nodes = maps.grid.cells()
     for index, case in enumerate(cases):
         progress.update(index / len(cases), "Averaging the distance maps")
-        maps.add(case.warps[1].inverse(nodes).resample(case.depth, maps.grid)[0][0], index % GROUPS)
+        maps.add(case.warps[1].inverse(nodes).resample(case.depth, maps.grid).values[0], index % GROUPS)
     others = [maps.mean(without=group) for group in range(min(GROUPS, len(cases)))]
     return maps.mean(), [others[index % GROUPS] for index in range(len(cases))]
 
@@ -124,9 +125,9 @@ def _histograms(pair: tuple[_Aligned, Volume], reach: float) -> np.ndarray:
     widths = example.grid.axes * np.ceil(reach / example.grid.spacing).astype(int)
     grid, mask = example.grid.padded(widths), np.pad(example.mask, np.c_[widths, widths])
     for kind, warp in enumerate(case.warps):
-        aligned = Volume(warp.resample(distance, grid)[0], grid)
+        aligned = Volume(warp.resample(distance, grid).values, grid)
         for state in Warp(), *(Warp(displacement=state) for state in example.states):
-            moved = state.resample(aligned, grid)[0][0]
+            moved = state.resample(aligned, grid).values[0]
             near = moved > -reach
             bins = ((moved[near] / reach + 1) * (BINS / 2)).astype(np.intp)
             counts[kind] += np.bincount((bins + BINS * mask[near])[bins < BINS], minlength=2 * BINS).reshape(2, BINS)
@@ -136,7 +137,7 @@ def _histograms(pair: tuple[_Aligned, Volume], reach: float) -> np.ndarray:
 def _calibrated(prior: DistancePrior, pairs: Sequence[tuple[_Aligned, Volume]], progress: Progress) -> DistancePrior:
     calibrations = []
     for kind, counts in enumerate(prior.counts):
-        table = prior.centers, distance_odds(counts, prior.centers, False)[0]
+        table = prior.centers, distance_odds(counts, prior.centers, plain=False)[0]
         trials = threads.map_in_order(partial(_trial, kind, prior.reach, table), pairs, progress.silent())
         calibrations.append(calibrate(trials, progress.part(kind / 2, (kind + 1) / 2)))
     contrast = float(np.median([evidence.contrast for evidence, _, _ in trials]))
@@ -147,9 +148,9 @@ def _trial(kind: int, reach: float, table: tuple[np.ndarray, np.ndarray], pair: 
     case, mean = pair
     assert case.example.anatomy is not None
     scan = case.example.anatomy.detail
-    distance = case.warps[kind].resample(mean, scan.grid)[0][0]
-    truth = Warp().resample(case.depth, scan.grid)[0][0] > 0
+    distance = case.warps[kind].resample(mean, scan.grid).values[0]
+    truth = Warp().resample(case.depth, scan.grid).values[0] > 0
     band = (distance > -reach) | truth
     box = bounding_box(band) or ()
     scan = scan.cropped(box)
-    return Evidence.of(scan, distance[box], band[box], table, False), scan.grid, truth[box]
+    return Evidence.of(scan, distance[box], band[box], table, plain=False), scan.grid, truth[box]

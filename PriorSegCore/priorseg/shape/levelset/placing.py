@@ -31,12 +31,12 @@ class Placed:
 
 def place(located: Located, model: ShapeModel, alignment: str, progress: Progress) -> Placed:
     """Go on from the affine map of `located` by one of the alignments. Only a model with images can be deformed."""
-    distance = model.prior.distance.mirrored() if located.mirrored else model.prior.distance
+    distance = located.sided(model.prior.distance)
     scan = located.scan.around(transform_points(located.matrix, distance.grid.corners()), 0, MAX_VOXELS)
     warp, likeness = Warp(np.linalg.inv(located.matrix)), None
     bent = model.template is not None and alignment == "diffeomorphic"
     if model.template is not None:
-        template = model.template.detail.mirrored() if located.mirrored else model.template.detail
+        template = located.sided(model.template.detail)
         fixed, split = scan.at(template.grid.finest), 0.1 if alignment == "bspline" else 1
         # Every alignment is judged by this one: only a deformed match tells another person from other anatomy.
         deformed, likeness = bend(fixed, template, located.metric, warp, progress.part(0, split), coarsely=not bent)
@@ -45,4 +45,4 @@ def place(located: Located, model: ShapeModel, alignment: str, progress: Progres
         elif bent:
             warp = deformed
     likeness = likeness if located.metric is LocalCorrelation else None
-    return Placed(scan, warp.resample(distance, scan.grid)[0][0], bent, likeness)
+    return Placed(scan, warp.resample(distance, scan.grid).values[0], bent, likeness)

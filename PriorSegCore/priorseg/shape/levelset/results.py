@@ -31,5 +31,4 @@ class Evolved:
     @cached_property
     def reliability(self) -> dict[Segment, float]:
         """The segment's expected Dice with the truth; 0 for a failure."""
-        estimates = expected_dice(self.segmentation, self.confidence)
-        return dict.fromkeys(estimates, 0.0) if self.failure else estimates
+        return expected_dice(self.segmentation, self.confidence, failed=bool(self.failure))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.intensity.lcg import DensityPlot
+from priorseg.numerics import chance
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Frame, Grid, Volume, Warp
-from priorseg.segmentation import Segment, Segmentation
+from priorseg.segmentation import Segmentation
 from priorseg.shape.active.fitting import fit_shape
-from priorseg.shape.levelset.densities import chance, distance_odds
+from priorseg.shape.levelset.densities import distance_odds
 from priorseg.shape.levelset.evidence import Evidence
 from priorseg.shape.levelset.front import Front, evolve
 from priorseg.shape.levelset.judging import judge_front, judge_place
@@ -26,6 +25,7 @@ from priorseg.shape.locating import Points, locate
 from priorseg.shape.model import ShapeModel
 
 _DEFAULTS = LevelSetParameters()
+_GREY_ALONE = (0, 1, 0)  # the calibration that ignores the shape
 
 
 def level_set(
@@ -50,6 +50,11 @@ def level_set(
         Points in or near the structure, in LPS millimetres. Without any, the structure is searched for.
     start
         A segment on any grid, as the first front. It also serves as a seed.
+
+    Returns
+    -------
+    Evolved
+        Check its `failure`: a scan that the model does not fit still gives labels, but they are marked as failed.
     """
     notes: tuple[str, ...] = ()
     if start is None and parameters.front == "fitted":
@@ -73,7 +78,7 @@ def level_set(
     failure = failure or judge_front(front, placed, evidence, model.prior)
     if not np.array_equal(grid.spacing, frame.grid.spacing):
         notes += (f"the structure covers so many voxels that the front moved on ones of {grid.voxel_width:.2g} mm",)
-    return Evolved(*_on_scan(front, grid, frame, model.segment), plots, front.iterations, failure, notes + remarks)
+    return Evolved(*_on_scan(front, grid, frame, model), plots, front.iterations, failure, notes + remarks)
 
 
 def weigh(
@@ -83,22 +88,21 @@ def weigh(
     band, plain = placed.distance > -prior.reach, parameters.densities == "plain"
     if not band.any():
         raise InputError("the model's shape falls outside the scan, which may not show the structure")
-    counts, calibration = prior.counts[int(placed.bent)], prior.calibration[int(placed.bent)]
+    alignment = 1 if placed.bent else 0
+    counts, calibration = prior.counts[alignment], prior.calibration[alignment]
     table, distances = distance_odds(counts, prior.centers, plain)
     evidence = Evidence.of(placed.scan, placed.distance, band, (prior.centers, table), plain)
     several = len(evidence.plots) > 1
     plots = {f"Colour axis {k + 1}" if several else "Grey level": plot for k, plot in enumerate(evidence.plots)}
     if parameters.shape_prior:
         return evidence, evidence.odds(calibration), plots | {"Signed distance (mm)": distances}
-    return evidence, evidence.odds((0, 1, 0)), plots
+    return evidence, evidence.odds(_GREY_ALONE), plots
 
 
-def _on_scan(front: Front, grid: Grid, frame: Frame, segment: Segment) -> tuple[Segmentation, sitk.Image]:
+def _on_scan(front: Front, grid: Grid, frame: Frame, model: ShapeModel) -> tuple[Segmentation, sitk.Image]:
     box = frame.grid.box(grid.corners(), 0)
     fields = Volume(np.array([front.phi, front.odds]), grid)
     same = frame.grid.cropped(box).shape == grid.shape
-    phi, odds = fields.array if same else Warp().resample(fields, frame.grid.cropped(box))[0]
-    value = np.array(segment.value, np.min_scalar_type(segment.value))
-    labels = frame.image((phi > 0).astype(value.dtype) * value, box)
-    confidence = frame.image(chance(np.where(phi > 0, odds, -odds)), box, 1)
-    return Segmentation((labels,), (replace(segment, layer=0),)), confidence
+    phi, odds = fields.array if same else Warp().resample(fields, frame.grid.cropped(box)).values
+    confidence = frame.image(chance(np.where(phi > 0, odds, -odds)), box, fill=1)
+    return model.segmentation(phi > 0, frame, box), confidence

@@ -46,4 +46,4 @@ class Start:
 
     def on(self, grid: Grid) -> np.ndarray:
         """1 inside the segment and -1 outside."""
-        return np.where(Warp().resample(self.depth, grid)[0][0] > 0, np.float32(1), np.float32(-1))
+        return np.where(Warp().resample(self.depth, grid).values[0] > 0, np.float32(1), np.float32(-1))

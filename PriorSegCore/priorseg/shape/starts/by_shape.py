@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from priorseg.progress import Progress
 from priorseg.sampling import Scan, Volume, transform_points
+from priorseg.sampling.matrices import affine
 from priorseg.shape.model import ShapeModel
 from priorseg.shape.starts.chamfer import chamfer_poses
 from priorseg.shape.starts.found import Found, seed_reach
@@ -19,9 +20,9 @@ _TRIALS = 40_000  # random poses from which an evolution's first generation is c
 
 
 def place(scan: Scan, model: ShapeModel, seeds: np.ndarray, start: str, seed: int, progress: Progress) -> Found:
-    """The similarity map that `start` finds. "auto" and "seed" take the best that any way finds."""
+    """The similarity map that `start` finds. Without seeds, "auto" takes the best that any way finds."""
     mean, random = model.points.mean, np.random.default_rng(seed)
-    size = float(np.ptp(mean.points, axis=0).max())
+    size = mean.length
     if len(seeds):
         field = scan.around(seeds, 1.5 * size, _MAX_VOXELS, size / 60)
     else:
@@ -49,11 +50,11 @@ def place(scan: Scan, model: ShapeModel, seeds: np.ndarray, start: str, seed: in
         "chamfer": lambda: chamfer_poses(judge, field, progress),
         "evolution": by_evolution,
     }
-    chosen = ["evolution"] if len(seeds) else [start] if start in ways else list(ways)
+    if len(seeds):
+        start = "evolution"  # the only way that can use them
+    chosen = [start] if start in ways else list(ways)
     pose, score = max((evolve(judge, ways[name](), random, progress) for name in chosen), key=lambda pair: pair[1])
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = judge.linears(pose[None])[0], judge.shifts(pose[None])[0]
-    return Found(matrix, score)
+    return Found(affine(judge.linears(pose[None])[0], judge.shifts(pose[None])[0]), score)
 
 
 def _centroid_place(field: Volume, model: ShapeModel) -> np.ndarray:
@@ -70,6 +71,7 @@ def _centroid_place(field: Volume, model: ShapeModel) -> np.ndarray:
 
 
 def _center_of_mass(volume: Volume) -> np.ndarray:
+    from scipy.ndimage import center_of_mass
+
     mass = volume.array.sum(axis=0, dtype=np.float64) + 1e-9
-    sums = [mass.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
-    return transform_points(volume.grid.to_frame, np.array([np.average(range(len(s)), weights=s) for s in sums]))
+    return transform_points(volume.grid.to_frame, np.array(center_of_mass(mass)))

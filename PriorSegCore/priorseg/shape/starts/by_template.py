@@ -11,12 +11,13 @@ import numpy as np
 from priorseg.matching import has_side
 from priorseg.progress import Progress
 from priorseg.registration.anatomy import MAX_VOXELS, Anatomy, Focused
-from priorseg.registration.contrast import choose_metric
+from priorseg.registration.contrast import Dependence, choose_metric
 from priorseg.registration.linear import MOST_DISTORTION, distortion, nearest_rigid, refine
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.registration.placement import is_crop_of
 from priorseg.registration.search import search
 from priorseg.sampling import Scan, transform_points
+from priorseg.sampling.matrices import affine
 from priorseg.shape.geometry import Surface
 from priorseg.shape.model import ShapeModel
 from priorseg.shape.starts import by_shape
@@ -25,9 +26,9 @@ from priorseg.shape.starts.found import Found, seed_gap, seed_reach
 _CONVINCING = 0.7  # of the typical match; no further search is made beyond it
 _CONVINCING_2D = 0.9  # an outline that is turned the wrong way still matches along much of its length
 _OTHER_SIDE = 1.15  # how much better a mirror image must match
-_ANCHORS = 8
+_ANCHORS = 8  # parts of the shape that are tried on the seeds
 _WRONG_SIDE = "the seed lies on the other side of the body from the model's structure"
-_NOWHERE = Focused(np.eye(4), (0.0, 0.0), -1.0)
+_NOWHERE = Focused(np.eye(4), Dependence(0.0, 0.0), -1.0)  # stands for a fit that misses the seeds
 
 
 def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, progress: Progress) -> Found:
@@ -39,7 +40,12 @@ def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, p
     mean = model.points.mean
     enough = (_CONVINCING_2D if mean.flat else _CONVINCING) * model.typical_match
     find = partial(_find, scan, model, seeds, enough, progress.silent())
-    metric, fit = choose_metric("auto", lambda metric: ((fit := find(template, mean, metric)), fit.dependence))
+
+    def align(metric: type[Metric]) -> tuple[Focused, Dependence]:
+        fit = find(template, mean, metric)
+        return fit, fit.dependence
+
+    metric, fit = choose_metric("auto", align)
     found = Found(fit.matrix, fit.score, metric)
     if len(seeds) and not mean.flat:
         is_crop = is_crop_of(template, scan.frame.grid)
@@ -52,8 +58,7 @@ def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, p
             elif not is_crop and other.score > max(_OTHER_SIDE * fit.score, enough) and _apart(fit, scan, template):
                 return replace(found, failure=_WRONG_SIDE)
     if found.score == _NOWHERE.score:
-        matrix = np.eye(4)
-        matrix[:3, 3] = seeds.mean(axis=0)
+        matrix = affine(np.eye(3), seeds.mean(axis=0))
         return Found(matrix, found.score, metric, failure="nothing at the seed looks like the model's structure")
     if distortion(found.matrix) > MOST_DISTORTION:
         return replace(found, failure="the model fits only when stretched out of shape")
@@ -96,7 +101,10 @@ def _find(
             field = scan.around(seeds, template.overview.grid.extent.max(), MAX_VOXELS, template.overview.grid.finest)
         return search(template.overview, field, metric, guesses, any_rotation=any_rotation, progress=progress).matrix
 
-    searches: list[Callable[[], np.ndarray]] = [partial(anywhere, False), partial(anywhere, True)]
+    searches: list[Callable[[], np.ndarray]] = [
+        partial(anywhere, any_rotation=False),
+        partial(anywhere, any_rotation=True),
+    ]
     if len(seeds):
         searches.insert(1, partial(_at_seeds, scan, seeds, reach, template, mean, metric, guesses[-1], progress))
     if mean.flat and metric is LocalCorrelation:  # an object in a picture may have any background and many sizes
@@ -124,9 +132,6 @@ def _at_seeds(
     spacing = detail.grid.width / (32 if mean.flat else 14)
     nearby = scan.around(seeds, detail.grid.extent.max(), MAX_VOXELS, spacing)
     coarse = metric(detail.at(spacing), nearby.at(spacing))
-    fits = []
-    for anchor in np.zeros(3), *(0.7 * mean.spread(_ANCHORS)):
-        start = nearest_rigid(guess, np.zeros(3))
-        start[:3, 3] = center - start[:3, :3] @ anchor
-        fits.append(refine(coarse, start, 10, rigid=True, progress=progress))
+    turn, anchors = nearest_rigid(guess, np.zeros(3))[:3, :3], [np.zeros(3), *(0.7 * mean.spread(_ANCHORS))]
+    fits = [refine(coarse, affine(turn, center, anchor), 10, rigid=True, progress=progress) for anchor in anchors]
     return max(fits, key=lambda fit: (seed_gap(mean, seeds, fit.matrix) <= reach, fit.merit)).matrix

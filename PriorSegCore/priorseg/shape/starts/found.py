@@ -24,7 +24,7 @@ class Found:
 
 def seed_reach(mean: Surface, voxel: float) -> float:
     """How far outside the structure a seed may lie, in mm."""
-    return max(6 * voxel, 0.15 * float(np.ptp(mean.points, axis=0).max()))
+    return max(6 * voxel, 0.15 * mean.length)
 
 
 def seed_gap(surface: Surface, seeds: np.ndarray, matrix: np.ndarray | None = None) -> float:

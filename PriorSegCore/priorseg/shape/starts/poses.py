@@ -11,10 +11,10 @@ from priorseg.progress import Progress
 from priorseg.sampling import Volume, blur
 from priorseg.sampling.grid import MIN_LENGTH
 from priorseg.shape.model import ShapeModel
-from priorseg.shape.spreading import spread_points
 
-_POINTS = 100
-_POPULATION, _GENERATIONS, _CROSSOVER = 60, 50, 0.8
+_POINTS = 100  # of the surface, at which a pose is judged
+_POPULATION, _GENERATIONS = 60, 50
+_CROSSOVER = 0.8  # the chance that a child takes a number from the bred pose
 _TURN, _SCALE = 0.12, 0.1  # the deviations of random poses, in radians and as a share
 _ODDNESS_COST = 0.003  # of a squared deviation
 _CONTRAST = 0.08  # in standard intensities; a difference that counts half
@@ -26,8 +26,8 @@ class Judge:
 
     def __init__(self, model: ShapeModel, field: Volume, seeds: np.ndarray, reach: float) -> None:
         mean = model.points.mean
-        chosen = spread_points(mean, _POINTS)
-        self.flat, self.size = field.grid.shape[0] < MIN_LENGTH, float(np.ptp(mean.points, axis=0).max())
+        chosen = mean.spread_indices(_POINTS)
+        self.flat, self.size = field.grid.shape[0] < MIN_LENGTH, mean.length
         # Nothing leaves the plane of a 2D image or slab, so there the shape lies at this height.
         self._height = field.grid.center[0] - (mean.points[:, 0].min() + mean.points[:, 0].max()) / 2
         self._sizes = np.log(model.sizes) if self.flat else np.zeros(1)
@@ -48,8 +48,8 @@ class Judge:
     @property
     def spreads(self) -> np.ndarray:
         """How far apart two poses are, in each of their numbers, before they need separate searches."""
-        deep = not self.flat
-        return np.array([deep * self.step, self.step, self.step, _TURN, deep * _TURN, deep * _TURN, _SCALE])
+        rise, tilt = (0.0, 0.0) if self.flat else (self.step, _TURN)
+        return np.array([rise, self.step, self.step, _TURN, tilt, tilt, _SCALE])
 
     def random_poses(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Poses near the origin. Patients lie much alike, but a 2D object may have any turn and many sizes."""
@@ -63,7 +63,7 @@ class Judge:
         """Each pose's 3x3 matrix."""
         from scipy.spatial.transform import Rotation
 
-        scales = np.exp(poses[:, 6:] * (not self.flat, 1, 1))
+        scales = np.exp(poses[:, 6:] * ((0, 1, 1) if self.flat else (1, 1, 1)))
         return Rotation.from_rotvec(poses[:, 3:6]).as_matrix() * scales[:, None, :]
 
     def shifts(self, poses: np.ndarray) -> np.ndarray:
@@ -79,13 +79,12 @@ class Judge:
             scores = self._contrasts(values)
         else:
             own, expected = (_centered(array) for array in (values, self._expected[None]))
-            scores = (
-                own
-                @ expected[0]
-                / (np.sqrt((own**2).sum(axis=1) * (expected**2).sum()) + 0.02 * len(self.points) ** 0.5)
-            )
+            lengths = np.sqrt((own**2).sum(axis=1) * (expected**2).sum())
+            scores = own @ expected[0] / (lengths + 0.02 * len(self.points) ** 0.5)
         growth = poses[:, 6] - poses[:, 6].clip(self._sizes.min(), self._sizes.max())
-        oddness = (growth / _SCALE) ** 2 + (not self.flat) * (poses[:, 3:6] ** 2).sum(axis=1) / _TURN**2
+        oddness = (growth / _SCALE) ** 2
+        if not self.flat:
+            oddness += (poses[:, 3:6] ** 2).sum(axis=1) / _TURN**2
         return scores - _ODDNESS_COST * oddness - self._misses(linears, shifts)
 
     def _contrasts(self, values: np.ndarray) -> np.ndarray:

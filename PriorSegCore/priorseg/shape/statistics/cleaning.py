@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Grid, transform_points
 from priorseg.shape.examples import FEWEST_SHAPES, Example
 from priorseg.shape.geometry import Surface
-from priorseg.shape.statistics.correspondence import content_order, evenly
+from priorseg.shape.statistics.correspondence import content_order, mid_ranks
 from priorseg.shape.statistics.posing import Figure, find_poses, mismatch, most_typical
 
 _LARGE = 0.05  # of a case's largest piece
@@ -57,14 +57,28 @@ def clean_shapes(examples: Sequence[Example], progress: Progress = SILENT) -> tu
     order = content_order(examples)
     cases = [examples[index] for index in order]
     pieces = threads.map_in_order(lambda case: _Pieces.of(case.mask), cases, progress.part(0, 0.2), _MESSAGE)
+    trimmed, lacking = _compare_pieces(cases, pieces, progress)
+    notes = []
+    if trimmed:
+        notes.append(f"Stray islands, where most cases have nothing, were left out of {_names(trimmed.values())}.")
+    if lacking:
+        notes.append(f"Left out, for lack of a part that most cases have: {_names(cases[index] for index in lacking)}.")
+    return [trimmed.get(index, cases[index]) for index in np.argsort(order).tolist() if index not in lacking], notes
+
+
+def _compare_pieces(
+    cases: Sequence[Example], pieces: Sequence[_Pieces], progress: Progress
+) -> tuple[dict[int, Example], list[int]]:
+    """By their indices, the cases that had strays, now without them, and the cases that lack a large piece."""
     usual = sorted(case.large for case in pieces)[(len(pieces) - 1) // 2]
     mains = [min(usual, case.large) for case in pieces]
     doubtful = [index for index, case in enumerate(pieces) if len(case.sizes) > mains[index] or mains[index] < usual]
     if not doubtful:
-        return list(examples), []
+        return {}, []
 
+    # Align the main pieces of the doubtful cases, and of some complete ones to compare them with.
     complete = [index for index, count in enumerate(mains) if count == usual]
-    witnesses = [complete[rank] for rank in evenly(len(complete), _WITNESSES)]
+    witnesses = [complete[rank] for rank in mid_ranks(len(complete), _WITNESSES)]
     involved = sorted({*doubtful, *witnesses})
     figures = threads.map_in_order(
         lambda index: Figure.of_mask(cases[index].mask & (pieces[index].labels <= mains[index]), cases[index].grid),
@@ -84,25 +98,17 @@ def clean_shapes(examples: Sequence[Example], progress: Progress = SILENT) -> tu
     errors = {index: mismatch(reference, cores[index], poses[index]) for index in involved}
     allowed = _UNLIKE * np.quantile([errors[index] for index in witnesses], 0.75)
     lacking = [index for index in doubtful if mains[index] < usual and errors[index] > allowed]
-    lacking = lacking if len(cases) - len(lacking) >= FEWEST_SHAPES else []
-    cleaned, changed = dict(enumerate(cases)), []
+    if len(cases) - len(lacking) < FEWEST_SHAPES:
+        lacking = []
+    trimmed = {}
     for number, index in enumerate(doubtful):
         progress.update(0.7 + 0.3 * number / len(doubtful), _MESSAGE)
         others = [whole.transformed(poses[index]) for other, whole in wholes.items() if other != index]
-        if index in lacking:
-            del cleaned[index]
-        elif others and (strays := _strays(pieces[index], mains[index], cases[index].grid, cores[index], others)).any():
-            cleaned[index] = replace(cases[index], mask=cases[index].mask & ~strays[pieces[index].labels])
-            changed.append(index)
-    notes = [
-        f"{text} {_names([cases[index] for index in named])}."
-        for text, named in (
-            ("Stray islands, where most cases have nothing, were left out of", changed),
-            ("Left out, for lack of a part that most cases have:", lacking),
-        )
-        if named
-    ]
-    return [cleaned[index] for index in np.argsort(order) if index in cleaned], notes
+        if index in lacking or not others:
+            continue
+        if (strays := _strays(pieces[index], mains[index], cases[index].grid, cores[index], others)).any():
+            trimmed[index] = replace(cases[index], mask=cases[index].mask & ~strays[pieces[index].labels])
+    return trimmed, lacking
 
 
 def note_misfits(examples: Sequence[Example], surfaces: Sequence[Surface]) -> list[str]:
@@ -123,7 +129,7 @@ def _strays(pieces: _Pieces, mains: int, grid: Grid, core: Figure, others: Seque
     """For each piece's number, whether it lies farther from most of the `others` than the main pieces ever do."""
     probes = _probes(pieces, mains)
     points = np.vstack([core.samples, transform_points(grid.to_frame, probes[:, 1:])])
-    distances = np.median([surface.nearest(points)[2] for surface in others], axis=0)
+    distances = np.median([surface.nearest(points).distances for surface in others], axis=0)
     own, extra = np.split(distances, [len(core.samples)])
     far = extra > max(2 * np.quantile(own, _USUAL), grid.voxel_width)
     return np.bincount(probes[:, 0], far - 0.5, len(pieces.sizes) + 1) > 0
@@ -138,6 +144,6 @@ def _probes(pieces: _Pieces, mains: int) -> np.ndarray:
     return rows[ranks % -(-pieces.sizes[rows[:, 0] - 1] // _PROBES) == 0]
 
 
-def _names(cases: Sequence[Example]) -> str:
+def _names(cases: Iterable[Example]) -> str:
     names = sorted(case.name for case in cases)
     return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

@@ -46,7 +46,7 @@ def correspond(examples: Sequence[Example], points: int = 0, progress: Progress 
         progress.part(0, 0.05),
         "Tracing the shapes",
     )
-    few = evenly(len(figures), _CASES_IN_THE_MEAN)
+    few = mid_ranks(len(figures), _CASES_IN_THE_MEAN)
     effort = 0.05 + 0.9 * 3 * len(few) / (3 * len(few) + 2 * len(figures))
     mesh, grid = _mean_mesh([examples[i] for i in few], [figures[i] for i in few], points, progress.part(0.05, effort))
 
@@ -80,8 +80,8 @@ def content_order(examples: Sequence[Example]) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def evenly(count: int, most: int) -> list[int]:
-    """At most `most` numbers below `count`, evenly spaced."""
+def mid_ranks(count: int, most: int) -> list[int]:
+    """The middles of up to `most` equal stretches of the ranks below `count`, which avoid the extreme ones."""
     taken = min(count, most)
     return [(2 * step + 1) * count // (2 * taken) for step in range(taken)]
 

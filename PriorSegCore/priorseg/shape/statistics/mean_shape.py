@@ -30,7 +30,7 @@ class _SquaredDifference(Metric):
 
     def match(self, warp: Warp) -> Match:
         warped, inside = self._overlay(warp)
-        model = np.zeros((9, *self.cells.shape), np.float32)
+        model = self._blank_model()
         self._add_model(
             metric_kernels.add_voxelwise_model, self.fixed.array[0] - warped[0], warped[0], inside, 1.0, model
         )
@@ -45,7 +45,7 @@ def grid_round(surfaces: Sequence[Surface], spacing: float, most: int = _MOST_VO
     """A grid with room round the surfaces. Its cubes are `spacing` wide, unless that makes far more than `most`."""
     low = np.min([surface.points.min(axis=0) for surface in surfaces], axis=0)
     sides = np.max([surface.points.max(axis=0) for surface in surfaces], axis=0) - low
-    axes = np.array([not surfaces[0].flat, True, True])
+    axes = surfaces[0].axes
     spacing = max(spacing, (sides[axes].prod() / most) ** (1 / axes.sum()))
     shape = np.where(axes, np.ceil(sides / spacing).astype(int) + 8, 1)
     return Grid(tuple(shape.tolist()), np.full(3, spacing), axes * (low + (sides - (shape - 1) * spacing) / 2))
@@ -87,7 +87,7 @@ def _next_mean(mean: Surface, maps: Sequence[Volume], progress: Progress) -> Sur
     warps = threads.map_in_order(lambda moving: map_onto(fixed, moving, progress), maps, progress, _MESSAGE)
     total, volume = np.zeros(grid.shape, np.float32), 0
     for warp, moving in zip(warps, maps, strict=True):
-        distances = warp.resample(moving, grid)[0][0]
+        distances = warp.resample(moving, grid).values[0]
         total += np.clip(distances, -grid.finest, grid.finest)
         volume += int(np.count_nonzero(distances > 0))
     # The level that keeps the cases' volume: the zero level would thin out wherever they disagree.

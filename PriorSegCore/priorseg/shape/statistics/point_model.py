@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorseg.sampling.arrays import Arrays, finite
+from priorseg.sampling.matrices import affine
 from priorseg.shape.geometry import Surface
-from priorseg.shape.statistics.procrustes import affine, align_all, similarity, unposed
+from priorseg.shape.statistics.procrustes import align_all, similarity, unposed
 
 _NEGLIGIBLE = 1e-6  # of the shape's size; smaller deviations are rounding
 
@@ -39,6 +40,18 @@ class PointModel:
         count = len(scores)
         return self.mean.moved(self.mean.points + np.tensordot(scores * self.deviations[:count], self.modes[:count], 1))
 
+    def case(self, index: int) -> Surface:
+        """A training case's surface in its own frame."""
+        return self.mean.moved(self.aligned[index]).transformed(self.poses[index])
+
+    def typical_first(self) -> np.ndarray:
+        """The cases by their distance from the mean, so that their names and order cannot change what is learned."""
+        return np.argsort(((self.aligned - self.mean.points) ** 2).sum(axis=(1, 2)), kind="stable")
+
+    def scale(self, matrix: np.ndarray) -> float:
+        """How many times wider a 4x4 matrix makes a shape: the root of its change in volume, or in 2D in area."""
+        return float(abs(np.linalg.det(matrix)) ** (1 / (2 if self.mean.flat else 3)))
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that hold the model."""
         own = {"modes": self.modes, "deviations": self.deviations, "poses": self.poses, "aligned": self.aligned}
@@ -59,7 +72,7 @@ class PointModel:
 
 
 def learn_points(
-    surfaces: Sequence[Surface], variance: float, states: Sequence[Sequence[np.ndarray]] | None = None
+    surfaces: Sequence[Surface], variance: float, states: Sequence[Sequence[np.ndarray]] = ()
 ) -> PointModel:
     """Align corresponding surfaces by generalised Procrustes analysis, and find their principal components.
 
@@ -76,12 +89,12 @@ def learn_points(
     """
     first, shapes = surfaces[0], np.array([surface.points for surface in surfaces])
     poses = align_all(shapes, first.flat)
-    poses = poses @ affine(np.eye(3), np.zeros(3), first.moved(unposed(shapes, poses).mean(axis=0)).centroid())
+    poses = poses @ affine(np.eye(3), first.moved(unposed(shapes, poses).mean(axis=0)).centroid())
     aligned = unposed(shapes, poses)
     mean = aligned.mean(axis=0)
 
     samples = aligned
-    if further := [state for case in states or () for state in case]:
+    if further := [state for case in states for state in case]:
         fits = np.array([similarity(mean, state, first.flat) for state in further])
         samples = np.concatenate([aligned, unposed(further, fits)])
     differences = (samples - mean).reshape(len(samples), -1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,12 +10,13 @@ import numpy as np
 from priorseg import threads
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Grid, Volume, transform_points
+from priorseg.sampling.matrices import affine, cube_rotations, plane_rotations
 from priorseg.shape.geometry import Surface, extract_surface, signed_distance
-from priorseg.shape.statistics.procrustes import affine, best_rotation, scale_of
+from priorseg.shape.statistics.procrustes import best_rotation, scale_of
 
-_SAMPLES, _SEARCH_EVERY = 240, 5
-_SEARCH_STEPS, _FINALISTS, _STEPS = 2, 3, 10
-_PLANE_TURNS = 24
+_SAMPLES = 240  # points that stand for a surface
+_SEARCH_STEPS, _SEARCH_EVERY = 2, 5  # each start gets so many steps, on every so many samples
+_FINALISTS, _STEPS = 3, 10  # and then so many of the best get so many steps
 _STEADINESS = 0.004  # draws a rotation back to its start, where the shape is too round to decide
 _CLEARLY_BETTER, _BETTER, _HARDLY_BETTER = 0.6, 0.75, 0.95  # ratios of root mean square distances
 _SLIGHT_ERROR = 0.015  # of the radius; such a difference is no reason to turn a shape round
@@ -75,8 +75,8 @@ def most_typical(figures: Sequence[Figure]) -> Figure:
 
 def mismatch(reference: Figure, figure: Figure, pose: np.ndarray) -> float:
     """The root mean square distance between two figures under a pose, as a share of their radius."""
-    ahead = figure.surface.nearest(transform_points(pose, reference.samples))[2] / figure.radius
-    back = reference.surface.nearest(transform_points(np.linalg.inv(pose), figure.samples))[2] / reference.radius
+    ahead = figure.surface.nearest(transform_points(pose, reference.samples)).distances / figure.radius
+    back = reference.surface.nearest(transform_points(np.linalg.inv(pose), figure.samples)).distances / reference.radius
     return float(np.hypot(np.sqrt(np.square([ahead, back]).mean()), _SLIGHT_ERROR))
 
 
@@ -118,13 +118,8 @@ def _search(reference: Figure, figure: Figure) -> tuple[np.ndarray, np.ndarray]:
 def _turns(reference: Figure, figure: Figure) -> np.ndarray:
     """Rotations to start from: all round in 2D, and in 3D every way to lay the principal axes on each other."""
     if reference.surface.flat:
-        angles = np.arange(_PLANE_TURNS) * 2 * np.pi / _PLANE_TURNS
-        return np.array(
-            [[[1, 0, 0], [0, c, -s], [0, s, c]] for c, s in zip(np.cos(angles), np.sin(angles), strict=True)]
-        )
-    orders, signs = itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
-    cube = np.array([np.eye(3)[list(order)] * sign for order, sign in itertools.product(orders, signs)])
-    turns = figure.axes() @ cube[np.linalg.det(cube) > 0] @ reference.axes().T
+        return plane_rotations()
+    turns = figure.axes() @ cube_rotations() @ reference.axes().T
     unlike = np.linalg.norm(turns @ reference.moments @ turns.mT - figure.moments, axis=(1, 2))
     return turns[unlike <= unlike.min() + 0.2]
 
@@ -145,4 +140,4 @@ def _closest_points(
         covariance = target.mT @ source / (before * after)
         linear = best_rotation(covariance + _STEADINESS * starts, figure.surface.flat) * after / before
     errors = np.sqrt(np.square(source @ linear.mT - target).sum(axis=2).mean(axis=1)) / figure.radius
-    return np.array(list(map(affine, linear, start[:, 0], end[:, 0]))), errors
+    return np.array(list(map(affine, linear, end[:, 0], start[:, 0]))), errors

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from priorseg.sampling import transform_points
+from priorseg.sampling.matrices import affine
 
 _ROUNDS, _TOLERANCE = 50, 1e-9
 
@@ -20,21 +21,14 @@ def best_rotation(covariance: np.ndarray, flat: bool) -> np.ndarray:
     return rotation
 
 
-def similarity(source: np.ndarray, target: np.ndarray, flat: bool, weights: np.ndarray | None = None) -> np.ndarray:
-    """The 4x4 rotation, scaling and shift that takes `source` to `target` with the least weighted squared error."""
-    shares = np.full(len(source), 1 / len(source)) if weights is None else weights / weights.sum()
+def similarity(source: np.ndarray, target: np.ndarray, flat: bool) -> np.ndarray:
+    """The 4x4 rotation, scaling and shift that takes the points `source` to `target` with the least squared error."""
+    shares = np.full(len(source), 1 / len(source))
     start, end = shares @ source, shares @ target
     weighted = (source - start) * shares[:, None]
     covariance = (target - end).T @ weighted
     rotation = best_rotation(covariance, flat)
-    return affine(rotation * np.vdot(rotation, covariance) / np.vdot(weighted, source - start), start, end)
-
-
-def affine(linear: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """The 4x4 matrix with this linear part that takes the point `start` to `end`."""
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = linear, end - linear @ start
-    return matrix
+    return affine(rotation * np.vdot(rotation, covariance) / np.vdot(weighted, source - start), end, pivot=start)
 
 
 def scale_of(pose: np.ndarray) -> float:
@@ -46,7 +40,7 @@ def centred_poses(poses: np.ndarray, flat: bool) -> np.ndarray:
     """`poses` from a common space that has been turned and scaled to their mean rotation and mean size."""
     scales = np.array([scale_of(pose) for pose in poses])
     rotation = best_rotation((poses[:, :3, :3] / scales[:, None, None]).mean(axis=0), flat)
-    return poses @ affine(rotation.T / scales.mean(), np.zeros(3), np.zeros(3))
+    return poses @ affine(rotation.T / scales.mean(), np.zeros(3))
 
 
 def align_all(shapes: np.ndarray, flat: bool) -> np.ndarray:

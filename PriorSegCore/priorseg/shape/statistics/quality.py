@@ -36,7 +36,7 @@ def measure_quality(model: PointModel, seed: int = 0, progress: Progress = SILEN
 def _generalisation(model: PointModel, differences: np.ndarray, measured: slice, progress: Progress) -> np.ndarray:
     cases, count = len(differences), len(model.modes)
     gram = np.tensordot(differences, differences, ((1, 2), (1, 2)))
-    sampled = differences[:, measured].astype(np.float32).transpose(0, 2, 1).reshape(cases, -1)
+    sampled = _rows(differences[:, measured])
     ranked = np.argsort(gram.diagonal())
     groups = ranked[:, None] if cases <= _MOST_SINGLY else ranked[None, 5::10]
     errors = np.zeros(count)
@@ -59,10 +59,7 @@ def _generalisation(model: PointModel, differences: np.ndarray, measured: slice,
 def _specificity(model: PointModel, along: np.ndarray, measured: slice, seed: int, progress: Progress) -> np.ndarray:
     differences = model.aligned - model.mean.points
     drawn = np.random.default_rng(seed).standard_normal((len(model.modes), _RANDOM_SHAPES)) * model.deviations[:, None]
-    cases, modes = (
-        array[:, measured].astype(np.float32).transpose(0, 2, 1).reshape(len(array), -1)
-        for array in (differences, model.modes)
-    )
+    cases, modes = _rows(differences[:, measured]), _rows(model.modes[:, measured])
     shapes = np.zeros((_RANDOM_SHAPES, cases.shape[1]), np.float32)
     # Squared distances from each random shape to each case, less the shape's own square.
     gaps = np.tile(np.square(differences).sum(axis=(1, 2)), (_RANDOM_SHAPES, 1))
@@ -75,6 +72,11 @@ def _specificity(model: PointModel, along: np.ndarray, measured: slice, seed: in
     return errors
 
 
+def _rows(vectors: np.ndarray) -> np.ndarray:
+    """Each set of vectors, shape (sets, n, 3), as a float32 row that holds all z, then all y, then all x."""
+    return vectors.astype(np.float32).transpose(0, 2, 1).reshape(len(vectors), -1)
+
+
 def _mean_lengths(rows: np.ndarray) -> np.ndarray:
-    """The mean length of the vectors in each row, which holds all z, then all y, then all x."""
+    """The mean length of the vectors in each of `_rows`."""
     return np.sqrt(np.square(rows).reshape(len(rows), 3, -1).sum(axis=1)).mean(axis=1, dtype=np.float64)
