@@ -22,7 +22,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """A library of one case, because the unoptimised kernels below are slow."""
+    """A library of one case."""
     folder = write_phantoms(tmp_path_factory.mktemp("phantoms"))
     for part in (folder / "library").iterdir():
         for path in sorted(part.iterdir())[1:]:
@@ -42,8 +42,8 @@ def restarted(tmp_path_factory):
         assert clean.quit() == 0
     finally:
         clean.kill()
-    # Every kernel is compiled here as it is for a user, but unoptimised, to save time.
-    application = Application(folder, from_source=False, PRIORSEG_CACHE=str(folder / "cache"), NUMBA_OPT="0")
+    # Every kernel is compiled here as it is for a user.
+    application = Application(folder, from_source=False, PRIORSEG_CACHE=str(folder / "cache"))
     yield application
     application.kill()
     shutil.rmtree(folder / "home", ignore_errors=True)  # hundreds of megabytes of packages
