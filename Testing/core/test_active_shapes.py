@@ -196,6 +196,12 @@ def test_a_voxel_size_in_another_unit_is_named(spacing):
         fit_shape(image, model())
 
 
+def test_outlines_in_a_single_row_of_voxels_are_refused_by_name():
+    row = Segmentation((sitk.Image(9, 1, 1, sitk.sitkUInt8) + 1,), (Segment(1),))
+    with pytest.raises(InputError, match="case a is 1D; a shape needs two or three dimensions"):
+        train_model([Outline(name, row) for name in "abc"])
+
+
 def test_seeds_that_the_start_ignores_are_noted():
     notes = fit_shape(scan().image, model(), FitParameters(start="atlas"), [center()]).notes
     assert notes == ("the atlas start does not use seeds",)

@@ -137,6 +137,15 @@ def test_crops_serve_on_either_side(side, hint):
     assert phantoms.dice(labels_of(result) > 0, labels_of(scan()) == side, [1]) > 0.88
 
 
+def test_an_empty_first_case_does_not_hide_that_the_others_are_crops():
+    first = crops("Nucleus").case("phantom-02")
+    blank = replace(first.segmentation, layers=(with_voxels(labels_of(first), np.zeros_like),))
+    library = crops("Nucleus").with_case(Case("empty", first.image, blank))
+    result = segment(scan().image, library, point=nucleus_center(scan(), 3))
+    assert result.notes == ("the library was used in mirror image",)
+    assert phantoms.dice(labels_of(result) > 0, labels_of(scan()) == 3, [1]) > 0.88
+
+
 def test_sides_never_swap_and_a_point_elsewhere_fails():
     assert (
         "it is not Right nucleus"

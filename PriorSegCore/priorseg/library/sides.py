@@ -24,16 +24,13 @@ _ACROSS = np.array([-1.0, 1, 1])  # the reflection of left and right
 def samples_if_crops(image: sitk.Image, library: Library) -> list[Anatomy]:
     """Some of the library's anatomies, if they are 3D crops that show far less than the scan."""
     grid = Frame(image).grid
-
-    def sampled(names: tuple[str, ...]) -> list[Anatomy]:
-        if library.store is not None:
-            return [library.store.template]
-        return [sketch.anatomy for name in names if (sketch := library.sketch(name))]
-
-    first = sampled(library.names[:1])
-    if not (first and is_crop_of(first[0], grid) and min(*grid.shape, *first[0].overview.grid.shape) >= MIN_LENGTH):
+    outlined = (sketch.anatomy for name in library.names if (sketch := library.sketch(name)))
+    first = library.store.template if library.store else next(outlined, None)
+    if first is None or not is_crop_of(first, grid) or min(*grid.shape, *first.overview.grid.shape) < MIN_LENGTH:
         return []
-    return sampled(library.sample(_JURY))
+    if library.store:
+        return [first]
+    return [sketch.anatomy for name in library.sample(_JURY) if (sketch := library.sketch(name))] or [first]
 
 
 def fits_mirrored(image: sitk.Image, hint: Hint, samples: list[Anatomy], metric: str, progress: Progress) -> bool:

@@ -140,9 +140,11 @@ def _example(
 def _check_alike(examples: Sequence[Example]) -> None:
     first = examples[0]
     for example in examples:
-        if example.grid.axes.sum() < 2 or example.grid.axes.sum() != first.grid.axes.sum():
-            dimensions = example.grid.axes.sum(), first.grid.axes.sum()
-            raise InputError(f"case {example.name} is {dimensions[0]}D, but case {first.name} is {dimensions[1]}D")
+        dimensions, usual = example.grid.axes.sum(), first.grid.axes.sum()
+        if dimensions < 2:
+            raise InputError(f"case {example.name} is {dimensions}D; a shape needs two or three dimensions")
+        if dimensions != usual:
+            raise InputError(f"case {example.name} is {dimensions}D, but case {first.name} is {usual}D")
         if (example.anatomy is None) != (first.anatomy is None):
             bare, other = (example, first) if example.anatomy is None else (first, example)
             raise InputError(f"case {bare.name} has no image, but case {other.name} has; give one for all or for none")
