@@ -17,5 +17,4 @@ _ALLOCATION_FAILURES = ("bad_alloc", "bad allocation", "Failed to allocate memor
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether `error` says that memory ran out, in Python or in a library."""
-    worded = isinstance(error, RuntimeError) and any(text in str(error) for text in _ALLOCATION_FAILURES)
-    return worded or isinstance(error, MemoryError)
+    return isinstance(error, MemoryError) or any(text in str(error) for text in _ALLOCATION_FAILURES)

@@ -125,6 +125,8 @@ def test_a_scan_too_big_for_memory_does_not_stop_the_next(outcomes):
 
 
 def test_the_program_asks_for_no_more_than_the_computer_has():
-    code = "import atexit, resource, priorseg.cli as cli; atexit.register(lambda: print(resource.getrlimit(resource.RLIMIT_DATA)[0])); cli.run_program()"
+    code = """import atexit, resource, priorseg.cli
+atexit.register(lambda: print(resource.getrlimit(resource.RLIMIT_DATA)[0]))
+priorseg.cli.run_program()"""
     printed = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True, check=True)
     assert 2**28 < int(printed.stdout.split()[-1]) < 2**46

@@ -212,6 +212,19 @@ def test_crafted_json_is_refused(refused, pattern):
         refused(USES[path.parts[0]][:1], path.name)
 
 
+def test_parts_of_a_library_that_do_not_belong_together_are_refused(refused):
+    with np.load("built/template.npz") as arrays:
+        detail = arrays["detail"]
+    for spoiled in detail[..., :1], np.concatenate([detail, detail]):
+        replace_array("built/template.npz", "detail", npy(spoiled))
+        refused(USES["built"][:1], "damaged")
+    path = min(Path().glob("built/cases/*/case.json"))
+    fields = json.loads(path.read_text())
+    for change in {"outlined": [-1]}, {"outlined": [9]}, {"layers": 0.5}, {"score": "high"}:
+        path.write_text(json.dumps(fields | change))
+        refused(USES["built"], "damaged")
+
+
 def test_the_notes_among_results_lead_nowhere_else(refused):
     line = "asm scan.nrrd --model model.npz -o results --resume"
     Path("results").mkdir()

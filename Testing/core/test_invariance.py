@@ -93,7 +93,6 @@ def test_methods_that_learn_from_cases(axes, change):
     image, atlases, values = changed(change, items, np.random.default_rng(0))
     found = results(image, atlases, values)
     shares = {name: differing(found[name], expected[name], values) for name in found}
-    print(change, {k: round(float(v), 4) for k, v in shares.items()})
     for name, share in shares.items():
         # A corrector learns from random samples, and a slice keeps its own rows and columns.
         by_chance = name == "built" or (change == "axes" and 1 in image.GetSize())

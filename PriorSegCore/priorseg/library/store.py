@@ -18,6 +18,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import SimpleITK as sitk
 
@@ -61,6 +62,19 @@ class Entry:
     layers: int
     score: float
     presegmented: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Entry:
+        """The reverse of `dataclasses.asdict` after a trip through JSON. Raises `ValueError` or `TypeError`."""
+        segments, outlined = tuple(map(Segment.from_json, fields["segments"])), tuple(fields["outlined"])
+        entry = cls(**fields | {"segments": segments, "outlined": outlined})
+        if not entry.name or not outlined:
+            raise ValueError("it has no name or no outlines")
+        if not all(0 <= operator.index(index) < len(segments) for index in outlined):
+            raise ValueError("it lists a segment that it lacks")
+        if max(segment.layer for segment in segments) >= operator.index(entry.layers) or not math.isfinite(entry.score):
+            raise ValueError("its layers or its score are impossible")
+        return entry
 
     @property
     def outlined_segments(self) -> tuple[Segment, ...]:
@@ -197,17 +211,9 @@ class Store:
 
     def _read_entry(self, folder: Path) -> Entry:
         with self._reading(folder / "case.json") as path:
-            fields = read_json(path)
-            segments = tuple(map(Segment.from_json, fields["segments"]))
-            entry = Entry(**fields | {"segments": segments, "outlined": tuple(fields["outlined"])})
-            if self._case_folder(entry.name) != folder or not entry.name or min(entry.outlined) < 0:
+            entry = Entry.from_json(read_json(path))
+            if self._case_folder(entry.name) != folder:
                 raise ValueError("it does not describe this folder")
-            if max(map(operator.index, entry.outlined)) >= len(segments):
-                raise ValueError("it lists a segment that it lacks")
-            if not all(segment.layer < operator.index(entry.layers) for segment in segments) or not math.isfinite(
-                entry.score
-            ):
-                raise ValueError("its layers or its score are impossible")
             return entry
 
     @contextmanager

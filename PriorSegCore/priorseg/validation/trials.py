@@ -22,6 +22,7 @@ from priorseg.validation.methods import MOST_SHAPES, Fold
 from priorseg.validation.parameters import FUSION_METHODS, LEARNED_METHODS, METHODS, ValidationParameters
 from priorseg.validation.results import Trial, Validation
 from priorseg.validation.splits import Splits
+from priorseg.wording import counted
 
 _DEFAULTS = ValidationParameters()
 _SIZES = (1, 2, 3, 5, 10, 20, 40, 80, 160, 320)
@@ -108,7 +109,7 @@ class _Bench:
         with tempfile.TemporaryDirectory(prefix="priorseg-") as scratch:
             fold = Fold(self._library.only(helpers), self._structures.segments, Path(scratch), progress.silent())
             for index, name in enumerate(cases):
-                progress.update(index / len(cases), f"Testing {name} with {len(helpers)} cases")
+                progress.update(index / len(cases), f"Testing {name} with {counted(len(helpers), 'case')}")
                 case, splits = self._library.case(name), self._splits
                 reference = self._titled(case.segmentation)
                 unjudged = {self._titles[index] for index in self._structures.lacking(name)}

@@ -16,13 +16,12 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from priorseg.errors import Cancelled, InputError
+from priorseg.errors import Cancelled, InputError, is_out_of_memory
 from priorseg.progress import Progress
 from priorseg_slicer.worker import wire
 from priorseg_slicer.worker.wire import Kind, Message
 
 _REPORT_SECONDS = 0.05  # least time between two reports with the same text
-_ALLOCATION_FAILURES = ("bad_alloc", "bad allocation", "Failed to allocate memory")  # as ITK words them
 
 
 def serve(preload: Sequence[str]) -> None:
@@ -90,7 +89,7 @@ class _Server:
         except InputError as error:
             return Message.pack(Kind.REFUSED, str(error))
         except Exception as error:
-            if isinstance(error, MemoryError) or any(text in str(error) for text in _ALLOCATION_FAILURES):
+            if is_out_of_memory(error):
                 return Message.pack(Kind.OUT_OF_MEMORY, traceback.format_exc())
             line = " ".join(f"{type(error).__name__}: {error}".split())
             return Message.pack(Kind.FAILED, (line, traceback.format_exc()))
