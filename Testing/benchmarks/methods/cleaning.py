@@ -20,12 +20,22 @@ def brain(kind: str, data: Path) -> Arrays:
     return {"voxels": sitk.GetArrayFromImage(sitk.ReadImage(min((data / "brain/library" / kind).glob("*.nii.gz"))))}
 
 
+def large_ct(data: Path) -> Arrays:
+    """The abdominal CT's labels, enlarged to 512 x 512 x 300."""
+    small, shape = sitk.ReadImage(min((data / "abdomen-ct/labels").iterdir())), (300, 512, 512)
+    voxels = sitk.GetArrayFromImage(small)
+    places = np.ix_(*(np.arange(new) * old // new for new, old in zip(shape, voxels.shape, strict=True)))
+    return {"voxels": voxels[places], "spacing": np.multiply(small.GetSpacing(), small.GetSize()) / shape[::-1]}
+
+
 def product(operation: str, inputs: Arrays, clock: Clock) -> Arrays:
     """One operation on all labels."""
     from priorseg.filters import CleanParameters, clean
     from priorseg.io import segmentation_from_labels
 
-    segmentation = segmentation_from_labels(sitk.GetImageFromArray(inputs["voxels"]))
+    image = sitk.GetImageFromArray(inputs["voxels"])
+    image.SetSpacing(inputs.get("spacing", np.ones(3)).tolist())
+    segmentation = segmentation_from_labels(image)
     with clock:
         result = clean(segmentation, CleanParameters(operation, RADIUS, SIZE))
     return {"voxels": sitk.GetArrayFromImage(result.layers[0])}
@@ -91,6 +101,9 @@ COMPARISONS = {
         ("fill-holes", f"Holes under {SIZE} mm³", None),
     )
 } | {
+    "close-ct": Comparison(
+        f"Closing by {RADIUS} mm, 61 labels on 512 x 512 x 300", large_ct, partial(product, "close"), changed
+    ),
     "grey-open": Comparison(
         f"Grey opening by {RADIUS} mm, one brain",
         partial(brain, "images"),
@@ -98,5 +111,5 @@ COMPARISONS = {
         changed,
         peer_grey_opening,
         "scikit-image",
-    )
+    ),
 }
