@@ -13,10 +13,11 @@ from priorseg.fusion.hierarchical import organ_weights
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.refining import refine
-from priorseg.fusion.stack import ABSTAIN, Fused, Stack
+from priorseg.fusion.stack import Fused, Stack
 from priorseg.library import segment
 from priorseg.progress import SILENT, Progress
 from priorseg.sampling import Grid, Volume
+from priorseg.sampling.label_kernels import ABSTAIN
 
 every_method = pytest.mark.parametrize("name", METHODS)
 PATCH_METHODS = ["joint", "patch", "src", "ddls", "hierarchical"]

@@ -6,10 +6,11 @@ from scipy.optimize import nnls
 
 from priorseg.fusion import coding_kernels, nonlocal_patches
 from priorseg.fusion.ballot import NOISE, Ballot
-from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.fusion.stack import Stack
 from priorseg.fusion.windows import PATCH, flat, window
 from priorseg.progress import SILENT
 from priorseg.sampling import Grid, Volume, blur
+from priorseg.sampling.label_kernels import ABSTAIN
 
 LASSO, RIDGE = 0.05, 0.3
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 from core.phantoms import moved, rotation
 from priorseg.sampling import Frame, Grid, Volume, Warp, blur, transform_points
 from priorseg.sampling.labels import encode
+from priorseg.sampling.matrices import affine, cube_rotations, plane_rotations
 
 SHAPES = [(9, 7, 11), (1, 13, 6), (2, 2, 2), (3, 5, 1)]
 
@@ -104,3 +105,16 @@ def test_codes_give_back_the_labels(values):
     codes, found = encode(labels)
     assert (codes.dtype, found[0]) == (np.uint16, 0)
     np.testing.assert_array_equal(found[codes], labels)
+
+
+@pytest.mark.parametrize("rotations", [cube_rotations(), plane_rotations()])
+def test_the_rotations_that_searches_start_from_are_a_group_of_24(rotations):
+    products = (rotations[:, None] @ rotations).reshape(-1, 1, 3, 3)
+    assert (np.abs(products - rotations).max(axis=(2, 3)) < 1e-9).sum(axis=1).tolist() == [1] * 24**2
+    assert np.linalg.det(rotations) == pytest.approx(1)
+    assert np.array_equal(rotations[0], np.eye(3))
+
+
+def test_an_affine_matrix_takes_its_pivot_to_the_place_given():
+    pivot, place, *linear = np.random.default_rng(0).normal(size=(5, 3))
+    assert transform_points(affine(np.array(linear), place, pivot), pivot) == pytest.approx(place)

@@ -8,9 +8,10 @@ from priorseg import threads
 from priorseg.fusion.ballot import Ballot
 from priorseg.fusion.nonlocal_patches import find_patches, likeness, normalised
 from priorseg.fusion.refining import refine
-from priorseg.fusion.stack import ABSTAIN, Fused, Stack
+from priorseg.fusion.stack import Fused, Stack
 from priorseg.fusion.weighted import squared_difference
 from priorseg.progress import SILENT, Progress
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _SEARCH_RADIUS = 2.5  # voxels
 _KEPT = 48  # patches at each centre

@@ -8,9 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from priorseg.sampling import Grid, Volume, Warp, blur
-from priorseg.sampling.label_kernels import ABSTAIN
-
-__all__ = ["ABSTAIN", "Fused", "Stack"]
 
 BORDER = 4  # voxels; as far as any patch and its search reach
 _SHADING = 8  # voxels; about the sigma of the windows over which intensities are matched
@@ -44,7 +41,7 @@ class Stack:
     @property
     def interior(self) -> tuple[slice, ...]:
         """The box within the border."""
-        return tuple(slice(BORDER, -BORDER) if long else slice(None) for long in self.grid.axes)
+        return self.grid.interior(BORDER)
 
     def matched(self, image: np.ndarray) -> np.ndarray:
         """An image on this grid with the target's brightness and contrast, which are matched over wide windows."""

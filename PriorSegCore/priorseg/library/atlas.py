@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from priorseg.errors import InputError
-from priorseg.fusion.stack import ABSTAIN
 from priorseg.registration.anatomy import Anatomy, labelled_box
 from priorseg.sampling import Grid, Scan
 from priorseg.sampling.grid import MIN_LENGTH, Box
+from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.sampling.labels import encode
 from priorseg.segmentation import Case, Segment
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorseg import threads
 from priorseg.fusion.methods import Method
-from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.fusion.stack import Stack
 from priorseg.library import vetting
 from priorseg.library.atlas import Atlas, Member
 from priorseg.library.cases import Library
@@ -19,6 +19,7 @@ from priorseg.registration.contrast import translated
 from priorseg.registration.deformable import deform
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.sampling import Warp
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _CHECK_ONLY = (12, 12, 1)  # iterations; an affine method is deformed briefly, as only that shows a failed alignment
 

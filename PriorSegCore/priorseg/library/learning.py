@@ -11,7 +11,6 @@ from priorseg.fusion.contests import find_contests
 from priorseg.fusion.corrector import FOLDS, Lesson, learn_corrector
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
-from priorseg.fusion.stack import ABSTAIN
 from priorseg.library.cases import Library
 from priorseg.library.knowledge import LEARNABLE, Knowledge
 from priorseg.library.laying import lay_atlases
@@ -21,6 +20,7 @@ from priorseg.library.workspace import Hint
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.sampling import Warp
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _MOST_VOXELS, _MOST_CASES = 25_000_000, 150  # in the cases that are segmented, which bounds the time of a build
 _SMALL = 300_000  # voxels in a template; the slower fusion is tried up to this size

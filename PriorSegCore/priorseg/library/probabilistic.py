@@ -19,7 +19,6 @@ from priorseg.compilation import ensure_compiled
 from priorseg.errors import InputError
 from priorseg.fusion.methods import METHODS
 from priorseg.fusion.parameters import FusionParameters
-from priorseg.fusion.stack import ABSTAIN
 from priorseg.library.cases import Library
 from priorseg.library.laying import Laid, lay_atlases
 from priorseg.library.planning import Plan, make_plan
@@ -30,6 +29,7 @@ from priorseg.region import Region
 from priorseg.registration.anatomy import MAX_VOXELS, Anatomy
 from priorseg.sampling import Grid, Warp, blur
 from priorseg.sampling.frames import placed_image
+from priorseg.sampling.label_kernels import ABSTAIN
 
 MOST_CASES = 100
 _SOFTENING = 0.25  # a variance in voxels squared; without it, a few cases would make their borders certain

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.fusion.stack import Stack
 from priorseg.fusion.windows import patch_of
 from priorseg.library.laying import Laid
 from priorseg.review import expected_dice
+from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.segmentation import Segment, Segmentation
 
 _SAMPLES = 300_000  # voxels of each atlas

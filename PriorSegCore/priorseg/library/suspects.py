@@ -7,7 +7,6 @@ import numpy as np
 from priorseg import threads
 from priorseg.compilation import ensure_compiled
 from priorseg.consensus import vote
-from priorseg.fusion.stack import ABSTAIN
 from priorseg.library.atlas import Member, Sketch
 from priorseg.library.cases import Library
 from priorseg.library.checking import check_library
@@ -17,6 +16,7 @@ from priorseg.numerics import dice_table
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.registration.placement import Target, place
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _FEWEST_CASES = 3
 _MOST_VOXELS = 200_000_000  # of all cases together, as they are compared

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from priorseg.fusion.stack import ABSTAIN, Stack
+from priorseg.fusion.stack import Stack
 from priorseg.library.planning import Plan
 from priorseg.registration.linear import MOST_DISTORTION
 from priorseg.registration.metrics import MutualInformation
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's

@@ -124,6 +124,10 @@ class Grid:
         """The grid with `widths` more voxels at both ends of each axis."""
         return Grid(tuple((self.shape + 2 * widths).tolist()), self.spacing, self.origin - widths * self.spacing)
 
+    def interior(self, border: int) -> Box:
+        """The box without `border` voxels at both ends of each axis that is more than one voxel long."""
+        return tuple(slice(border, -border) if long else slice(None) for long in self.axes)
+
     def halvable(self, spacing: float) -> np.ndarray:
         """Factors of 2 for the axes that come nearer to `spacing` when halved, and 1 for the rest."""
         return np.where((self.spacing * 1.4 < spacing) & (np.array(self.shape) > MIN_LENGTH), 2, 1)

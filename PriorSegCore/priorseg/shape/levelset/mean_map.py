@@ -34,7 +34,7 @@ class MeanMap:
     def mean(self, without: int | None = None) -> Volume:
         """The mean of all shapes, or of all but one group. It falls to the limit at the grid's border."""
         outside, inside = sum(sums for group, sums in enumerate(self._sums) if group != without)  # type: ignore[misc]
-        inner = tuple(slice(1, -1) if long else slice(None) for long in self.grid.axes)
+        inner = self.grid.interior(1)
         distance = np.full(self.grid.shape, -self._limit, np.float32)
         distance[inner] = self._softness * np.log(inside[inner] / outside[inner])
         return Volume(distance[None], self.grid)
