@@ -5,6 +5,7 @@ The slow part, building VTK objects, happens in steps and away from the scene. `
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -140,24 +141,39 @@ def remove_temporary(node: Any | None) -> None:
             scene.RemoveNode(display)
 
 
+def drawing_held() -> contextlib.AbstractContextManager[Any]:
+    """Slicer otherwise redraws every view, again and again, in the middle of a series of changes to the scene."""
+    return slicer.util.RenderBlocker() if hasattr(slicer, "app") else contextlib.nullcontext()
+
+
 class Additions:
     """A `with` block that adds new nodes, and takes them all back if it fails. It must not pause."""
 
     def __init__(self, scene: Any) -> None:
         self._scene = scene
         self._added: list[Any] = []
+        self._held = drawing_held()
 
     @property
     def added(self) -> tuple[Any, ...]:
         return tuple(self._added)
 
     def __enter__(self) -> Self:
+        self._held.__enter__()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None:
-            for node in reversed(self._added):
-                self._scene.RemoveNode(node)
+        try:
+            if error is None:
+                self._complete()
+            else:
+                for node in reversed(self._added):
+                    self._scene.RemoveNode(node)
+        finally:
+            self._held.__exit__(None, None, None)
+
+    def _complete(self) -> None:
+        """Called once all the nodes are in."""
 
     def add_node(self, class_name: str, name: str) -> Any:
         """Add a node that has no place in space, such as a table."""
@@ -196,11 +212,9 @@ class Landing(Additions):
         self._segmentation: Any = None
         self._confidence: Any = None
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        super().__exit__(kind, error, traceback)
-        if error is None:
-            self._tie_parts()
-            self._file_under_study()
+    def _complete(self) -> None:
+        self._tie_parts()
+        self._file_under_study()
 
     def stamp(self, segmentation: Any, target: Any) -> None:
         """Record the making of the segments of a `vtkSegmentation`, which are to go into the node `target`."""

@@ -13,6 +13,7 @@ from slicer.i18n import tr as _
 from priorseg.errors import Cancelled, InputError
 from priorseg_slicer.errors import SetupNeeded, Superseded, WorkerError
 from priorseg_slicer.jobs import POLL_SECONDS, Job, Pause
+from priorseg_slicer.nodes.writing import drawing_held
 from priorseg_slicer.panels.notice import Level, Notice, wrapping_label
 from priorseg_slicer.panels.setup_dialog import ask_to_install
 
@@ -100,27 +101,33 @@ class JobRunner:
         self._timer.start(0)
 
     def _take_turn(self) -> None:
-        job = self.job
-        if job is None:
-            return
+        with drawing_held():  # the views are drawn once, when a result has been added and shown
+            ready = self.job is None or self._advance(self.job)
+        if not ready:
+            self._offer_setup()
+            self._changed()
+
+    def _advance(self, job: Job[Any]) -> bool:
+        """False if the job has ended for lack of numba."""
         pause = job.advance()
         if not job.done:
             self._show_progress()
             self._timer.start(0 if pause is Pause.BUSY else round(1000 * POLL_SECONDS))
-            return
+            return True
         was_cancelled = self._cancelling
         self.job, self._cancelling = None, False
         self._show_progress()
         try:
             self._then(job.result())
         except SetupNeeded:
-            self._offer_setup()
+            return False
         except Superseded:
             if not was_cancelled:
                 self.start()
         except Exception as error:
             self._explain(error)
         self._changed()
+        return True
 
     def _offer_setup(self) -> None:
         if (installation := ask_to_install()) is not None:
