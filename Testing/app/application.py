@@ -18,8 +18,8 @@ _TIMEOUT = 600  # seconds; only a hang takes this long, even with the first comp
 class Application:
     """`folder` holds the profile, the log, and the files through which calls and answers pass.
 
-    With `from_source`, Slicer loads the modules of this checkout and keeps no settings. Without, it has only what is
-    installed in the profile, which the next `Application` in that folder inherits. `variables` join its environment.
+    With `from_source`, Slicer loads the modules of this checkout. Without, it has only what is installed in the
+    profile. The next `Application` in that folder inherits the profile. `variables` join its environment.
     """
 
     def __init__(self, folder, from_source=True, **variables):
@@ -39,7 +39,7 @@ class Application:
         }
         command = ["xvfb-run", "-a", "-s", "-screen 0 1366x768x24", "Slicer", "--no-splash"]
         if from_source:
-            command += ["--disable-settings", "--additional-module-paths", *MODULE_FOLDERS]
+            command += ["--additional-module-paths", *MODULE_FOLDERS]
         command += ["--python-script", Path(__file__).with_name("listener.py"), folder]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
@@ -68,6 +68,10 @@ class Application:
                 distribution.locate_file(file.parts[0]) for file in distribution.files if file.parts[0] != ".."
             }
         self.call("app.driving:provide_numba", sys.implementation.cache_tag, sorted(packages))
+
+    @property
+    def running(self):
+        return self._process.poll() is None
 
     def output(self):
         return self._log.read_text(errors="replace")

@@ -42,6 +42,11 @@ def open_module(name="MultiAtlasFusion"):
     return widget
 
 
+def library_at_start():
+    slicer.util.selectModule("MultiAtlasFusion")
+    return slicer.modules.MultiAtlasFusionWidget.library.folder_edit.currentPath
+
+
 def choose(widget, scan, library):
     volume = slicer.util.loadVolume(str(scan))
     widget.scanSelector.setCurrentNode(volume)

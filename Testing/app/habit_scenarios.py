@@ -196,3 +196,21 @@ def check_a_result_is_filed_reviewed_corrected_run_again_and_reopened(module):
         panel.correcting.editor.setActiveEffectByName("Paint")
         slicer.mrmlScene.Clear()
     assert not panel.widget.visible
+
+
+def check_a_padded_scan_on_any_scale_is_segmented_and_a_constant_one_is_refused(module):
+    widget = example(module)
+    scan = widget.settings.scan
+    array = slicer.util.arrayFromVolume(scan)
+    array *= 1e4
+    array[:, :2] = np.nan
+    slicer.util.arrayFromVolumeModified(scan)
+    rows = review.rows(run(widget))
+    assert all(row.millilitres > 0 and not row.failed for row in rows), rows
+    before = results()
+    array[:] = 7
+    slicer.util.arrayFromVolumeModified(scan)
+    widget.jobPanel.button.click()
+    finish(widget)
+    assert "same value" in widget.jobPanel.notice.text, widget.jobPanel.notice.text
+    assert results() == before

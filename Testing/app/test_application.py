@@ -123,3 +123,14 @@ def test_quitting_during_a_job_is_clean_and_ends_the_worker(ready, files):
     assert ready.quit() == 0
     assert has_ended(pid)
     assert "Traceback" not in ready.output()[before:]
+
+
+def test_the_library_is_remembered_through_a_restart(ready, files):
+    if ready.running:  # the test before leaves with this library chosen
+        ready.call("app.scenarios:leave_a_job_running", files / "scan.nrrd", files / "library")
+        ready.quit()
+    restarted = Application(ready.folder)
+    try:
+        assert restarted.call("app.driving:library_at_start") == str(files / "library")
+    finally:
+        restarted.kill()
