@@ -169,3 +169,20 @@ def test_mirroring_a_header_reflects_every_voxel():
 )
 def test_names_with_a_side(name, sided):
     assert has_side(Segment(1, name)) is sided
+
+
+def test_noise_in_fine_pixels_is_no_failure_where_the_cases_agree():
+    def fine_and_noisy(case, seed):
+        def enlarged(image):
+            return sitk.Expand(image, (4, 4, 1), sitk.sitkNearestNeighbor)
+
+        case, random = (
+            with_geometry(phantoms.middle_slice(phantoms.relabelled(case, {1: 0})), enlarged),
+            np.random.default_rng(seed),
+        )
+        return replace(case, image=with_voxels(case.image, lambda v: v + random.normal(0, 0.05 * v.max(), v.shape)))
+
+    target, *cases = (fine_and_noisy(case, seed) for seed, case in enumerate(phantoms.cases()))
+    result = segment(target.image, library_from_cases(cases))
+    assert result.failure is None
+    assert phantoms.dice(labels_of(result), labels_of(target), [2, 3]) > 0.9

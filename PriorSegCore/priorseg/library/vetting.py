@@ -18,7 +18,8 @@ _POOR_AGREEMENT = 0.3  # Dice between atlases
 _MARGINAL = 1.3  # a score below this multiple of the poor one needs the other signs to be clearly good:
 _FAIR_DISTORTION, _FAIR_AGREEMENT = 1.55, 0.45  # no more stretch than this, and no less Dice
 _CLEAR_IN_2D = 0.7  # a slice with a lower score is allowed only the fair distortion
-_CONCORD, _WITNESSES = 0.6, 4  # an agreement, and a number of atlases, that chance does not reach
+_WITNESSES = 3  # atlases, whose agreement chance does not bring to:
+_CONCORD, _UNANIMITY = 0.6, 0.8  # this under mutual information, and this under correlation
 
 
 def agreements(stack: Stack) -> np.ndarray:
@@ -56,12 +57,14 @@ def misfits(scores: Sequence[float], agreement: np.ndarray) -> dict[int, str]:
 def failure(plan: Plan, score: float, agreement: float) -> str | None:
     """Why a result must not be trusted, given its atlases' typical score and agreement.
 
-    Mutual information varies much with the two contrasts, so atlases that each found the same place overrule it.
+    Noise in flat regions lowers any score, and mutual information varies much with the two contrasts. So atlases that
+    each found the same place may have half the usual score.
     """
     poor = plan.metric.poor_score
     marginal = score < _MARGINAL * poor
     flat = not plan.workspace.volume.grid.axes.all()  # a slice can be bent onto almost any other
-    if plan.metric is MutualInformation and len(plan.starts) >= _WITNESSES and agreement >= _CONCORD:
+    concord = _CONCORD if plan.metric is MutualInformation else _UNANIMITY
+    if len(plan.starts) >= _WITNESSES and agreement >= concord:
         poor /= 2
     if score < poor:
         sign = f"they match it poorly (score {score:.2f})"
