@@ -67,7 +67,8 @@ class Entry:
     def from_json(cls, fields: dict[str, Any]) -> Entry:
         """The reverse of `dataclasses.asdict` after a trip through JSON. Raises `ValueError` or `TypeError`."""
         segments, outlined = tuple(map(Segment.from_json, fields["segments"])), tuple(fields["outlined"])
-        entry = cls(**fields | {"segments": segments, "outlined": outlined})
+        fields = fields | {"segments": segments, "outlined": outlined}
+        entry = cls(**fields)
         if not entry.name or not outlined:
             raise ValueError("it has no name or no outlines")
         if not all(0 <= operator.index(index) < len(segments) for index in outlined):
