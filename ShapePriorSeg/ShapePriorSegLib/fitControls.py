@@ -18,7 +18,7 @@ from priorseg_slicer.panels.job_runner import JobRunner
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.point_buttons import PointButtons
-from priorseg_slicer.panels.rows import Rows, side_by_side
+from priorseg_slicer.panels.rows import Rows, push_button, side_by_side
 from priorseg_slicer.payload import Coordinates
 from ShapePriorSegLib import reports
 from ShapePriorSegLib.choices import FIT, LEVEL_SET
@@ -73,10 +73,10 @@ class FitControls:
             _("Add to:"), selectors.output_selector(_("The segmentation that gets the segment. Its others stay as is."))
         )
         self.targetSelector.connect("currentNodeChanged(vtkMRMLNode*)", owner.store("target"))
-        self.acceptButton = self._button(_("Accept"), _("Make the surface a segment."), self._accept)
-        self.discardButton = self._button(_("Discard"), _("Remove the surface and its points."), self.discard)
+        self.acceptButton = push_button(_("Accept"), _("Make the surface a segment."), self._accept)
+        self.discardButton = push_button(_("Discard"), _("Remove the surface and its points."), self.discard)
         self._own.add_wide(side_by_side(self.discardButton, self.acceptButton))
-        self.undoButton = self._button(
+        self.undoButton = push_button(
             _("Undo accept"), _("Remove the segment, and bring the surface and its points back."), self._undo
         )
         self.undoButton.shortcut = qt.QKeySequence(qt.QKeySequence.Undo)
@@ -218,9 +218,3 @@ class FitControls:
             self.boundary.put(accepted.boundary)
             self._wanted = True
             self._owner.refreshSoon()
-
-    def _button(self, text: str, tooltip: str, clicked: Callable[[], object]) -> Any:
-        button = qt.QPushButton(text)
-        button.toolTip = tooltip
-        button.connect("clicked()", clicked)
-        return button

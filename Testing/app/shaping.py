@@ -29,8 +29,11 @@ def is_settled(widget):
 
 def settle(widget):
     idle()
-    wait_until(lambda: is_settled(widget), 120)
-    idle()
+    while True:
+        wait_until(lambda: is_settled(widget), 120)
+        idle()
+        if is_settled(widget):  # a refresh that was still due may have started the next job
+            return
 
 
 def press(widget, button):
@@ -50,6 +53,7 @@ def click(point):
 
 def surface(widget):
     node = widget.fit.session.preview.node
+    assert node is not None, widget.jobPanel.notice.text or widget.jobPanel.status.text
     to_world, moved = vtk.vtkGeneralTransform(), vtk.vtkTransformPolyDataFilter()
     slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(node.GetParentTransformNode(), None, to_world)
     moved.SetTransform(to_world)
