@@ -34,16 +34,18 @@ def deform(
     iterations: Sequence[int],
     progress: Progress = SILENT,
     stiffness: float = FOR_FUSION,
+    far: bool = False,
 ) -> tuple[Warp, float]:
     """Refine the displacement of `start`, and return the new warp with its score.
 
     `iterations` runs from the coarsest level to the fixed image's own resolution; each level halves the voxel size.
-    `stiffness` is the variance, in nodes squared, by which the whole field is smoothed after each step.
+    `stiffness` is the variance, in nodes squared, by which the whole field is smoothed after each step. With `far`, a
+    2D image starts as few voxels across as a volume does, which the parts of one shape need to reach their places.
 
     The scheme is that of greedy diffeomorphic demons, with two departures: the field has a node for every second
     voxel, and steps are local Gauss-Newton steps with momentum, which need far fewer iterations than the gradient.
     """
-    warp, score = start, 0.0
+    warp, score, power = start, 0.0, 3 if far else fixed.grid.axes.sum()
     finest, unmatched = fixed.grid.finest, _unmatched(fixed, moving, start)
     masked = sum(unmatched) > _MASK_MISMATCH
     if unmatched[0] > _MASK_MISMATCH:  # at coarse levels, a tightly masked moving image collapses
@@ -52,7 +54,7 @@ def deform(
     costs = np.cumsum([0, *(iterations / 8.0**halvings)])
     for index, spent in enumerate(iterations):
         spacing = finest * 2 ** int(halvings[index])
-        if spent and (spacing == finest or (fixed.grid.width / spacing) ** fixed.grid.axes.sum() >= _FEWEST_VOXELS):
+        if spent and (spacing == finest or (fixed.grid.width / spacing) ** power >= _FEWEST_VOXELS):
             share = progress.part(costs[index] / costs[-1], costs[index + 1] / costs[-1])
             level = metric(fixed.at(spacing), moving.at(spacing), interior=masked and spacing > finest)
             warp, score = _one_level(level, warp, spent, stiffness, share)

@@ -34,7 +34,7 @@ def make_template(anatomies: Sequence[Anatomy], model: PointModel, progress: Pro
     rough = _mean(overviews, list(map(Warp, rigid)), _common_grid(overviews, rigid, axes))
 
     def align(index: int) -> tuple[Warp, Warp]:
-        near = deform(blurred, details[index], LocalCorrelation, Warp(poses[index]), _ITERATIONS, quiet)[0]
+        near = deform(blurred, details[index], LocalCorrelation, Warp(poses[index]), _ITERATIONS, quiet, far=True)[0]
         spacing = rough.grid.width / (40 if model.mean.flat else 20)
         metric = LocalCorrelation(rough.at(spacing), overviews[index].at(spacing))
         return near, Warp(refine(metric, rigid[index], 10, rigid=False, progress=quiet).matrix)

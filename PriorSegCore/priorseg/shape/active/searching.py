@@ -54,7 +54,7 @@ class Search:
         familiar, mean = metric is LocalCorrelation, model.points.mean
         profiles = model.profiles if way == "profiles" or (way == "auto" and familiar) else None
         detail = model.template.detail.at(model.template.detail.grid.width / 64)
-        warp, match = deform(detail, volume, metric, Warp(start), _ITERATIONS, progress, _STIFFNESS)
+        warp, match = deform(detail, volume, metric, Warp(start), _ITERATIONS, progress, _STIFFNESS, far=True)
         return cls(model, volume, start, profiles, familiar, mean.moved(warp.apply(mean.points)), match)
 
     @property

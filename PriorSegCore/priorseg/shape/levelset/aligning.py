@@ -20,6 +20,6 @@ def bend(
     something only within one contrast. `coarsely` stops at half the resolution.
     """
     iterations = (*_ITERATIONS[:-1], 0) if coarsely else _ITERATIONS
-    warp = deform(scan, template, metric, start, iterations, progress, _STIFFNESS)[0]
+    warp = deform(scan, template, metric, start, iterations, progress, _STIFFNESS, far=True)[0]
     spacing = 4 * template.grid.finest
     return warp, LocalCorrelation(scan.at(spacing), template.at(spacing)).match(warp).score

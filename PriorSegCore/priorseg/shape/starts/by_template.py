@@ -111,7 +111,11 @@ def _find(
         searches.append(lambda: by_shape.place(scan, model, seeds, "evolution", 0, progress).matrix)
     best = _NOWHERE
     for start in searches:
-        best = max(best, focused(start()), key=lambda fit: fit.score)
+        fit = focused(start())
+        # A good fit may still be turned, but it does not move to a look-alike, such as the other of a pair.
+        elsewhere = np.linalg.norm(fit.matrix[:3, 3] - best.matrix[:3, 3]) > np.ptp(mean.points, axis=0).max() / 2
+        if fit.score > best.score and not (elsewhere and best.score >= _CONVINCING * model.typical_match):
+            best = fit
         if best.score >= enough:
             break
     return best
