@@ -70,7 +70,6 @@ def refused(original, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     "pattern",
     [
-        *("cases/images", "cases/images/*", "cases/labels/*"),
         *("built/library.json", "built/cases", "built/cases/*", "built/cases/*/voxels.npz"),
         *("atlas/atlas.json", "atlas/priors", "atlas/template.nrrd"),
     ],
@@ -82,12 +81,24 @@ def test_a_link_that_leads_out_is_refused(refused, pattern):
     refused(USES[path.parts[0]] + removing, "leads out")
 
 
+@pytest.mark.parametrize("pattern", ["cases/images", "cases/images/*", "cases/labels/*"])
+def test_a_plain_folder_may_be_gathered_from_links_to_scans(refused, pattern):
+    path = min(Path().glob(pattern))
+    path.symlink_to(path.rename(Path("private", path.name)).resolve())
+    library = open_library("cases")
+    assert [library.case(name).name for name in library.names] == list(library.names)
+    if path.is_file():
+        path.unlink()
+        path.symlink_to(Path("private/secret.raw").resolve())
+        refused(USES["cases"], "leads out")
+
+
 def test_links_among_slices_tables_and_outlines_are_refused_but_not_those_that_stay_inside(refused):
     secret = Path("private/secret.raw").resolve()
     for path in map(Path, ["cases/colors.txt", "cases/dataset.json", "cases/images/series/a/1.dcm"]):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.symlink_to(secret)
-        refused(USES["cases"][:1], "leads out")
+        refused(USES["cases"][:1], "series" if path.suffix == ".dcm" else "leads out")
         path.unlink()
     shutil.rmtree("cases/images/series")
     Path("cases/images").rename("cases/kept")

@@ -38,7 +38,6 @@ def find_cases(folder: PathLike) -> list[CaseFiles]:
     folder = Path(folder)
     if (folders := case_folders(folder)) is None:
         raise InputError(f"{folder}: not a folder of cases; it needs images/ and labels/, or imagesTr/ and labelsTr/")
-    check_confined(folder, folders)
     images = _by_name([path for path in entries(folders[0]) if extension(path) or path.is_dir()])
     labels = _by_name([path for path in entries(folders[1]) if extension(path)])
 
@@ -58,6 +57,8 @@ def find_cases(folder: PathLike) -> list[CaseFiles]:
     if not labels:
         raise InputError(f"{folder}: holds no cases; {folders[0].name}/ has no image in a known format")
     _check_channels(channels, folders[0])
+    for own in folders:
+        check_confined(own, [own], linked_scans=True)
     return [
         CaseFiles(name, tuple(path for _, path in sorted(channels[name].items())), labels[name])
         for name in sorted(labels)
@@ -73,7 +74,7 @@ def read_case(files: CaseFiles, names: Mapping[int, Segment] | None = None) -> C
 def find_outlines(folder: Path) -> dict[str, Path]:
     """The segmentations without scans in `folder`, or in its `labels/`, by case name."""
     inner = [path for path in entries(folder) if path.is_dir() and path.name.lower() in ("labels", "labelstr")]
-    check_confined(folder, inner[:1] or [folder])
+    check_confined(folder, inner[:1] or [folder], linked_scans=True)
     return _by_name([path for path in entries(inner[0] if inner else folder) if extension(path)])
 
 

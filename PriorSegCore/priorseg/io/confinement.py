@@ -37,15 +37,18 @@ def inside(folder: Path, path: Path) -> Path:
     return path
 
 
-def check_confined(folder: Path, paths: Iterable[Path]) -> None:
+def check_confined(folder: Path, paths: Iterable[Path], linked_scans: bool = False) -> None:
     """Refuse any of these files, or of those under these sub-folders, whose reading could lead out of `folder`.
 
     A header may name its data file only downwards from where it lies, so `paths` must hold all that lies there.
+    With `linked_scans`, a link may lead anywhere to an image file of its own format, as users gather their cases so.
     """
     waiting, seen = list(paths), set()
     while waiting:
         with reading(path := waiting.pop()):
-            if inside(folder, path).is_dir():
+            if not (linked_scans and _is_linked_scan(path)):
+                inside(folder, path)
+            if path.is_dir():
                 if (real := path.resolve()) not in seen:
                     seen.add(real)
                     waiting += path.iterdir()
@@ -63,6 +66,10 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text("utf-8-sig"))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _is_linked_scan(path: Path) -> bool:
+    return path.is_file() and extension(path) != "" and extension(path) == extension(os.path.realpath(path))
 
 
 def _data_files(path: Path) -> Iterator[bytes]:
