@@ -13,6 +13,7 @@ from priorseg.colors import default_color
 from priorseg.errors import InputError
 from priorseg.grids import same_grid
 from priorseg.region import Region
+from priorseg.sampling import boxes
 from priorseg.sampling.frames import Frame
 from priorseg.sampling.grid import Box, bounding_box
 from priorseg.segmentation import Segment, Segmentation
@@ -125,7 +126,7 @@ def select(image: sitk.Image, mask: sitk.Image | None = None, region: Region | N
 
 def locate(frame: Frame, mask: sitk.Image | None, region: Region | None) -> tuple[Box, np.ndarray]:
     """The smallest box round the voxels in `mask` and `region`, and a boolean array that marks them within it."""
-    box: Box = tuple(slice(0, length) for length in frame.grid.shape)
+    box = boxes.whole(frame.grid.shape)
     if region is None:
         inside = np.ones(frame.grid.shape if mask is None else 0, bool)
     else:
@@ -166,7 +167,7 @@ def _tighten(box: Box, inside: np.ndarray, if_empty: str) -> tuple[Box, Box]:
     part = bounding_box(inside) if inside.size else None
     if part is None:
         raise InputError(if_empty)
-    return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, part, strict=True)), part
+    return boxes.absolute(part, box), part
 
 
 def _over_box(image: sitk.Image, frame: Frame, box: Box, interpolator: int) -> np.ndarray:

@@ -13,17 +13,17 @@ from priorseg.atlas_em.parameters import AtlasParameters
 from priorseg.atlas_em.sources import Source, carry
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg.registration.contrast import dependence
+from priorseg.registration.contrast import Dependence, dependence
 from priorseg.registration.pair import register
 from priorseg.registration.parameters import RegistrationParameters
 from priorseg.registration.transform import Transform
-from priorseg.sampling import Frame, Scan, Volume, Warp, blur, transform_points
+from priorseg.sampling import Frame, Scan, Volume, Warp, blur, boxes, transform_points
 from priorseg.sampling.scan import BACKGROUND
 from priorseg.segmentation import Segment, Segmentation
 
 _STRIPPED = 0.75  # of its box; a template whose anatomy fills less has been masked
 _MORE_ANATOMY = 1.4  # times the template's volume; a scan with more has not been masked alike
-_CHANCE = (0.18, 0.43)  # the `dependence` that unrelated anatomy reaches after an affine registration
+_CHANCE = Dependence(0.18, 0.43)  # what unrelated anatomy reaches after an affine registration
 _COARSE = 80  # voxels across the template's anatomy, for finding it in such a scan
 
 
@@ -78,13 +78,13 @@ def _outline(template: sitk.Image, sources: list[Source]) -> Segmentation:
     if (np.abs(nearest - frame.grid.center) > frame.grid.extent / 2).any():
         raise InputError("the priors lie outside their template; check the origin in their headers")
     box = frame.grid.box(corners, 0)
-    return Segmentation((frame.image(np.ones(maps.shape_of(box), np.uint8), box),), (Segment(1),))
+    return Segmentation((frame.image(np.ones(boxes.shape_of(box), np.uint8), box),), (Segment(1),))
 
 
 def _unrelated(image: sitk.Image, template: sitk.Image, found: Transform) -> str | None:
     """A mask's outline, or mutual information, can score unrelated images well. Their inner edges still disagree."""
     edges = dependence(Scan(image).overview(), Scan(template).overview(), found.warp.matrix)
-    if abs(edges[0]) < _CHANCE[0] and edges[1] < _CHANCE[1]:
+    if abs(edges.signed) < _CHANCE.signed and edges.unsigned < _CHANCE.unsigned:
         return "their inner edges agree no better than by chance; they may not show the same anatomy"
     return None
 
@@ -108,6 +108,6 @@ def _masked(image: sitk.Image, anatomy: Source, rough: Transform, spacing: float
     near = blur(np.pad(small.array, [(0, 0), *np.c_[widths, widths]]), 2.0 * small.grid.axes)
     warp = Warp(rough.moving.to_patient @ rough.warp.matrix @ np.linalg.solve(rough.fixed.to_patient, frame.to_patient))
     source = Source(Volume(near, small.grid.padded(widths)), anatomy.to_patient)
-    kept = maps.total([carry(source, warp, frame.grid, maps.whole(frame.grid.shape))], frame.grid.shape) > 0.1
+    kept = maps.total([carry(source, warp, frame.grid, boxes.whole(frame.grid.shape))], frame.grid.shape) > 0.1
     voxels = np.where(kept, frame.view(image), np.fmin.reduce(some_voxels(image), axis=0).reshape(-1, 1, 1, 1))
     return frame.image(voxels if len(voxels) > 1 else voxels[0])

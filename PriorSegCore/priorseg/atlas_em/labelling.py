@@ -14,6 +14,7 @@ from priorseg.mrf.field import MAX_LABELS
 from priorseg.mrf.parameters import SolverParameters
 from priorseg.mrf.solving import label_voxels
 from priorseg.progress import Progress
+from priorseg.sampling import boxes
 from priorseg.sampling.grid import Box
 
 TILE_VALUES = 2**22  # voxels times classes
@@ -39,18 +40,18 @@ def label(
     mask, count = priors.selection.mask, max(outputs) + 1
     posteriors = np.zeros((count - 1, *mask.shape), np.float32) if parameters.probabilities else None
     result = Labelling(np.zeros(mask.shape, np.uint16), np.ones(mask.shape, np.float32), np.zeros(count), posteriors)
-    tiles = list(maps.tiles(priors.maps, maps.whole(mask.shape), TILE_VALUES, MAX_LABELS // 2))
+    tiles = list(maps.tiles(priors.maps, boxes.whole(mask.shape), TILE_VALUES, MAX_LABELS // 2))
     for number, tile in enumerate(tiles):
         progress.update(number / len(tiles), "Labelling")
         if not mask[tile].any():
             continue
-        box = maps.widened(tile, _HALO if parameters.smoothness else 0, mask.shape)
+        box = boxes.widened(tile, _HALO if parameters.smoothness else 0, mask.shape)
         inside = mask[box]
         local, shares = _posteriors(priors, model, box, outputs, parameters.prior_weight, progress.silent())
         if parameters.smoothness:
             shares = _smoothed(shares, inside, priors.selection.spacing, parameters.smoothness, progress.silent())
         own = np.zeros(inside.shape, bool)
-        own[maps.shifted(tile, box, -1)] = True
+        own[boxes.relative(tile, box)] = True
         shares = shares[:, own[inside]]
         result.outputs[tile][mask[tile]] = local[shares.argmax(axis=0)]
         result.confidence[tile][mask[tile]] = shares.max(axis=0)
@@ -68,7 +69,7 @@ def _posteriors(
     inside, mixture, channels = priors.selection.mask[box], model.mixture, (slice(None), *box)
     rows = {}
     for group in sorted(set(mixture.groups)):
-        if maps.overlap(priors.maps[group].box, box):
+        if boxes.overlap(priors.maps[group].box, box):
             priors.maps[group].add_to(array := np.zeros(inside.shape, np.float32), box)
             rows[group] = array[inside]
     if not rows:

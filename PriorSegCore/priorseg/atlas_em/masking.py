@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.atlas_em import maps
 from priorseg.atlas_em.sources import Source
-from priorseg.sampling import Frame, Volume
+from priorseg.sampling import Frame, Volume, boxes
 from priorseg.sampling.grid import bounding_box
 
 _LEAST_BLANK = 0.05  # of an image; the lowest value is a fill, not a measurement, if it is so common
@@ -19,7 +18,7 @@ def anatomy_of(template: sitk.Image) -> Source:
     voxels = frame.view(template)
     blank = blank_voxels(template, voxels)
     inside = np.isfinite(voxels).all(axis=0) & (True if blank is None else ~blank)
-    box = maps.widened(bounding_box(inside) or maps.NOWHERE, 1, inside.shape)
+    box = boxes.widened(bounding_box(inside) or boxes.NOWHERE, 1, inside.shape)
     return Source(Volume(inside[box].astype(np.float32, "C")[None], frame.grid.cropped(box)), frame.to_patient)
 
 

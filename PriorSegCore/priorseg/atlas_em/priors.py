@@ -18,7 +18,7 @@ from priorseg.atlas_em.masking import blank_voxels
 from priorseg.atlas_em.sources import FAINT, Source, carry, check_size, find_boxes
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg.sampling import Warp
+from priorseg.sampling import Warp, boxes
 from priorseg.sampling.grid import Box, bounding_box
 from priorseg.selection import Selection
 
@@ -42,30 +42,30 @@ def lay_priors(
 ) -> Priors:
     """Carry the priors onto the selected voxels. `anatomy` marks the template's; without it, all voxels are within."""
     grid = selection.frame.grid.cropped(selection.box)
-    *boxes, anatomy_box = find_boxes([*sources, anatomy], warp, grid)
-    everything = maps.whole(grid.shape)
-    wanted = [box for box in (*boxes, label_rest and (anatomy_box if anatomy else everything)) if box]
-    check_size(sum(prod(maps.shape_of(box)) for box in wanted))
+    *reaches, anatomy_box = find_boxes([*sources, anatomy], warp, grid)
+    everything = boxes.whole(grid.shape)
+    wanted = [box for box in (*reaches, label_rest and (anatomy_box if anatomy else everything)) if box]
+    check_size(sum(prod(boxes.shape_of(box)) for box in wanted))
     _check_found(bool(wanted))
-    part = maps.union(wanted)
+    part = boxes.union(wanted)
     grid, laid = grid.cropped(part), []
-    for index, (source, box) in enumerate(zip(sources, boxes, strict=True)):
+    for index, (source, box) in enumerate(zip(sources, reaches, strict=True)):
         progress.update(index / len(sources), "Laying the priors")
         empty = Map.trimmed(np.zeros((0, 0, 0), np.float32))
-        laid.append(carry(source, warp, grid, maps.shifted(box, part, -1)) if source and box else empty)
+        laid.append(carry(source, warp, grid, boxes.relative(box, part)) if source and box else empty)
     claimed, within = maps.total(laid, grid.shape), np.ones(grid.shape, np.float32)
     if anatomy is not None:
-        within = maps.total([carry(anatomy, warp, grid, maps.whole(grid.shape))], grid.shape)
+        within = maps.total([carry(anatomy, warp, grid, boxes.whole(grid.shape))], grid.shape)
 
     mask = selection.mask[part] & ((claimed + within if label_rest else claimed) > 0)
     tight = bounding_box(mask)
     _check_found(tight is not None)
     assert tight is not None
-    part, claimed, within, mask = maps.shifted(tight, part, 1), claimed[tight], within[tight], mask[tight].copy()
+    part, claimed, within, mask = boxes.absolute(tight, part), claimed[tight], within[tight], mask[tight].copy()
     array = np.ascontiguousarray(selection.array[(slice(None), *part)])
-    selection = replace(selection, box=maps.shifted(part, selection.box, 1), mask=mask, array=array)
+    selection = replace(selection, box=boxes.absolute(part, selection.box), mask=mask, array=array)
     factor = mask / np.maximum(claimed, 1)
-    laid = [_scaled(Map(maps.shifted(item.box, tight, -1), item.array), factor) for item in laid]
+    laid = [_scaled(Map(boxes.relative(item.box, tight), item.array), factor) for item in laid]
     rest = within - claimed
     laid.append(Map.trimmed(rest * (mask & (rest >= FAINT))))
     if (blank := blank_voxels(image, array)) is not None:
@@ -77,8 +77,8 @@ def lay_priors(
 
 
 def _scaled(item: Map, factor: np.ndarray) -> Map:
-    box: Box = maps.overlap(item.box, maps.whole(factor.shape)) or maps.NOWHERE
-    array = np.zeros(maps.shape_of(box), np.float32)
+    box: Box = boxes.overlap(item.box, boxes.whole(factor.shape)) or boxes.NOWHERE
+    array = np.zeros(boxes.shape_of(box), np.float32)
     item.add_to(array, box)
     return Map.trimmed(array * factor[box], box)
 

@@ -9,12 +9,11 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg import threads
-from priorseg.atlas_em import maps
 from priorseg.atlas_em.atlas import ProbabilisticAtlas
 from priorseg.atlas_em.maps import Map
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg.sampling import Frame, Grid, Volume, Warp, transform_points
+from priorseg.sampling import Frame, Grid, Volume, Warp, boxes, transform_points
 from priorseg.sampling.grid import Box, bounding_box
 
 MAX_PRIOR_VALUES = 2**28  # in the boxes of all priors together: 1 GB
@@ -105,7 +104,7 @@ def _source(image: sitk.Image, scale: float, blur: float) -> Source | None:
     box = bounding_box(voxels >= FAINT * scale)
     if box is None:
         return None
-    box = maps.widened(box, 1, voxels.shape)
+    box = boxes.widened(box, 1, voxels.shape)
     grid = frame.grid.cropped(box)
     array = np.ascontiguousarray(voxels[box] / (scale if voxels.dtype == float else np.float32(scale)), np.float32)
     np.nan_to_num(array, copy=False, posinf=0).clip(0, 1, out=array)

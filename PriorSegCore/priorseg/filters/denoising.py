@@ -13,9 +13,10 @@ from priorseg.filters.balls import voxel_edges
 from priorseg.filters.denoising_kernels import compare_offsets
 from priorseg.filters.noise import noise_levels
 from priorseg.filters.parameters import DenoiseParameters
-from priorseg.filters.window import Window, relative
+from priorseg.filters.window import Window
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
+from priorseg.sampling.boxes import relative
 from priorseg.sampling.grid import Box
 from priorseg.threads import map_in_order
 

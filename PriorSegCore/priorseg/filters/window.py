@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from priorseg.errors import InputError
 from priorseg.region import Region
+from priorseg.sampling import boxes
 from priorseg.sampling.frames import Frame
 from priorseg.sampling.grid import Box
 from priorseg.selection import locate
@@ -30,15 +31,9 @@ class Window:
 
     def widened(self, margins: Sequence[int], box: Box | None = None) -> tuple[Box, Box]:
         """A box (default: the window's) with margins, as far as the scan has them, and the box's place within that."""
-        sides = list(zip(box or self.box, margins, self.frame.grid.shape, strict=True))
-        around = tuple(slice(max(side.start - margin, 0), min(side.stop + margin, end)) for side, margin, end in sides)
-        return around, relative(box or self.box, around)
+        around = boxes.widened(box or self.box, margins, self.frame.grid.shape)
+        return around, boxes.relative(box or self.box, around)
 
     def image(self, voxels: np.ndarray) -> sitk.Image:
         """The scan with other `voxels`."""
         return self.frame.image(voxels if len(voxels) > 1 else voxels[0])
-
-
-def relative(box: Box, outer: Box) -> Box:
-    """The place of `box` in an array that starts where `outer` does."""
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import SimpleITK as sitk
 
-from priorseg.atlas_em import maps
 from priorseg.atlas_em.aligning import one_channel
 from priorseg.atlas_em.atlas import ProbabilisticAtlas, overlap_notes
 from priorseg.atlas_em.classifying import atlas_em
@@ -27,7 +26,7 @@ from priorseg.library.workspace import Hint
 from priorseg.progress import SILENT, Progress
 from priorseg.region import Region
 from priorseg.registration.anatomy import MAX_VOXELS, Anatomy
-from priorseg.sampling import Grid, Warp, blur
+from priorseg.sampling import Grid, Warp, blur, boxes
 from priorseg.sampling.frames import placed_image
 from priorseg.sampling.label_kernels import ABSTAIN
 
@@ -123,17 +122,17 @@ def _atlas(
 
     grid, priors = plan.workspace.volume.grid, []
     segments, table = laid.structures.lay_out(laid.classes)
-    boxes = [find_objects(labels, len(laid.classes) - 1) for labels, _ in votes]
+    extents = [find_objects(labels, len(laid.classes) - 1) for labels, _ in votes]
     for index in range(len(segments)):
         progress.update(index / len(segments), "Adding up the votes")
         parts = [
             Map(box, weights[box] * (labels[box] == number))
-            for (labels, weights), found in zip(votes, boxes, strict=True)
+            for (labels, weights), found in zip(votes, extents, strict=True)
             for number, box in enumerate(found, 1)
             if box and index in laid.classes[number]
         ]
-        box = maps.widened(maps.union(part.box for part in parts) or maps.NOWHERE, 2, grid.shape)
-        array = np.zeros(maps.shape_of(box), np.float32)
+        box = boxes.widened(boxes.union(part.box for part in parts) or boxes.NOWHERE, 2, grid.shape)
+        array = np.zeros(boxes.shape_of(box), np.float32)
         for part in parts:
             part.add_to(array, box)
         array = blur(array[None], _SOFTENING * grid.axes)[0].clip(0, 1)

@@ -6,6 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
+from priorseg.sampling.boxes import absolute, shape_of, whole
 from priorseg.sampling.frames import Frame
 from priorseg.sampling.grid import MIN_LENGTH, Box, Grid, bounding_box
 from priorseg.sampling.volume import Volume
@@ -30,8 +31,8 @@ class Scan:
         self.frame = Frame(image, like)
         self.image = image
         self._voxels = self.frame.view(image)
-        self.bounds: Box = within or tuple(slice(0, length) for length in self.frame.grid.shape)
-        if sum(side.stop - side.start >= MIN_LENGTH for side in self.bounds) < 2:
+        self.bounds: Box = within or whole(self.frame.grid.shape)
+        if sum(length >= MIN_LENGTH for length in shape_of(self.bounds)) < 2:
             raise InputError(f"{name} is too small: it needs at least {MIN_LENGTH} voxels along two axes")
         self._trim_padding(name)
         self._measure(name)
@@ -75,9 +76,7 @@ class Scan:
             elif (box := bounding_box(np.isfinite(voxels).any(axis=0))) is None:
                 raise InputError(f"{name} has no finite values")
             if box is not None:
-                self.bounds = tuple(
-                    slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.bounds, box, strict=True)
-                )
+                self.bounds = absolute(box, self.bounds)
                 voxels = voxels[:, *box]
 
     def _measure(self, name: str) -> None:
