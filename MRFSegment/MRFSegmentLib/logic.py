@@ -7,24 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import vtk
 
 from MRFSegmentLib.exchange import Figures, Outcome
 from MRFSegmentLib.methods import methodOf
-from MRFSegmentLib.request import Mask, Request
+from MRFSegmentLib.request import Request
 from priorseg.errors import InputError
 from priorseg.filters.parameters import CleanParameters, DenoiseParameters, MorphologyParameters
 from priorseg.intensity.parameters import KMeansParameters, MixtureParameters, ThresholdParameters
 from priorseg.mrf.parameters import FieldParameters
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer import engine
-from priorseg_slicer.arguments import Volumes, parameters_or_defaults, volume_nodes
+from priorseg_slicer.arguments import Segments, Volumes, parameters_or_defaults, volume_nodes
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import plots, writing
 from priorseg_slicer.subject import record
-
-_BIAS_WINDOW = (0.7, 1.3)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class SegmentLogic:
         self,
         volumes: Volumes,
         parameters: ThresholdParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
     ) -> SegmentResult:
@@ -72,20 +71,19 @@ class SegmentLogic:
         self,
         volumes: Volumes,
         parameters: KMeansParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
     ) -> SegmentResult:
         """Group the voxels by their features."""
-        return self.start(
-            Request(parameters_or_defaults(parameters, KMeansParameters), volume_nodes(volumes), mask, roiNode)
-        ).wait(progress)
+        request = Request(parameters_or_defaults(parameters, KMeansParameters), volume_nodes(volumes), mask, roiNode)
+        return self.start(request).wait(progress)
 
     def mixture(
         self,
         volumes: Volumes,
         parameters: MixtureParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
     ) -> SegmentResult:
@@ -97,7 +95,7 @@ class SegmentLogic:
         self,
         volumes: Volumes,
         parameters: FieldParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
         *,
@@ -127,7 +125,7 @@ class SegmentLogic:
         self,
         segmentationNode: Any,
         parameters: CleanParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
         *,
@@ -144,7 +142,7 @@ class SegmentLogic:
         self,
         volumes: Volumes,
         parameters: MorphologyParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
     ) -> SegmentResult:
@@ -158,7 +156,7 @@ class SegmentLogic:
         self,
         volumes: Volumes,
         parameters: DenoiseParameters | None = None,
-        mask: Mask | None = None,
+        mask: Segments | None = None,
         roiNode: Any | None = None,
         progress: Progress = SILENT,
     ) -> SegmentResult:
@@ -183,12 +181,8 @@ def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
     progress.update(1.0, _("Adding the result to the scene"))
     structures = () if outcome.labels is None else outcome.labels.structures
     segmentation = None if outcome.labels is None else (yield from writing.build_segmentation(outcome.labels))
-    filtered = (
-        None if outcome.filtered is None else (yield from writing.build_image(outcome.filtered, vtk.vtkImageData()))
-    )
-    confidence = (
-        None if outcome.confidence is None else (yield from writing.build_image(outcome.confidence, vtk.vtkImageData()))
-    )
+    filtered = yield from _buildIfAny(outcome.filtered)
+    confidence = yield from _buildIfAny(outcome.confidence)
     probabilities = yield from writing.build_images(outcome.probabilities)
     biasFields = yield from writing.build_images(outcome.biasFields)
 
@@ -197,21 +191,29 @@ def _run(request: Request, progress: Progress) -> Steps[SegmentResult]:
     if outcome.figures.energy is not None:
         attributes["Energy"] = repr(outcome.figures.energy)
     with writing.Landing(request.subject, inputs.scan, attributes) as landing:
-        return SegmentResult(
-            None if segmentation is None else landing.add_segmentation(name, segmentation),
-            None if filtered is None else landing.add_filtered(name, filtered),
-            tuple(
-                landing.add_map(_("{name} {segment} probability").format(name=name, segment=item.name), image)
-                for item, image in zip(structures, probabilities, strict=False)
-            ),
-            None
-            if confidence is None
-            else landing.add_confidence(_("{name} confidence").format(name=name), confidence),
-            tuple(
-                landing.add_map(_("{name} bias field").format(name=name), image, _BIAS_WINDOW) for image in biasFields
-            ),
-            outcome.histogram
-            and plots.add_histogram(landing, _("{name} histogram").format(name=name), outcome.histogram, structures),
-            outcome.figures,
-            outcome.notes,
-        )
+        segmentationNode = volumeNode = confidenceNode = chartNode = None
+        if segmentation is not None:
+            segmentationNode = landing.add_segmentation(name, segmentation)
+        if filtered is not None:
+            volumeNode = landing.add_filtered(name, filtered)
+        probabilityNodes = landing.add_probabilities(name, [item.name for item in structures], probabilities)
+        if confidence is not None:
+            confidenceNode = landing.add_confidence(_("{name} confidence").format(name=name), confidence)
+        biasFieldNodes = landing.add_bias_fields(name, biasFields)
+        if outcome.histogram is not None:
+            chartName = _("{name} histogram").format(name=name)
+            chartNode = plots.add_histogram(landing, chartName, outcome.histogram, structures)
+    return SegmentResult(
+        segmentationNode,
+        volumeNode,
+        probabilityNodes,
+        confidenceNode,
+        biasFieldNodes,
+        chartNode,
+        outcome.figures,
+        outcome.notes,
+    )
+
+
+def _buildIfAny(voxels: np.ndarray | None) -> Steps[Any | None]:
+    return None if voxels is None else (yield from writing.build_image(voxels, vtk.vtkImageData()))

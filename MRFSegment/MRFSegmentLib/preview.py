@@ -16,7 +16,7 @@ from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.errors import Superseded
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.jobs import Job, Steps, is_gone
 from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, view_image
 from priorseg_slicer.nodes.transforms import read_matrix
 from priorseg_slicer.nodes.writing import add_temporary, build_image, remove_temporary
@@ -49,7 +49,7 @@ class CutPreview:
     def orphaned(self) -> bool:
         """Whether the editor has moved on, or a node has been deleted, so that the preview should be closed."""
         nodes = [node for node in (self.editorNode, self.segmentationNode, self.node) if node is not None]
-        gone = any(node.GetScene() is None or node.GetScene().IsClosing() for node in nodes)
+        gone = any(map(is_gone, nodes))
         return gone or self.editorNode.GetSegmentationNode() is not self.segmentationNode
 
     @property

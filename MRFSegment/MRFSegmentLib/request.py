@@ -8,12 +8,9 @@ from typing import Any
 
 from MRFSegmentLib.exchange import Inputs
 from priorseg.parameters import Parameters
-from priorseg_slicer.arguments import chosen_segments, segment_id
-from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.arguments import Segments, chosen_segments, segment_id
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading
-
-Mask = Any  # a segmentation node, for all its segments, or (segmentation node, a segment's ID or name)
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Request:
 
     parameters: Parameters
     volumes: Sequence[Any] = ()
-    mask: Mask | None = None
+    mask: Segments | None = None
     roiNode: Any | None = None
     segmentation: Any | None = None
     strokes: bool = False
@@ -43,7 +40,7 @@ class Request:
         for node in (*self.volumes, *self.probabilities):
             reading.require_volume(node)
         if self.segmentation is not None or not self.volumes:
-            reading.require_node(self.segmentation, "vtkMRMLSegmentationNode", _("a segmentation"))
+            reading.require_segmentation(self.segmentation)
         self._maskSegments()
 
     def read(self) -> Steps[Inputs]:

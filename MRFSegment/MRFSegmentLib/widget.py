@@ -13,21 +13,19 @@ from MRFSegmentLib.logic import SegmentResult
 from MRFSegmentLib.methods import CLASSIFIERS, CLEAN, FIELD, METHODS
 from MRFSegmentLib.settings import DATA_TERMS, MIXTURE, PROBABILITIES, STROKES, SegmentSettings
 from priorseg.mrf.parameters import FieldParameters
-from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import finding, writing
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.chart_switch import ChartSwitch
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
+from priorseg_slicer.panels.controls import choice_box
 from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.review_panel import ReviewPanel
 from priorseg_slicer.panels.rows import Rows
-
-_NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
 
 
 class SegmentWidget(ModuleWidget):
@@ -36,10 +34,10 @@ class SegmentWidget(ModuleWidget):
         return SegmentSettings(self.logic.getParameterNode())
 
     def createControls(self) -> None:
-        self.rows = Rows(qt.QWidget())
+        self.rows = Rows()
         self._addSources()
         self.forms = {
-            method.key: ParameterForm(method.kind, self.edit(self._storeParameters), method.main, self.rows)
+            method.key: ParameterForm(method.kind, self.edit(self.storeParameters), method.main, self.rows)
             for method in METHODS
         }
         self._addLimits()
@@ -59,14 +57,11 @@ class SegmentWidget(ModuleWidget):
             self.layout.addWidget(section)
 
     def _addSources(self) -> None:
-        self.methodBox = self.rows.add(_("Tool:"), qt.QComboBox())
-        for index, method in enumerate(METHODS):
-            self.methodBox.addItem(method.title)
-            self.methodBox.setItemData(index, method.help, qt.Qt.ToolTipRole)
-        self.methodBox.connect("currentIndexChanged(int)", self.edit(self._chooseMethod))
+        choices = [(method.title, method.help) for method in METHODS]
+        self.methodBox = self.rows.add(_("Tool:"), choice_box(choices, self.edit(self._chooseMethod)))
 
         self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to work on.")))
-        self.scanSelector.connect(_NODE_CHANGED, self.store("scan"))
+        self.scanSelector.connect(selectors.NODE_CHANGED, self.store("scan"))
         self.channels = NodesChooser(
             _("None"), _("Optional: other scans of the same anatomy, aligned with this one."), self.store("channels")
         )
@@ -81,7 +76,7 @@ class SegmentWidget(ModuleWidget):
         self.sourceSelector = self.rows.add(
             _("Segmentation:"), selectors.segmentation_selector(_("It is only read. The result is a new one."))
         )
-        self.sourceSelector.connect(_NODE_CHANGED, self.store("source"))
+        self.sourceSelector.connect(selectors.NODE_CHANGED, self.store("source"))
         self.only = SegmentChooser(_("All"), _("The segment to change. The rest are copied."), self.store("only"))
         self.rows.add(_("Segment:"), self.only.widget)
         self.probabilities = NodesChooser(
@@ -97,7 +92,7 @@ class SegmentWidget(ModuleWidget):
         self.regionSelector = self.rows.add(
             _("Region:"), selectors.region_selector(_("Optional: work only inside this box."))
         )
-        self.regionSelector.connect(_NODE_CHANGED, self.store("region"))
+        self.regionSelector.connect(selectors.NODE_CHANGED, self.store("region"))
 
     def refresh(self) -> None:
         settings = self.settings
@@ -131,10 +126,7 @@ class SegmentWidget(ModuleWidget):
             (self.probabilities.widget, settings.dataTerm == PROBABILITIES),
         ):
             self.rows.set_visible(control, visible)
-        for key, form in self.forms.items():
-            form.widget.visible = key == method.key
-            form.hide(settings.unusedParameters() if key == method.key else form.controls)
-        self.forms[method.key].show(settings.parameters)
+        self.showForm(method.key)
         self.jobPanel.set_missing(settings.missing() or self.forms[method.key].problem)
 
         self.review.show(settings.segmentation)
@@ -164,10 +156,6 @@ class SegmentWidget(ModuleWidget):
         if settings.method is CLEAN and settings.segmentation is not None:
             settings.source = settings.segmentation
 
-    def _storeParameters(self, parameters: Parameters) -> None:
-        self.settings.parameters = parameters
-        self.refreshSoon()  # text that is not allowed leaves the node as it was
-
     def _startJob(self) -> Job[SegmentResult]:
         return self.logic.start(self.settings.request())
 
@@ -182,9 +170,8 @@ class SegmentWidget(ModuleWidget):
             slicer.util.setSliceViewerLayers(background=result.volumeNode)
         else:
             # Trying another classifier on a scan is running again too.
-            again = _classifiedScan(latest) is not None and _classifiedScan(latest) is _classifiedScan(
-                result.segmentationNode
-            )
+            scan = _classifiedScan(latest)
+            again = scan is not None and scan is _classifiedScan(result.segmentationNode)
             notes += self.review.adopt(result.segmentationNode, latest if again else None)
             if settings.needsSource and settings.source is not None and settings.dataTerm != STROKES:
                 settings.source.SetDisplayVisibility(False)  # it would lie over its own copy

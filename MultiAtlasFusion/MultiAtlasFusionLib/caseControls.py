@@ -12,15 +12,16 @@ from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib import libraries, reports
 from MultiAtlasFusionLib.choices import SEGMENT
-from MultiAtlasFusionLib.errands import Errand, column, confirm, equalButtons, listView, section
+from MultiAtlasFusionLib.errands import Errand, confirm, equalButtons, listView, section
 from MultiAtlasFusionLib.exchange import CaseInfo
 from MultiAtlasFusionLib.growing import AddResult, AlreadyInLibrary
 from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg_slicer.case_settings import FOLDER
 from priorseg_slicer.cases import absolute
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes.writing import is_failure
+from priorseg_slicer.panels.controls import column, push_button, side_by_side
 from priorseg_slicer.panels.notice import Level
-from priorseg_slicer.panels.rows import push_button, side_by_side
 
 if TYPE_CHECKING:
     from MultiAtlasFusionLib.widget import FusionWidget
@@ -80,7 +81,7 @@ class CaseAdder:
 
     def _add(self, replace: bool) -> None:
         outline = self._owner.settings.outlineToAdd()
-        if outline is not None and outline.GetAttribute("PriorSeg.Failure") and not replace:
+        if outline is not None and is_failure(outline) and not replace:
             text = _("{name} was judged a failure. A wrong outline in the library spoils later results.")
             if not confirm(text.format(name=outline.GetName()), _("I have corrected it. Add it")):
                 return

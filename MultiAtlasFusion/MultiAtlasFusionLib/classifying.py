@@ -21,8 +21,6 @@ from priorseg_slicer.nodes import reading, tables, writing
 from priorseg_slicer.payload import SceneCase
 from priorseg_slicer.subject import Subject, marked, record
 
-_BIAS_WINDOW = (0.7, 1.3)
-
 
 @dataclass(frozen=True)
 class Atlas:
@@ -50,7 +48,7 @@ class Atlas:
             return replace(self, priors=volume_nodes(self.priors))
         if self.template is None:
             raise InputError(_("Give the scan that the outline belongs to, as the template."))
-        reading.require_node(self.outline, "vtkMRMLSegmentationNode", _("a segmentation"))
+        reading.require_segmentation(self.outline)
         return self
 
     @property
@@ -110,11 +108,8 @@ def classify(subject: Subject, atlas: Atlas, parameters: AtlasParameters, progre
         return AtlasResult(
             landing.add_segmentation(name, segmentation),
             landing.add_confidence(_("{name} confidence").format(name=name), confidence),
-            tuple(
-                landing.add_map(_("{name} {segment} probability").format(name=name, segment=item.name), image)
-                for item, image in zip(found.classes, probabilities, strict=False)
-            ),
-            tuple(landing.add_map(_("{name} bias field").format(name=name), item, _BIAS_WINDOW) for item in biasFields),
+            landing.add_probabilities(name, [item.name for item in found.classes], probabilities),
+            landing.add_bias_fields(name, biasFields),
             _addVolumes(landing, _("{name} volumes").format(name=name), found.classes),
             found.classes,
             found.failure,

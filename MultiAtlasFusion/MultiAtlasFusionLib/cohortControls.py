@@ -18,9 +18,10 @@ from MultiAtlasFusionLib.errands import Errand, confirm, equalButtons, listView,
 from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.cohort.records import Record, Status
 from priorseg_slicer.cases import Pair, absolute
+from priorseg_slicer.panels.controls import push_button
 from priorseg_slicer.panels.notice import Level, failed
 from priorseg_slicer.panels.paths import path_edit, show_path
-from priorseg_slicer.panels.rows import Rows, push_button
+from priorseg_slicer.panels.rows import Rows
 from priorseg_slicer.panels.segment_table import LOW_RELIABILITY, volume_text
 
 if TYPE_CHECKING:
@@ -37,8 +38,7 @@ class FolderSegmenter:
         self._owner = owner
         self._folder: Path | None = None  # that which the table shows
         self.records: list[Record] = []
-        self._rows = rows = Rows(qt.QWidget())
-        rows.widget.layout().setContentsMargins(0, 0, 0, 0)
+        self._rows = rows = Rows(margins=False)
         tooltip = _("A folder of image files, or of sub-folders that each hold a DICOM series. It is only read.")
         self.scansEdit = rows.add(_("Scans:"), path_edit(tooltip, owner.store("scansFolder")))
         tooltip = _("The folder for the results and their table, volumes.csv. Choose it again later to go on.")

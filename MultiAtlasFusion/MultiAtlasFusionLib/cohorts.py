@@ -16,11 +16,11 @@ from priorseg_slicer import engine
 from priorseg_slicer.cases import Checked, Pair, read_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
-from priorseg_slicer.nodes import finding, reading, writing
+from priorseg_slicer.nodes import finding, reading, tags, writing
 from priorseg_slicer.nodes.cases import add_scan
 from priorseg_slicer.subject import marked
 
-_FILE, _WRITTEN = writing.ATTRIBUTE_PREFIX + "File", writing.ATTRIBUTE_PREFIX + "FileTime"  # of an opened result
+_FILE, _WRITTEN = tags.PREFIX + "File", tags.PREFIX + "FileTime"  # of an opened result
 
 
 @dataclass(frozen=True)

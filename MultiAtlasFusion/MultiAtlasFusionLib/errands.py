@@ -11,9 +11,9 @@ from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib.growing import AlreadyInLibrary
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.panels.controls import column, push_button, side_by_side
 from priorseg_slicer.panels.job_runner import JobRunner
 from priorseg_slicer.panels.notice import Level
-from priorseg_slicer.panels.rows import push_button, side_by_side
 
 if TYPE_CHECKING:
     from MultiAtlasFusionLib.widget import FusionWidget
@@ -78,15 +78,6 @@ def confirm(question: str, verb: str) -> bool:
     agree = box.addButton(verb, qt.QMessageBox.DestructiveRole)
     box.exec_()
     return box.clickedButton() == agree
-
-
-def column(*controls: Any) -> Any:
-    widget = qt.QWidget()
-    layout = qt.QVBoxLayout(widget)
-    layout.setContentsMargins(0, 0, 0, 0)
-    for control in controls:
-        layout.addWidget(control)
-    return widget
 
 
 def equalButtons(*buttons: Any) -> Any:

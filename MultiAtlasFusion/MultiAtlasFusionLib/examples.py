@@ -13,13 +13,13 @@ from MultiAtlasFusionLib.settings import CASE, FusionSettings
 from priorseg.progress import Progress
 from priorseg_slicer.case_settings import SCENE
 from priorseg_slicer.cases import Pair
-from priorseg_slicer.engine import shared_worker
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import finding
 from priorseg_slicer.nodes.cases import add_case_nodes
 from priorseg_slicer.nodes.writing import build_segmentation
 from priorseg_slicer.payload import Labels, SceneCase, Volume
+from priorseg_slicer.phantoms import make_phantoms
 
 INVITATIONS = {
     SEGMENT.key: _("Press Apply to segment a generated head from five others that are outlined."),
@@ -33,9 +33,7 @@ _SLIPS = ((0, 0, 0), (0, 1, 0), (1, 0, 0), (0, -2, 2))  # each rater's error, in
 def load(scene: Any, task: Task, progress: Progress) -> Steps[list[Pair]]:
     """Add the nodes. The first pair has the scan and no outline. The rest are the cases, or the raters."""
     progress.update(0.0, _("Making the example"))
-    (scan, labels), *others = yield from shared_worker().call(
-        "priorseg_slicer.remote.demo:phantoms", progress, count=_PHANTOMS[task.key]
-    )
+    (scan, labels), *others = yield from make_phantoms(_PHANTOMS[task.key], progress)
     volume, truth = yield from add_case_nodes(scene, SceneCase(replace(scan, name=_("Example scan")), labels))
     scene.RemoveNode(truth)
     pairs: list[Pair] = [(volume, None)]

@@ -24,8 +24,7 @@ class LibraryBuilder:
         self.widget.toolTip = _(
             "Optional, and needed only once: prepare a copy of the cases, which segments faster and more accurately."
         )
-        rows = Rows(qt.QWidget())
-        rows.widget.layout().setContentsMargins(0, 0, 0, 0)
+        rows = Rows(margins=False)
         tooltip = _("A new or empty folder for the built library. The cases are copied into it.")
         self.folderEdit = rows.add(_("Save in:"), path_edit(tooltip, owner.store("buildFolder")))
         self.learning = rows.add("", qt.QCheckBox(_("Learn from the cases")))

@@ -255,7 +255,7 @@ class FusionLogic:
         name: str | None = None,
         replace: bool = False,
     ) -> Job[AddResult]:
-        reading.require_node(segmentationNode, "vtkMRMLSegmentationNode", _("a segmentation"))
+        reading.require_segmentation(segmentationNode)
         subject, copy = Subject.checked(volumes), None if copyFolder is None else absolute(copyFolder)
         request = growing.Request(subject, segmentationNode, check_cases(library), copy, name, replace)
         return Job(functools.partial(growing.add, request))

@@ -39,11 +39,7 @@ class RaterSettings:
         nodes = finding.segmentations(self.node.GetScene())
         if self.kind == NODES:
             return {(node.GetID(), ""): node.GetName() for node in nodes}
-        return {
-            (node.GetID(), key): f"{node.GetSegmentation().GetSegment(key).GetName()} ({node.GetName()})"
-            for node in nodes
-            for key in node.GetSegmentation().GetSegmentIDs()
-        }
+        return finding.segment_titles(nodes)
 
     def ticked(self) -> list[Key]:
         likely, choices = {node.GetID() for node in self._likely()}, self._choices()

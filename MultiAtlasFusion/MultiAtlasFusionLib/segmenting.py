@@ -15,7 +15,7 @@ from priorseg_slicer.cases import Checked, read_cases
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import writing
-from priorseg_slicer.nodes.points import Points, readPoints
+from priorseg_slicer.nodes.points import Points, read_points
 from priorseg_slicer.subject import Subject, marked, record
 
 
@@ -41,7 +41,7 @@ def segment(
     worker = yield from engine.prepare(progress)
     progress.update(0.0, _("Reading the scene"))
     target = yield from subject.read()
-    points = readPoints(point, subject.node)
+    points = read_points(point, subject.node)
     if len(points) > 1:
         raise InputError(_("Give one point. To segment a second structure, run again."))
     cases = yield from read_cases(library)

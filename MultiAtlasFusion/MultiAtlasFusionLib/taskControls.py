@@ -16,36 +16,32 @@ from priorseg_slicer.nodes import finding
 from priorseg_slicer.panels import selectors
 from priorseg_slicer.panels.check_list import CheckList
 from priorseg_slicer.panels.choosers import NodesChooser
+from priorseg_slicer.panels.controls import choice_box, side_by_side
 from priorseg_slicer.panels.module_widget import ModuleWidget
-from priorseg_slicer.panels.rows import Rows, side_by_side
-
-NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"
+from priorseg_slicer.panels.rows import Rows
 
 
 class AtlasChooser:
     def __init__(self, owner: ModuleWidget, rows: Rows) -> None:
         self._rows = rows
         self._owner = owner
-        self.kindBox = rows.add(_("Atlas:"), qt.QComboBox())
-        self.kindBox.toolTip = _("What says where each class is likely to be.")
         kinds = (
             (_("Template and priors"), _("An image, and a probability map of each class in its space.")),
             (_("One outlined case"), _("A scan and its segmentation.")),
             (_("Average of a library"), _("Outlined cases, averaged into a template with priors, or a stored atlas.")),
             (_("Votes of a library"), _("Outlined cases, each aligned to the scan and weighted by how well it fits.")),
         )
-        for index, (title, tooltip) in enumerate(kinds):
-            self.kindBox.addItem(title)
-            self.kindBox.setItemData(index, tooltip, qt.Qt.ToolTipRole)
-        self.kindBox.connect("currentIndexChanged(int)", lambda index: owner.store("atlasKey")(ATLAS_KINDS[index]))
+        self.kindBox = choice_box(kinds, lambda index: owner.store("atlasKey")(ATLAS_KINDS[index]))
+        self.kindBox.toolTip = _("What says where each class is likely to be.")
+        rows.add(_("Atlas:"), self.kindBox)
         self.outlineSelector = rows.add(
             _("Outline:"), selectors.segmentation_selector(_("The segmentation of the case that serves as the atlas."))
         )
-        self.outlineSelector.connect(NODE_CHANGED, owner.edit(self._chooseOutline))
+        self.outlineSelector.connect(selectors.NODE_CHANGED, owner.edit(self._chooseOutline))
         self.templateSelector = rows.add(
             _("Template:"), selectors.template_selector(_("The atlas's own image, which is aligned to the scan."))
         )
-        self.templateSelector.connect(NODE_CHANGED, owner.store("template"))
+        self.templateSelector.connect(selectors.NODE_CHANGED, owner.store("template"))
         self.priors = NodesChooser(
             _("Choose"),
             _("A probability map of each class, on any scale. The segments take their names, in the order ticked."),

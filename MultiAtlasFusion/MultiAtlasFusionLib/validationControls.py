@@ -16,10 +16,11 @@ from MultiAtlasFusionLib.exchange import ValidationResult
 from MultiAtlasFusionLib.settings import APART, GROUPINGS, PATTERN, TABLE, FusionSettings
 from priorseg.validation.parameters import FUSION_METHODS, ValidationParameters
 from priorseg_slicer.panels.check_list import CheckList
+from priorseg_slicer.panels.controls import push_button
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.paths import ask_where_to_save, path_edit, show_path
-from priorseg_slicer.panels.rows import Rows, push_button
+from priorseg_slicer.panels.rows import Rows
 
 if TYPE_CHECKING:
     from MultiAtlasFusionLib.widget import FusionWidget
@@ -32,8 +33,7 @@ class LibraryValidator:
         self._owner = owner
         self._report: Path | None = None
         self._tested: object = None  # the library that the notice is about
-        self._rows = rows = Rows(qt.QWidget())
-        rows.widget.layout().setContentsMargins(0, 0, 0, 0)
+        self._rows = rows = Rows(margins=False)
         default, *others = ((name, _("Fusion: {method}").format(method=name)) for name in FUSION_METHODS)
         learned = {"built": _("Built library (slow)"), "asm": _("Shape model (asm)"), "levelset": _("Level set")}
         self._titles = dict([default, *learned.items(), *others])

@@ -20,9 +20,8 @@ from MultiAtlasFusionLib.libraries import BuildResult
 from MultiAtlasFusionLib.libraryControls import LibraryBuilder
 from MultiAtlasFusionLib.segmenting import FusionResult
 from MultiAtlasFusionLib.settings import PRIORS, FusionSettings
-from MultiAtlasFusionLib.taskControls import NODE_CHANGED, AtlasChooser, RaterChooser
+from MultiAtlasFusionLib.taskControls import AtlasChooser, RaterChooser
 from MultiAtlasFusionLib.validationControls import LibraryValidator
-from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg_slicer.case_settings import FOLDER
 from priorseg_slicer.cases import Pair
@@ -62,11 +61,11 @@ class FusionWidget(ModuleWidget):
     def createControls(self) -> None:
         self._knownScans: set[str] = set()
         tasks = self._createTaskButtons()
-        self.rows = Rows(qt.QWidget())
+        self.rows = Rows()
         side = self.rows.widget.layout().contentsMargins().left()
         self.rows.widget.layout().setContentsMargins(side, 0, side, 0)
         self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to segment.")))
-        self.scanSelector.connect(NODE_CHANGED, self.edit(self._chooseScan))
+        self.scanSelector.connect(selectors.NODE_CHANGED, self.edit(self._chooseScan))
         self.channels = NodesChooser(
             _("None"), _("Optional: other scans of the same patient, aligned with this one."), self.store("channels")
         )
@@ -88,9 +87,9 @@ class FusionWidget(ModuleWidget):
         self.rows.add(_("Where:"), self.point.widget)
         tooltip = _("Optional: a box round the part to segment, for a scan that shows much more than the cases do.")
         self.regionSelector = self.rows.add(_("Region:"), selectors.region_selector(tooltip))
-        self.regionSelector.connect(NODE_CHANGED, self.store("region"))
+        self.regionSelector.connect(selectors.NODE_CHANGED, self.store("region"))
         self.forms = {
-            task.key: ParameterForm(task.kind, self.edit(self._storeParameters), task.main, self.rows) for task in TASKS
+            task.key: ParameterForm(task.kind, self.edit(self.storeParameters), task.main, self.rows) for task in TASKS
         }
         self.builder = LibraryBuilder(self, lambda: self.jobPanel.run(self._startBuilding, self._showLibrary))
         self.cases = CaseList(self)
@@ -169,14 +168,7 @@ class FusionWidget(ModuleWidget):
         task = settings.task
         scans, segmentations = finding.scans(slicer.mrmlScene), finding.segmentations(slicer.mrmlScene)
         self._followNewScan(settings, scans)
-        if not settings.node.HasParameter("folder"):
-            settings.folder = slicer.util.settingsValue(_LAST_FOLDER, "")
-        elif (
-            settings.folder
-            and settings.folder_exists
-            and settings.folder != slicer.util.settingsValue(_LAST_FOLDER, "")
-        ):
-            qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
+        _rememberFolder(settings)
         self.followSegments(segmentations)
 
         self.taskButtons[task.key].checked = True
@@ -205,10 +197,7 @@ class FusionWidget(ModuleWidget):
         self.validator.show(settings)
         self.builder.widget.visible = task is SEGMENT
         self.builder.show(settings)
-        for key, form in self.forms.items():
-            form.widget.visible = key == task.key
-            form.hide(settings.unusedParameters() if key == task.key else form.controls)
-        self.forms[task.key].show(settings.parameters)
+        self.showForm(task.key)
         missing = settings.missing() or self.forms[task.key].problem
         if self.folder.errand.running or self.validator.errand.running:
             missing = _("Wait for the job below to end, or cancel it.")
@@ -219,12 +208,11 @@ class FusionWidget(ModuleWidget):
         """A scan that is loaded after the chosen one has been segmented from a folder is the next one to do."""
         new = [node for node in scans if node.GetID() not in self._knownScans]
         working = settings.scan is not None and settings.scan.GetID() in self._knownScans
+        fromFolder = settings.task is SEGMENT and settings.source == FOLDER
         self._knownScans = {node.GetID() for node in scans}
         if settings.scan is None:
             settings.scan = selectors.likely_scan(scans)
-        elif (
-            len(new) == 1 and working and settings.task is SEGMENT and settings.source == FOLDER and settings.outlines()
-        ):
+        elif len(new) == 1 and working and fromFolder and settings.outlines():
             self.turnTo(new[0])
 
     def _afterClick(self) -> None:
@@ -255,10 +243,6 @@ class FusionWidget(ModuleWidget):
     def _chooseTask(self, checked: bool) -> None:
         if checked:
             self.settings.taskKey = next(key for key, button in self.taskButtons.items() if button.checked)
-
-    def _storeParameters(self, parameters: Parameters) -> None:
-        self.settings.parameters = parameters
-        self.refreshSoon()  # text that is not allowed leaves the node as it was
 
     def _startJob(self) -> Job[Any]:
         self.scrollToSoon(self.jobPanel.widget)
@@ -302,6 +286,15 @@ class FusionWidget(ModuleWidget):
             self.scrollToSoon(self.jobPanel.notice.widget)
         else:
             self.scrollToSoon(self.table.widget if settings.table else self.adder.widget)
+
+
+def _rememberFolder(settings: FusionSettings) -> None:
+    """A new scene starts with the last library folder that was chosen and existed."""
+    last = slicer.util.settingsValue(_LAST_FOLDER, "")
+    if not settings.node.HasParameter("folder"):
+        settings.folder = last
+    elif settings.folder and settings.folder_exists and settings.folder != last:
+        qt.QSettings().setValue(_LAST_FOLDER, settings.folder)
 
 
 def _shortName(node: Any, segmentation: Any) -> str:

@@ -31,7 +31,7 @@ def volume_nodes(volumes: Volumes) -> tuple[Any, ...]:
 def chosen_segments(segments: Segments) -> tuple[Any, list[str] | None]:
     """The segmentation node, and the IDs of the segments that are meant, or None for all."""
     node, segment = segments if isinstance(segments, tuple | list) and len(segments) == 2 else (segments, None)
-    reading.require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+    reading.require_segmentation(node)
     return node, None if segment is None else [segment_id(node, segment)]
 
 

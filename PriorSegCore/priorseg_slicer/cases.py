@@ -12,15 +12,15 @@ from typing import Any
 from priorseg.errors import InputError
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
-from priorseg_slicer.nodes import reading
-from priorseg_slicer.nodes.writing import ATTRIBUTE_PREFIX, is_result
+from priorseg_slicer.nodes import reading, tags
+from priorseg_slicer.nodes.writing import is_result
 from priorseg_slicer.payload import Cases, SceneCase
 
 Folder = str | os.PathLike[str]
 Pair = tuple[Any, Any]  # a volume node, and the segmentation node that outlines it
 Library = Folder | Iterable[Pair]
 Checked = Path | list[Pair]
-PRESEGMENTED = ATTRIBUTE_PREFIX + "Presegmented"  # an attribute of an outline that was loaded from a library
+PRESEGMENTED = tags.PREFIX + "Presegmented"  # an attribute of an outline that was loaded from a library
 
 
 def absolute(folder: Folder) -> Path:

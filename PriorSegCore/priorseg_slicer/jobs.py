@@ -32,6 +32,11 @@ Work = Callable[[Progress], Steps[T]]
 _unfinished: list[Job[Any]] = []
 
 
+def is_gone(node: Any) -> bool:
+    """Whether the node has been deleted, or its scene is being closed."""
+    return node.GetScene() is None or node.GetScene().IsClosing()
+
+
 class Job(Generic[T]):
     """One run of `work`. Either call `wait`, or call `advance` from a timer until `done` and then `result`.
 
@@ -126,7 +131,7 @@ class Job(Generic[T]):
 
     def _step(self) -> Pause:
         for node in self._needs:
-            if node.GetScene() is None or node.GetScene().IsClosing():
+            if is_gone(node):
                 self.cancel(_("Stopped, because {name} was removed from the scene.").format(name=node.GetName()))
         if self._cancellation is not None and not self._told_to_stop:
             self._told_to_stop = True

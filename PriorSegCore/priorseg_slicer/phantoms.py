@@ -13,7 +13,11 @@ from priorseg_slicer.engine import shared_worker
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes.cases import add_case_nodes, add_scan
-from priorseg_slicer.payload import SceneCase
+from priorseg_slicer.payload import Labels, Scan, SceneCase
+
+
+def make_phantoms(count: int, progress: Progress) -> Steps[list[tuple[Scan, Labels]]]:
+    return shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=count)
 
 
 def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
@@ -21,7 +25,7 @@ def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
 
     def work(progress: Progress) -> Steps[list[tuple[Any, Any]]]:
         pairs = []
-        cases = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=count)
+        cases = yield from make_phantoms(count, progress)
         for scan, labels in cases:
             pairs.append((yield from add_case_nodes(scene, SceneCase(scan, labels))))
         return pairs
@@ -32,7 +36,7 @@ def add_phantoms(scene: Any, count: int) -> list[tuple[Any, Any]]:
 def add_example_scan(scene: Any, progress: Progress) -> Steps[Any]:
     """Add the first phantom, without its outline. Returns its volume node."""
     progress.update(0.0, _("Generating the example"))
-    [(scan, _labels)] = yield from shared_worker().call("priorseg_slicer.remote.demo:phantoms", progress, count=1)
+    [(scan, _labels)] = yield from make_phantoms(1, progress)
     return (yield from add_scan(scene, replace(scan, name=_("Example head"))))
 
 

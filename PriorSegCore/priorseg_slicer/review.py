@@ -45,7 +45,7 @@ class Place:
 
 def rows(node: Any) -> list[Row]:
     """A row for each segment of a segmentation node."""
-    reading.require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+    reading.require_segmentation(node)
     return [
         Row(
             key,
@@ -62,7 +62,7 @@ def rows(node: Any) -> list[Row]:
 
 def places(node: Any) -> list[Place]:
     """The doubtful places outside completed segments, the most doubtful first."""
-    reading.require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+    reading.require_segmentation(node)
     to_world = transform_between(node, None)
     found = [
         (doubt, key if doubt.own else None)

@@ -39,8 +39,8 @@ class Subject:
             channels.append((yield from reading.read_companion(node, self.node)))
         mask = None
         if self.mask is not None:
-            maskNode, segmentIds = chosen_segments(self.mask)
-            mask = yield from reading.read_labels(maskNode, self.node, segmentIds)
+            mask_node, segment_ids = chosen_segments(self.mask)
+            mask = yield from reading.read_labels(mask_node, self.node, segment_ids)
         box = None if self.roiNode is None else (yield from reading.read_box(self.roiNode, self.node, scan))
         return Target(scan, tuple(channels), mask, box)
 
@@ -50,6 +50,6 @@ def record(method: str, parameters: Parameters, failure: str | None = None, **mo
     return {"Method": method, "Parameters": to_json(parameters), **more, **({"Failure": failure} if failure else {})}
 
 
-def marked(scanName: str, failure: str | None) -> str:
+def marked(scan_name: str, failure: str | None) -> str:
     """The start of a result's name. A failure must show wherever the node does."""
-    return scanName if failure is None else _("{scan} FAILED").format(scan=scanName)
+    return scan_name if failure is None else _("{scan} FAILED").format(scan=scan_name)

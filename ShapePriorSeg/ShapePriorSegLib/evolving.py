@@ -12,7 +12,7 @@ from priorseg_slicer.arguments import Segments, chosen_segments
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import reading
-from priorseg_slicer.nodes.points import Points, readPoints
+from priorseg_slicer.nodes.points import Points, read_points
 from priorseg_slicer.payload import Labels
 from priorseg_slicer.subject import Subject
 from ShapePriorSegLib.fitting import FitRequest, FitSession
@@ -43,7 +43,7 @@ def evolve(
         target=target,
         modelFile=modelFile,
         parameters=parameters,
-        seeds=readPoints(seeds, subject.node),
+        seeds=read_points(seeds, subject.node),
         start=first,
     )
     progress.update(1.0, _("Adding the result to the scene"))

@@ -11,14 +11,15 @@ import qt
 from slicer.i18n import tr as _
 
 from priorseg_slicer.jobs import Job
-from priorseg_slicer.nodes.points import placedPoints
+from priorseg_slicer.nodes.points import placed_points
 from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.panels import selectors, views
+from priorseg_slicer.panels.controls import push_button, side_by_side
 from priorseg_slicer.panels.job_runner import JobRunner
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.point_buttons import PointButtons
-from priorseg_slicer.panels.rows import Rows, push_button, side_by_side
+from priorseg_slicer.panels.rows import Rows
 from priorseg_slicer.payload import Coordinates
 from ShapePriorSegLib import reports
 from ShapePriorSegLib.choices import FIT, LEVEL_SET
@@ -60,8 +61,8 @@ class FitControls:
         self.seeds = PointButtons(owner, "seeds", texts, _GREEN, False, self._afterMove)
         rows.add(_("Seed:"), self.seeds.widget)
 
-        self.widget = qt.QWidget()
-        self._own = Rows(self.widget)
+        self._own = Rows()
+        self.widget = self._own.widget
         tooltip = _("Then click on the true boundary, or drag a point there. The surface follows. Right-click to stop.")
         texts = (_("Shape boundary points"), _("Add boundary points"), tooltip)
         self.boundary = PointButtons(owner, "boundary", texts, _CYAN, True, self._afterMove)
@@ -72,7 +73,7 @@ class FitControls:
         self.targetSelector = self._own.add(
             _("Add to:"), selectors.output_selector(_("The segmentation that gets the segment. Its others stay as is."))
         )
-        self.targetSelector.connect("currentNodeChanged(vtkMRMLNode*)", owner.store("target"))
+        self.targetSelector.connect(selectors.NODE_CHANGED, owner.store("target"))
         self.acceptButton = push_button(_("Accept"), _("Make the surface a segment."), self._accept)
         self.discardButton = push_button(_("Discard"), _("Remove the surface and its points."), self.discard)
         self._own.add_wide(side_by_side(self.discardButton, self.acceptButton))
@@ -106,7 +107,7 @@ class FitControls:
         self.doubt.checked = settings.showDoubt
         self.targetSelector.setCurrentNode(settings.target)
         surface = self.session and self.session.surface
-        self.widget.visible = fitting and bool(surface or placedPoints(settings.boundary))
+        self.widget.visible = fitting and bool(surface or placed_points(settings.boundary))
         self.acceptButton.enabled = ready and surface is not None
         self.undoButton.visible = fitting and self._accepted is not None
         if self.session is not None:
@@ -177,7 +178,7 @@ class FitControls:
             self._owner.jobPanel.run(self.startPlacing, self.showPlaced)
 
     def _afterMove(self) -> None:
-        self._wanted = self._owner.parent.isEntered and any(map(placedPoints, (self.seeds.node, self.boundary.node)))
+        self._wanted = self._owner.parent.isEntered and any(map(placed_points, (self.seeds.node, self.boundary.node)))
         self._owner.refreshSoon()
         session = self.session
         if self.widget.visible and session and not (self.busy or session.orphaned) and session.placed:

@@ -13,9 +13,9 @@ from priorseg.shape.parameters import FitParameters
 from priorseg_slicer import engine
 from priorseg_slicer.errors import Superseded
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.jobs import Job, Steps, is_gone
 from priorseg_slicer.nodes import reading
-from priorseg_slicer.nodes.points import Points, readPoints
+from priorseg_slicer.nodes.points import Points, read_points
 from priorseg_slicer.nodes.transforms import read_matrix
 from priorseg_slicer.payload import Scan
 from priorseg_slicer.subject import Subject
@@ -35,7 +35,7 @@ class FitRequest:
     def inputs(self) -> FitInputs:
         """As they are now. No voxels are read."""
         stamps = (stamp(self.modelFile), *map(_volumeStamp, self.subject.volumes))
-        seeds, boundary = (readPoints(points, self.subject.node) for points in (self.seeds, self.boundary))
+        seeds, boundary = (read_points(points, self.subject.node) for points in (self.seeds, self.boundary))
         return FitInputs(Setup(self.modelFile, self.parameters, stamps), seeds, boundary)
 
 
@@ -60,7 +60,7 @@ class FitSession:
     def orphaned(self) -> bool:
         """Whether a volume or the preview has been deleted, so that the session should be closed."""
         nodes = [node for node in (*self.request.subject.volumes, self.preview.node) if node is not None]
-        return any(node.GetScene() is None or node.GetScene().IsClosing() for node in nodes)
+        return any(map(is_gone, nodes))
 
     @property
     def outdated(self) -> bool:
@@ -108,7 +108,7 @@ class FitSession:
 
     def startAccepting(self, segmentationNode: Any | None = None) -> Job[ShapeResult]:
         if segmentationNode is not None:
-            reading.require_node(segmentationNode, "vtkMRMLSegmentationNode", _("a segmentation"))
+            reading.require_segmentation(segmentationNode)
 
         def work(progress: Progress) -> Steps[ShapeResult]:
             outcome, request = (yield from self.outcome(progress)), self.request

@@ -98,7 +98,7 @@ def land(
 
 def _moveSegment(segmentation: Any, volumeNode: Any, target: Any) -> str:
     """Add the one segment of `segmentation` to `target`, in a layer of its own so that no other segment changes."""
-    reading.require_node(target, "vtkMRMLSegmentationNode", _("a segmentation"))
+    reading.require_segmentation(target)
     move_segments(segmentation, transform_between(volumeNode, target))
     segments = target.GetSegmentation()
     if not segments.GetConversionParameter(reading.REFERENCE_GEOMETRY):

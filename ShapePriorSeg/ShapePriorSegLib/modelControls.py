@@ -12,10 +12,11 @@ from slicer.i18n import tr as _
 from priorseg_slicer.case_settings import FOLDER
 from priorseg_slicer.panels.case_chooser import CaseChooser
 from priorseg_slicer.panels.check_list import CheckList
+from priorseg_slicer.panels.controls import push_button, side_by_side
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import wrapping_label
 from priorseg_slicer.panels.paths import path_edit, show_path
-from priorseg_slicer.panels.rows import Rows, side_by_side
+from priorseg_slicer.panels.rows import Rows
 from ShapePriorSegLib import models
 from ShapePriorSegLib.choices import TRAIN
 from ShapePriorSegLib.settings import ShapeSettings
@@ -65,8 +66,8 @@ class ModelView:
 
     def __init__(self, owner: ModuleWidget, export: Callable[[], None]) -> None:
         self._owner = owner
-        self.widget = qt.QWidget()
-        self._rows = Rows(self.widget)
+        self._rows = Rows()
+        self.widget = self._rows.widget
         self.quality = wrapping_label(qt.Qt.PlainText)
         self.quality.toolTip = _(
             "Compactness: the share of the shapes' variance that the modes explain. Generalisation: how far a case "
@@ -79,12 +80,10 @@ class ModelView:
         self.firstMode.prefix = _("From mode ")
         self.firstMode.minimum = 1
         self.firstMode.connect("valueChanged(int)", lambda _number: owner.refreshSoon())
-        self.meanButton = qt.QPushButton(_("Mean"))
-        self.meanButton.toolTip = _("Set every mode back to 0.")
-        self.meanButton.connect("clicked()", lambda: self._deform(()))
-        self.exportButton = qt.QPushButton(_("Export…"))
-        self.exportButton.toolTip = _("Write each case's corresponding mesh, and its scores, into an empty folder.")
-        self.exportButton.connect("clicked()", export)
+        self.meanButton = push_button(_("Mean"), _("Set every mode back to 0."), lambda: self._deform(()))
+        self.exportButton = push_button(
+            _("Export…"), _("Write each case's corresponding mesh, and its scores, into an empty folder."), export
+        )
         self._rows.add_wide(side_by_side(self.firstMode, self.meanButton, self.exportButton))
 
     def show(self, shapeNode: Any | None, table: Any | None) -> None:

@@ -17,13 +17,14 @@ from priorseg_slicer.nodes import finding, writing
 from priorseg_slicer.panels import selectors, views
 from priorseg_slicer.panels.chart_switch import ChartSwitch
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
+from priorseg_slicer.panels.controls import choice_box, side_by_side
 from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.paths import path_edit, show_path
 from priorseg_slicer.panels.review_panel import ReviewPanel
-from priorseg_slicer.panels.rows import Rows, side_by_side
+from priorseg_slicer.panels.rows import Rows
 from ShapePriorSegLib import models, reports
 from ShapePriorSegLib.charts import chartTitle
 from ShapePriorSegLib.choices import FIT, INSPECT, LEVEL_SET, TASKS, TRAIN
@@ -44,12 +45,9 @@ class ShapeWidget(ModuleWidget):
         return ShapeSettings(self.logic.getParameterNode())
 
     def createControls(self) -> None:
-        self.rows = Rows(qt.QWidget())
-        self.taskBox = self.rows.add(_("Task:"), qt.QComboBox())
-        for index, task in enumerate(TASKS):
-            self.taskBox.addItem(task.title)
-            self.taskBox.setItemData(index, task.action, qt.Qt.ToolTipRole)
-        self.taskBox.connect("currentIndexChanged(int)", self.edit(self._chooseTask))
+        self.rows = Rows()
+        choices = [(task.title, task.action) for task in TASKS]
+        self.taskBox = self.rows.add(_("Task:"), choice_box(choices, self.edit(self._chooseTask)))
         self.training = TrainingChooser(self, self.rows)
         self._addSources()
         self.fit = FitControls(self, self.rows, self._keepFit)
@@ -80,7 +78,7 @@ class ShapeWidget(ModuleWidget):
         tooltip = _("A model that this module or 'priorseg shape' has trained.")
         self.modelEdit = self.rows.add(_("Model:"), path_edit(tooltip, self.edit(self._chooseModel), MODEL_FILES))
         self.scanSelector = self.rows.add(_("Scan:"), selectors.scan_selector(_("The volume to segment.")))
-        self.scanSelector.connect("currentNodeChanged(vtkMRMLNode*)", self.edit(self._chooseScan))
+        self.scanSelector.connect(selectors.NODE_CHANGED, self.edit(self._chooseScan))
         tooltip = _("Optional: further scans of this patient, such as other contrasts, aligned with the first.")
         self.channels = NodesChooser(_("None"), tooltip, self.store("channels"))
         self.rows.add(_("More channels:"), self.channels.widget)
@@ -121,11 +119,7 @@ class ShapeWidget(ModuleWidget):
             (self.startSegment.widget, task is LEVEL_SET and settings.start == SEGMENT),
         ):
             self.rows.set_visible(control, visible)
-        for key, form in self.forms.items():
-            form.widget.visible = key == task.key
-            if key == task.key:
-                form.hide(settings.unusedParameters())
-                form.show(settings.parameters)
+        self.showForm(task.key)
         self.jobPanel.set_missing(settings.missing())
         self.fit.show(settings)
         self._refreshResults(settings)

@@ -16,6 +16,7 @@ from MRFSegmentLib.preview import CutPreview
 from priorseg.mrf.parameters import CutParameters
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.panels.controls import single_shot_timer
 from priorseg_slicer.panels.job_runner import JobRunner
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
@@ -74,9 +75,7 @@ class SegmentEditorGraphCutEffect(VTKObservationMixin):
         self.previewOpacitySlider.value = _PREVIEW_OPACITY
         self.advanced = ParameterForm(CutParameters, self._storeParameters)
         self.runner = JobRunner(self._update, lambda _nothing: None, self._onJobChanged)
-        self._settleTimer = qt.QTimer(self.runner.widget)
-        self._settleTimer.setSingleShot(True)
-        self._settleTimer.connect("timeout()", self._follow)
+        self._settleTimer = single_shot_timer(self.runner.widget, self._follow)
 
         self.scriptedEffect.addOptionsWidget(_row(self.previewButton, self.cancelButton, self.applyButton))
         self.scriptedEffect.addOptionsWidget(self.runner.widget)

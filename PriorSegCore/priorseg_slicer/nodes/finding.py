@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
+from priorseg_slicer.nodes.reading import segments_of
 from priorseg_slicer.nodes.writing import is_map
 
 SCAN_CLASSES = ("vtkMRMLScalarVolumeNode", "vtkMRMLVectorVolumeNode")  # without subclasses, such as label maps
@@ -22,6 +24,15 @@ def scans(scene: Any) -> list[Any]:
 def segmentations(scene: Any) -> list[Any]:
     """The segmentations, without temporary ones such as a preview."""
     return [node for node in _visible_nodes(scene, "vtkMRMLSegmentationNode") if node.GetSaveWithScene()]
+
+
+def segment_titles(nodes: Iterable[Any]) -> dict[tuple[str, str], str]:
+    """What a list calls each segment of these segmentations, by the node's ID and the segment's."""
+    return {
+        (node.GetID(), key): f"{segment.GetName()} ({node.GetName()})"
+        for node in nodes
+        for key, segment in segments_of(node).items()
+    }
 
 
 def outlined_scan(segmentation: Any, candidates: list[Any]) -> Any | None:

@@ -15,7 +15,7 @@ from priorseg_slicer.payload import Coordinates
 Points = Any  # None, a markups node, or one or several (R, A, S) in the world
 
 
-def placedPoints(node: Any | None) -> Coordinates:
+def placed_points(node: Any | None) -> Coordinates:
     """A markups node's points in its own frame, without the one that follows the mouse while points are placed."""
     indices = range(0 if node is None else node.GetNumberOfControlPoints())
     return tuple(
@@ -25,14 +25,14 @@ def placedPoints(node: Any | None) -> Coordinates:
     )
 
 
-def readPoints(points: Points, volumeNode: Any) -> Coordinates:
+def read_points(points: Points, volume_node: Any) -> Coordinates:
     if points is None:
         return ()
     if isinstance(points, slicer.vtkMRMLMarkupsNode):
-        given, toScan = placedPoints(points), transform_between(points, volumeNode)
+        given, to_scan = placed_points(points), transform_between(points, volume_node)
     else:
-        given, toScan = _coordinates(points), transform_between(None, volumeNode)
-    return tuple(toScan.TransformDoublePoint(*point) for point in given)
+        given, to_scan = _coordinates(points), transform_between(None, volume_node)
+    return tuple(to_scan.TransformDoublePoint(*point) for point in given)
 
 
 def _coordinates(points: object) -> Coordinates:

@@ -36,6 +36,10 @@ def require_node(node: Any, class_name: str, role: str) -> None:
         raise InputError(_("{name} is not in the scene.").format(name=node.GetName()))
 
 
+def require_segmentation(node: Any) -> None:
+    require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+
+
 def require_volume(node: Any) -> None:
     require_node(node, "vtkMRMLScalarVolumeNode", _("a volume"))
     if not has_voxels(node.GetImageData()):
@@ -119,7 +123,7 @@ def read_companion(node: Any, volume_node: Any) -> Steps[Companion]:
 
 def read_labels(node: Any, volume_node: Any, segment_ids: Sequence[str] | None = None) -> Steps[Labels]:
     """Some segments of a segmentation, or all, in the frame of the volume that it outlines."""
-    require_node(node, "vtkMRMLSegmentationNode", _("a segmentation"))
+    require_segmentation(node)
     segmentation = node.GetSegmentation()
     if segmentation.GetNumberOfSegments() == 0:
         raise InputError(_("{name} has no segments.").format(name=node.GetName()))

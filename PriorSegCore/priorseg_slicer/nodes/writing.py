@@ -18,24 +18,29 @@ from vtkmodules.util.numpy_support import get_vtk_array_type, vtk_to_numpy
 from priorseg import __version__
 from priorseg.errors import InputError
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Pause, Steps
+from priorseg_slicer.jobs import Pause, Steps, is_gone
 from priorseg_slicer.meshes import to_poly_data
 from priorseg_slicer.nodes import measuring, tags
 from priorseg_slicer.nodes.reading import LABELMAP, SURFACE, read_grid
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
 from priorseg_slicer.payload import Labels, Scan, Volume
 
-ATTRIBUTE_PREFIX = tags.PREFIX
-_FILTERED = ATTRIBUTE_PREFIX + "Filtered"
-_HELPER = ATTRIBUTE_PREFIX + "Helper"  # marks a part that is of no use without its result
+_FILTERED = tags.PREFIX + "Filtered"
+_HELPER = tags.PREFIX + "Helper"  # marks a part that is of no use without its result
 SCAN_ROLE = "PriorSegScan"
 _RESULT_ROLE, _CONFIDENCE_ROLE = "PriorSegResult", "PriorSegConfidence"
 _VOXELS_PER_STEP = 2**21
+_BIAS_WINDOW = (0.7, 1.3)
 
 
 def is_result(node: Any) -> bool:
     """Whether PriorSeg made this node."""
-    return node.GetAttribute(ATTRIBUTE_PREFIX + "Version") is not None
+    return node.GetAttribute(tags.PREFIX + "Version") is not None
+
+
+def is_failure(node: Any) -> bool:
+    """Whether the method that made this node judged it a failure."""
+    return bool(node.GetAttribute(tags.PREFIX + "Failure"))
 
 
 def is_map(node: Any) -> bool:
@@ -49,7 +54,7 @@ def scan_of(result: Any) -> Any | None:
 
 
 def method_of(result: Any) -> str | None:
-    return result.GetAttribute(ATTRIBUTE_PREFIX + "Method")
+    return result.GetAttribute(tags.PREFIX + "Method")
 
 
 def parts_of(segmentation: Any) -> list[Any]:
@@ -134,7 +139,7 @@ def add_temporary(scene: Any, node: Any, display: Any) -> Any:
 
 
 def remove_temporary(node: Any | None) -> None:
-    if node is not None and node.GetScene() is not None and not node.GetScene().IsClosing():
+    if node is not None and not is_gone(node):
         scene, display = node.GetScene(), node.GetDisplayNode()
         scene.RemoveNode(node)
         if display is not None and display.GetScene() is not None:
@@ -260,6 +265,19 @@ class Landing(Additions):
             node.SetIJKToRASMatrix(to_vtk_matrix(ijk_to_ras))
         return node
 
+    def add_probabilities(
+        self, result_name: str, segment_names: Iterable[str], images: Iterable[Any]
+    ) -> tuple[Any, ...]:
+        """A map for each segment, or none if there are no images."""
+        return tuple(
+            self.add_map(_("{name} {segment} probability").format(name=result_name, segment=segment), image)
+            for segment, image in zip(segment_names, images, strict=False)
+        )
+
+    def add_bias_fields(self, result_name: str, images: Iterable[Any]) -> tuple[Any, ...]:
+        name = _("{name} bias field").format(name=result_name)
+        return tuple(self.add_map(name, image, _BIAS_WINDOW) for image in images)
+
     def add_filtered(self, name: str, image: Any) -> Any:
         """Add a changed copy of the scan, shown with the scan's own contrast."""
         kind = "Scalar" if image.GetNumberOfScalarComponents() == 1 else "Vector"
@@ -284,7 +302,7 @@ class Landing(Additions):
         node.SetAndObserveTransformNodeID(self._volume_node.GetTransformNodeID())
         node.SetNodeReferenceID(SCAN_ROLE, self._volume_node.GetID())
         for key, value in self._record.items():
-            node.SetAttribute(ATTRIBUTE_PREFIX + key, value)
+            node.SetAttribute(tags.PREFIX + key, value)
         return node
 
     def _tie_parts(self) -> None:

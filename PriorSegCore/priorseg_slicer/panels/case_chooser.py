@@ -9,10 +9,11 @@ import qt
 from slicer.i18n import tr as _
 
 from priorseg_slicer.case_settings import FOLDER, SCENE, CaseSettings
+from priorseg_slicer.panels.controls import side_by_side
 from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.pair_table import PairTable
 from priorseg_slicer.panels.paths import path_edit, show_path
-from priorseg_slicer.panels.rows import Rows, side_by_side
+from priorseg_slicer.panels.rows import Rows
 
 
 class CaseChooser:

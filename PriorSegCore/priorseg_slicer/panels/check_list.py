@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 import qt
 import slicer
 
+from priorseg_slicer.panels.controls import signals_blocked, single_shot_timer
+
 K = TypeVar("K", bound=Hashable)
 _LEAST_ROWS, _MOST_ROWS = 2, 6  # in view at once
 _BOXES = "QAbstractItemView::indicator:unchecked { border: 1px solid gray; width: 11px; height: 11px }"
@@ -20,9 +22,7 @@ def outline_boxes(view: Any) -> None:
         view.styleSheet = ""  # a styled widget keeps the colours that it had, even when the theme changes
         view.styleSheet = _BOXES
 
-    timer = qt.QTimer(view)  # it ends with the view, and so does the connection
-    timer.setSingleShot(True)
-    timer.connect("timeout()", restyle)
+    timer = single_shot_timer(view, restyle)  # it ends with the view, and so does the connection
     slicer.app.connect("paletteChanged(QPalette)", timer, "start()")
     restyle()
 
@@ -42,14 +42,13 @@ class CheckList(Generic[K]):
         self.widget.connect("itemChanged(QListWidgetItem*)", self._on_tick)
 
     def show(self, texts: Mapping[K, str], ticked: Collection[K]) -> None:
-        was_blocked = self.widget.blockSignals(True)
-        if list(texts.items()) != self._items:
-            self._items = list(texts.items())
-            self.widget.clear()
-            self.widget.addItems(list(texts.values()))
-        for row, key in enumerate(texts):
-            self.widget.item(row).setCheckState(qt.Qt.Checked if key in ticked else qt.Qt.Unchecked)
-        self.widget.blockSignals(was_blocked)
+        with signals_blocked(self.widget):
+            if list(texts.items()) != self._items:
+                self._items = list(texts.items())
+                self.widget.clear()
+                self.widget.addItems(list(texts.values()))
+            for row, key in enumerate(texts):
+                self.widget.item(row).setCheckState(qt.Qt.Checked if key in ticked else qt.Qt.Unchecked)
         height = max(self.widget.sizeHintForRow(0), qt.QFontMetrics(self.widget.font).height())
         self.widget.setFixedHeight(min(max(len(texts), _LEAST_ROWS), _MOST_ROWS) * height + 2 * self.widget.frameWidth)
 

@@ -8,6 +8,9 @@ from typing import Any
 import qt
 import slicer
 
+from priorseg_slicer.nodes.finding import segment_titles
+from priorseg_slicer.panels.controls import signals_blocked
+
 
 class SegmentChooser:
     """Every segment of the given segmentations, in one list. `changed` receives (node, segment ID), or None."""
@@ -22,19 +25,14 @@ class SegmentChooser:
         self.widget.connect("currentIndexChanged(int)", self._on_choice)
 
     def show(self, nodes: Sequence[Any], chosen: tuple[Any, str] | None) -> None:
-        items = [
-            (node.GetID(), key, f"{node.GetSegmentation().GetSegment(key).GetName()} ({node.GetName()})")
-            for node in nodes
-            for key in node.GetSegmentation().GetSegmentIDs()
-        ]
-        was_blocked = self.widget.blockSignals(True)
-        if items != self._items:
-            self._items = items
-            self.widget.clear()
-            self.widget.addItems([self._none, *(text for _node, _key, text in items)])
-        wanted = chosen and (chosen[0].GetID(), chosen[1])
-        self.widget.currentIndex = next((n for n, item in enumerate(items, 1) if item[:2] == wanted), 0)
-        self.widget.blockSignals(was_blocked)
+        items = [(node_id, key, text) for (node_id, key), text in segment_titles(nodes).items()]
+        with signals_blocked(self.widget):
+            if items != self._items:
+                self._items = items
+                self.widget.clear()
+                self.widget.addItems([self._none, *(text for _node, _key, text in items)])
+            wanted = chosen and (chosen[0].GetID(), chosen[1])
+            self.widget.currentIndex = next((n for n, item in enumerate(items, 1) if item[:2] == wanted), 0)
 
     def _on_choice(self, index: int) -> None:
         node_id, key, _text = self._items[index - 1] if index > 0 else ("", "", "")

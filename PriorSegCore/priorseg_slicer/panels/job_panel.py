@@ -10,8 +10,8 @@ import qt
 from slicer.i18n import tr as _
 
 from priorseg_slicer.jobs import POLL_SECONDS, Job
+from priorseg_slicer.panels.controls import push_button
 from priorseg_slicer.panels.job_runner import JobRunner
-from priorseg_slicer.panels.rows import push_button
 
 
 class JobPanel(JobRunner):

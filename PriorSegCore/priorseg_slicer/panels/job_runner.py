@@ -14,6 +14,7 @@ from priorseg.errors import Cancelled, InputError
 from priorseg_slicer.errors import SetupNeeded, Superseded, WorkerError
 from priorseg_slicer.jobs import POLL_SECONDS, Job, Pause
 from priorseg_slicer.nodes.writing import drawing_held
+from priorseg_slicer.panels.controls import single_shot_timer
 from priorseg_slicer.panels.notice import Level, Notice, wrapping_label
 from priorseg_slicer.panels.setup_dialog import ask_to_install
 
@@ -49,16 +50,14 @@ class JobRunner:
         self._layout.setContentsMargins(0, 0, 0, 0)
         for control in (self.bar, self.status, self.notice.widget):
             self._layout.addWidget(control)
-        self._timer = qt.QTimer(self.widget)
-        self._timer.setSingleShot(True)
-        self._timer.connect("timeout()", self._take_turn)
+        self._timer = single_shot_timer(self.widget, self._take_turn)
         self._show_progress()
 
     @property
     def running(self) -> bool:
         return self.job is not None
 
-    def start(self, _installed: None = None) -> None:
+    def start(self) -> None:
         self.notice.clear()
         try:
             self._run(self._make_job(), self._succeeded)
@@ -131,7 +130,7 @@ class JobRunner:
 
     def _offer_setup(self) -> None:
         if (installation := ask_to_install()) is not None:
-            self._run(Job(installation), self.start)
+            self._run(Job(installation), lambda _installed: self.start())
         else:
             self.notice.show(
                 Level.INFO, _("Nothing was installed. PriorSeg needs numba, and will ask again next time.")

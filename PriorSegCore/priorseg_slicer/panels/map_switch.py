@@ -10,6 +10,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from priorseg_slicer.panels import views
+from priorseg_slicer.panels.controls import signals_blocked
 
 
 class MapSwitch:
@@ -30,13 +31,14 @@ class MapSwitch:
         self._segmentation_id = "" if segmentation is None else segmentation.GetID()
         self._confidence_id = "" if confidence is None else confidence.GetID()
         items = [(text, node.GetID()) for text, node in maps]
-        was_blocked = self.widget.blockSignals(True)
-        if items != self._items:
-            self._items = items
-            self.widget.clear()
-            self.widget.addItems([_("Overlay: {map}").format(map=text) for text, _id in ((_("none"), ""), *items)])
-        self.widget.currentIndex = next((n for n, (_text, node) in enumerate(maps, 1) if views.is_overlaid(node)), 0)
-        self.widget.blockSignals(was_blocked)
+        with signals_blocked(self.widget):
+            if items != self._items:
+                self._items = items
+                self.widget.clear()
+                self.widget.addItems([_("Overlay: {map}").format(map=text) for text, _id in ((_("none"), ""), *items)])
+            self.widget.currentIndex = next(
+                (n for n, (_text, node) in enumerate(maps, 1) if views.is_overlaid(node)), 0
+            )
         self.widget.visible = bool(maps)
 
     def _on_choice(self, index: int) -> None:
@@ -45,7 +47,7 @@ class MapSwitch:
         if node is None:
             slicer.util.setSliceViewerLayers(foreground=None)
         elif node.GetID() == self._confidence_id:
-            views.overlay_doubt(node, True)
+            views.overlay_doubt(node)
         else:
             views.overlay_map(node)
         if (segmentation := find(self._segmentation_id)) is not None and (display := segmentation.GetDisplayNode()):

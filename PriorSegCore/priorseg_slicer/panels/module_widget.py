@@ -13,12 +13,15 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
+from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job, Steps
+from priorseg_slicer.panels.controls import single_shot_timer
 from priorseg_slicer.panels.full_height import FullHeight
 from priorseg_slicer.panels.job_panel import JobPanel
 from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.review_panel import ReviewPanel
 
 _LAYOUT_MILLISECONDS = 30
@@ -34,6 +37,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     jobPanel: JobPanel
     review: ReviewPanel
+    forms: dict[str, ParameterForm[Any]]  # by the key of the task or method
 
     def __init__(self, parent: Any = None) -> None:
         VTKObservationMixin.__init__(self)
@@ -53,7 +57,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         raise NotImplementedError
 
     def createControls(self) -> None:
-        """Add the controls to `self.layout`, among them `self.jobPanel` and `self.review`."""
+        """Add the controls to `self.layout`, among them `self.jobPanel`, `self.review` and `self.forms`."""
         raise NotImplementedError
 
     def refresh(self) -> None:
@@ -105,6 +109,20 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """As `edit`, for one attribute of `settings`."""
         return self.edit(lambda value: setattr(self.settings, name, value))
 
+    def storeParameters(self, parameters: Parameters) -> None:
+        self.settings.parameters = parameters
+        self.refreshSoon()  # text that is not allowed leaves the node as it was
+
+    def showForm(self, key: str) -> None:
+        """Show only that one of the `forms`, without the parameters that have no effect as things stand."""
+        for name, form in self.forms.items():
+            form.widget.visible = name == key
+            if name == key:
+                form.hide(self.settings.unusedParameters())
+                form.show(self.settings.parameters)
+            else:
+                form.hide(form.controls)  # its main parameters lie outside its widget
+
     def setup(self) -> None:
         ScriptedLoadableModuleWidget.setup(self)
         self.logic = self.createLogic()
@@ -115,9 +133,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._ignoringControls = False
         self.layout.addStretch(1)
         self._fullHeight = FullHeight(self.parent)
-        self._refreshTimer = qt.QTimer(self.parent)
-        self._refreshTimer.setSingleShot(True)
-        self._refreshTimer.connect("timeout()", self.refreshNow)
+        self._refreshTimer = single_shot_timer(self.parent, self.refreshNow)
         scene = slicer.mrmlScene
         for event in (scene.NodeAboutToBeAddedEvent, scene.NodeAboutToBeRemovedEvent):
             self.addObserver(scene, event, self._beforeSceneChange, priority=_FIRST)

@@ -10,6 +10,8 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from priorseg_slicer.panels.controls import signals_blocked
+
 _PADDING = 6  # pixels round a row's text
 
 
@@ -44,9 +46,8 @@ class PairTable:
         for row, (volume, segmentation) in enumerate(pairs):
             offered = self._offered(segmentation, volumes)
             choice = self.widget.cellWidget(row, 1)
-            was_blocked = choice.blockSignals(True)
-            choice.currentIndex = offered.index(volume) + 1 if volume in offered else 0
-            choice.blockSignals(was_blocked)
+            with signals_blocked(choice):
+                choice.currentIndex = offered.index(volume) + 1 if volume in offered else 0
         rows = min(max(len(pairs), 1), most_rows)
         header = self.widget.horizontalHeader().sizeHint.height() + 2 * self.widget.frameWidth
         self.widget.setFixedHeight(header + rows * self.widget.verticalHeader().defaultSectionSize)

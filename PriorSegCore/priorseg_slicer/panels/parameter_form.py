@@ -13,6 +13,7 @@ from slicer.i18n import translate
 
 from priorseg.errors import InputError
 from priorseg.parameters import Declaration
+from priorseg_slicer.panels.controls import push_button, signals_blocked
 from priorseg_slicer.panels.rows import Rows
 from priorseg_slicer.settings import P
 
@@ -36,8 +37,7 @@ class ParameterForm(Generic[P]):
         self.widget = ctk.ctkCollapsibleButton()
         self.widget.text = _("Advanced")
         self.widget.toolTip = _("The method's parameters. The defaults suit MR and CT.")
-        rows = Rows(qt.QWidget())
-        rows.widget.layout().setContentsMargins(0, 0, 0, 0)
+        rows = Rows(margins=False)
         self.controls: dict[str, Any] = {}
         self._properties: dict[str, str] = {}
         self._rows: dict[str, Rows] = {}
@@ -48,9 +48,9 @@ class ParameterForm(Generic[P]):
             control.connect(signal, self._on_edit)
             self._rows[name] = main_rows if main_rows is not None and name in main else rows
             self.controls[name] = self._rows[name].add(translate("priorseg", declarations[name].label) + ":", control)
-        self.defaults_button = qt.QPushButton(_("Restore defaults"))
-        self.defaults_button.toolTip = _("Set every parameter of this method back to its default.")
-        self.defaults_button.connect("clicked()", self._restore_defaults)
+        self.defaults_button = push_button(
+            _("Restore defaults"), _("Set every parameter of this method back to its default."), self._restore_defaults
+        )
         layout = qt.QVBoxLayout(self.widget)
         layout.addWidget(rows.widget)
         layout.addWidget(self.defaults_button)
@@ -63,9 +63,8 @@ class ParameterForm(Generic[P]):
         for name, control in self.controls.items():
             # Setting a spin box to the value that it has would still move the cursor of a user who is typing.
             if getattr(control, self._properties[name]) != getattr(parameters, name):
-                was_blocked = control.blockSignals(True)
-                setattr(control, self._properties[name], getattr(parameters, name))
-                control.blockSignals(was_blocked)
+                with signals_blocked(control):
+                    setattr(control, self._properties[name], getattr(parameters, name))
 
     def hide(self, names: Collection[str]) -> None:
         """Hide these parameters, and show the rest."""

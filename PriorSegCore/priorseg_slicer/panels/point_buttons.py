@@ -9,10 +9,10 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from priorseg_slicer.nodes.points import placedPoints
+from priorseg_slicer.nodes.points import placed_points
 from priorseg_slicer.nodes.writing import SCAN_ROLE, scan_of
+from priorseg_slicer.panels.controls import side_by_side
 from priorseg_slicer.panels.module_widget import ModuleWidget
-from priorseg_slicer.panels.rows import side_by_side
 from priorseg_slicer.payload import Coordinates
 
 
@@ -74,7 +74,7 @@ class PointButtons:
 
     def take(self) -> Coordinates:
         """Remove the points from the scene, without calling `moved`, and return them."""
-        points = placedPoints(self.node)
+        points = placed_points(self.node)
         self.stopPlacing()
         self._observer.removeObservers()
         if self.node is not None:
@@ -115,12 +115,12 @@ class PointButtons:
 
     def _follow(self) -> None:
         self._observer.removeObservers()
-        self._known = placedPoints(node := self.node)
+        self._known = placed_points(node := self.node)
         if node is not None:
             for event in (node.PointPositionDefinedEvent, node.PointModifiedEvent, node.PointRemovedEvent):
                 self._observer.addObserver(node, event, self._afterChange)
 
     def _afterChange(self, node: Any, _event: str) -> None:
-        if (points := placedPoints(node)) != self._known:
+        if (points := placed_points(node)) != self._known:
             self._known = points
             self._moved()

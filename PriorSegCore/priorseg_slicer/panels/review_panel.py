@@ -16,11 +16,11 @@ from priorseg.errors import InputError
 from priorseg_slicer import review
 from priorseg_slicer.nodes import finding, keeping, tidying, writing
 from priorseg_slicer.panels import views
+from priorseg_slicer.panels.controls import push_button, single_shot_timer
 from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
 from priorseg_slicer.panels.map_switch import MapSwitch
 from priorseg_slicer.panels.notice import Level, wrapping_label
 from priorseg_slicer.panels.paths import ask_where_to_save
-from priorseg_slicer.panels.rows import push_button
 from priorseg_slicer.panels.segment_table import SegmentTable
 
 if TYPE_CHECKING:
@@ -89,9 +89,7 @@ class ReviewPanel(VTKObservationMixin):
             self.correcting.widget,
         ):
             (layout.addLayout if isinstance(part, qt.QHBoxLayout) else layout.addWidget)(part)
-        self._timer = qt.QTimer(self.widget)
-        self._timer.setSingleShot(True)
-        self._timer.connect("timeout()", owner.refreshSoon)
+        self._timer = single_shot_timer(self.widget, owner.refreshSoon)
 
     @property
     def node(self) -> Any | None:

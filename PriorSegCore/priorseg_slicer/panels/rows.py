@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import qt
@@ -13,11 +12,13 @@ _LEAST_CHARACTERS = 24  # the width of a control
 class Rows:
     """Labelled controls in `widget`. Unlike Qt 5's form layout, it leaves no gap where a row is hidden."""
 
-    def __init__(self, widget: Any) -> None:
-        self.widget = widget
-        self._grid = qt.QGridLayout(widget)
+    def __init__(self, margins: bool = True) -> None:
+        self.widget = qt.QWidget()
+        self._grid = qt.QGridLayout(self.widget)
+        if not margins:
+            self._grid.setContentsMargins(0, 0, 0, 0)
         self._grid.setColumnStretch(1, 1)
-        self._grid.setColumnMinimumWidth(1, _LEAST_CHARACTERS * qt.QFontMetrics(widget.font).averageCharWidth())
+        self._grid.setColumnMinimumWidth(1, _LEAST_CHARACTERS * qt.QFontMetrics(self.widget.font).averageCharWidth())
         self._labels: dict[Any, Any] = {}
 
     def add(self, label: str, control: Any) -> Any:
@@ -40,20 +41,3 @@ class Rows:
 
     def set_visible(self, control: Any, visible: bool) -> None:
         control.visible = self._labels[control].visible = visible
-
-
-def push_button(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
-    button = qt.QPushButton(text)
-    button.toolTip = tooltip
-    button.connect("clicked()", clicked)
-    return button
-
-
-def side_by_side(*buttons: Any) -> Any:
-    """A row of controls, of which the last takes the spare width. Its radio buttons exclude only one another."""
-    widget = qt.QWidget()
-    layout = qt.QHBoxLayout(widget)
-    layout.setContentsMargins(0, 0, 0, 0)
-    for button in buttons:
-        layout.addWidget(button, int(button is buttons[-1]))
-    return widget

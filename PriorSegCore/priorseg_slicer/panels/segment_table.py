@@ -12,6 +12,7 @@ from slicer.i18n import tr as _
 
 from priorseg_slicer.nodes import tags
 from priorseg_slicer.panels.check_list import outline_boxes
+from priorseg_slicer.panels.controls import signals_blocked
 from priorseg_slicer.review import Row
 
 EYE, NAME, VOLUME, RELIABILITY, COMPLETED = range(5)
@@ -78,14 +79,13 @@ class SegmentTable:
             for row in rows
         ]
         table = self.widget
-        was_blocked = table.blockSignals(True)
-        if node.GetID() != self._node_id:
-            table.rowCount, self._shown = 0, []
-        table.rowCount = len(shown)
-        for index, entry in enumerate(shown):
-            if [entry] != self._shown[index : index + 1]:
-                self._fill(index, *entry)
-        table.blockSignals(was_blocked)
+        with signals_blocked(table):
+            if node.GetID() != self._node_id:
+                table.rowCount, self._shown = 0, []
+            table.rowCount = len(shown)
+            for index, entry in enumerate(shown):
+                if [entry] != self._shown[index : index + 1]:
+                    self._fill(index, *entry)
         self._node_id, self._shown = node.GetID(), shown
         table.setColumnHidden(RELIABILITY, all(row.reliability is None and not row.failed for row in rows))
         edges = table.horizontalHeader().sizeHint.height() + 2 * table.frameWidth

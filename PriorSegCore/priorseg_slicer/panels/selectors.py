@@ -10,6 +10,8 @@ from slicer.i18n import tr as _
 
 from priorseg_slicer.nodes.finding import SCAN_CLASSES
 
+NODE_CHANGED = "currentNodeChanged(vtkMRMLNode*)"  # the signal of every selector
+
 
 def scan_selector(tooltip: str) -> Any:
     return _selector(SCAN_CLASSES, tooltip, _("No volume is loaded"))

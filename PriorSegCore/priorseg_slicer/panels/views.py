@@ -117,12 +117,9 @@ def is_overlaid(volume: Any) -> bool:
     return any(view.GetForegroundVolumeID() == volume.GetID() for view in _slice_views())
 
 
-def overlay_doubt(confidence: Any, shown: bool) -> None:
-    """Colour the voxels of low confidence in the slice views, the lower the brighter, or take that overlay away."""
-    if shown:
-        _overlay(confidence, (0.4, _SURE), (0.0, _SURE), inverted=True)
-    elif is_overlaid(confidence):
-        slicer.util.setSliceViewerLayers(foreground=None)
+def overlay_doubt(confidence: Any) -> None:
+    """Colour the voxels of low confidence in the slice views, the lower the brighter."""
+    _overlay(confidence, (0.4, _SURE), (0.0, _SURE), inverted=True)
 
 
 def overlay_map(volume: Any) -> None:
