@@ -25,6 +25,7 @@ from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.review_panel import ReviewPanel
 
 _LAYOUT_MILLISECONDS = 30
+_LAYOUT_PASSES = 6  # a change of size climbs one level of nested widgets in each
 _FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
 
 
@@ -180,6 +181,8 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         def scroll() -> None:
             if area is None or not control.visible:
                 return
+            for _pass in range(_LAYOUT_PASSES):  # on a busy computer the timer fires before the panel has grown
+                qt.QApplication.sendPostedEvents(None, qt.QEvent.LayoutRequest)
             if toTop:
                 area.verticalScrollBar().value = control.mapTo(area.widget(), qt.QPoint()).y()
             else:
