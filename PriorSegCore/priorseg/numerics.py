@@ -18,3 +18,14 @@ def evenly_spaced(count: int, most: int) -> list[int]:
 def dice_table(joint: np.ndarray) -> np.ndarray:
     """The Dice of each class of one labelling with each class of another, from their joint histogram."""
     return 2 * joint / np.maximum(joint.sum(axis=1, keepdims=True) + joint.sum(axis=0), 1)
+
+
+def grown(mask: np.ndarray, steps: int) -> np.ndarray:
+    """The voxels that are at most so many steps through faces from `mask`."""
+    for _ in range(steps):
+        before, mask = mask, mask.copy(order="K")
+        for axis in range(mask.ndim):
+            own, other = np.moveaxis(mask, axis, 0), np.moveaxis(before, axis, 0)
+            own[1:] |= other[:-1]
+            own[:-1] |= other[1:]
+    return mask

@@ -16,9 +16,9 @@ from priorseg.grids import same_grid
 from priorseg.library import add_case, build_library, find_suspects, library_from_cases, segment
 from priorseg.library.sides import mirrored
 from priorseg.matching import has_side
+from priorseg.numerics import grown
 from priorseg.region import Region
 from priorseg.review import doubtful_places, expected_dice
-from priorseg.review.reliability import grown
 from priorseg.segmentation import Case, Segment, Segmentation
 
 

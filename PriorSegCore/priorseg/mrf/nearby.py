@@ -16,6 +16,7 @@ from priorseg import threads
 from priorseg.mrf.data_terms import learn_appearance
 from priorseg.mrf.field import check_size
 from priorseg.mrf.stroke_costs import geodesic_distances
+from priorseg.numerics import grown
 from priorseg.progress import Progress
 from priorseg.sampling.grid import Box, bounding_box
 from priorseg.sampling.labels import encode
@@ -104,7 +105,7 @@ def _territories(
     for value, (box, costs) in zip(values, parts, strict=True):
         progress.check()
         allowed = np.isfinite(costs) & inside[box]
-        touched = _with_neighbours(allowed)
+        touched = grown(allowed, 1)
         row = next(row for row in count() if row == len(taken) or not (taken[row][box] & touched).any())
         if row == len(taken):
             check_size(row + 1, inside.size)
@@ -112,12 +113,3 @@ def _territories(
         taken[row][box] |= allowed
         territories.append(Territory(value, row, box, allowed))
     return territories
-
-
-def _with_neighbours(mask: np.ndarray) -> np.ndarray:
-    grown = mask.copy()
-    for axis in range(3):
-        own, wider = np.moveaxis(mask, axis, 0), np.moveaxis(grown, axis, 0)
-        wider[1:] |= own[:-1]
-        wider[:-1] |= own[1:]
-    return grown

@@ -6,6 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.evaluation.structures import Structures
+from priorseg.numerics import grown
 from priorseg.segmentation import Segment, Segmentation
 
 _REACH = 3  # voxels; doubt farther from a segment is not about it
@@ -30,14 +31,3 @@ def expected_dice(segmentation: Segmentation, confidence: sitk.Image, failed: bo
             right = np.count_nonzero(inside) - taken
             estimates[segment] = float(2 * right / (2 * right + taken + missed))
     return estimates
-
-
-def grown(mask: np.ndarray, steps: int) -> np.ndarray:
-    """The voxels that are at most so many steps through faces from `mask`."""
-    for _ in range(steps):
-        before, mask = mask, mask.copy(order="K")
-        for axis in range(mask.ndim):
-            own, other = np.moveaxis(mask, axis, 0), np.moveaxis(before, axis, 0)
-            own[1:] |= other[:-1]
-            own[:-1] |= other[1:]
-    return mask
