@@ -82,11 +82,16 @@ def resources(widget):
 
 
 def leaks(widget, runs):
-    """Apply again and again, deleting every fifth result. Returns the growth of the memory."""
+    """Apply again and again, deleting every fifth result. Returns the steady growth of the memory.
+
+    A leak shows in both halves of the runs. An allocator that takes more room once shows in only one.
+    """
     for number in range(-_WARM_RUNS, runs):
         if number == 0:
             idle()
             before, memory = resources(widget)
+        if number == runs // 2:
+            halfway = resources(widget)[1]
         if number % 5 == 2:
             slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
         widget.jobPanel.button.click()
@@ -95,7 +100,7 @@ def leaks(widget, runs):
     idle()
     after, grown = resources(widget)
     assert after == before, {key: (before[key], after[key]) for key in before if before[key] != after[key]}
-    return grown - memory
+    return 2 * np.minimum(halfway - memory, grown - halfway)
 
 
 def check_fifty_runs_leak_nothing(scan, library):
