@@ -55,7 +55,7 @@ def dice(a, b):
 
 
 def test_the_parameters_offer_exactly_the_methods():
-    assert FusionParameters.declarations()["method"].choices == ("auto", *METHODS)
+    assert FusionParameters.declarations()["method"].choices == tuple(METHODS)
 
 
 @every_method

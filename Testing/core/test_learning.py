@@ -136,11 +136,3 @@ def test_box_means_are_means_of_slices():
     np.testing.assert_allclose(
         out, [[values[1:4, 3, 1:].mean(), values[2, 4, 3]], [values[:2, 5, 4:].mean(), values[0, 5, 6]]], rtol=1e-5
     )
-
-
-@pytest.mark.parametrize(("cost", "method"), [(1, "joint"), (-1, "src")])
-def test_a_build_takes_the_slower_fusion_only_if_that_pays(cost, method, tmp_path, monkeypatch):
-    monkeypatch.setattr("priorseg.library.learning._TRIAL", 4)
-    monkeypatch.setattr("priorseg.library.learning._WORTHWHILE", cost)
-    cases = [phantoms.middle_slice(case) for case in phantoms.atlases()]
-    assert build_library(library_from_cases(cases), tmp_path).store.knowledge.method == method

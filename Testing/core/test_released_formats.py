@@ -7,7 +7,6 @@ import SimpleITK as sitk
 from core import phantoms
 from core.phantoms import dice, labels_of
 from priorseg.atlas_em import atlas_em
-from priorseg.fusion.parameters import FusionParameters
 from priorseg.library import open_library, segment
 from priorseg.library.atlas_folder import read_atlas
 from priorseg.shape import fit_shape, level_set, load_model
@@ -20,22 +19,13 @@ def test_a_version_1_library_opens_whole():
     library = open_library(RELEASED / "library-1")
     assert (len(library.names), library.presegmented) == (5, {"phantom-01"})
     assert library.store.knowledge.mirror == ((0, 0), (1, 2), (2, 1))
-    assert (library.store.knowledge.method, len(library.store.knowledge.corrector.networks)) == ("joint", 4)
+    assert len(library.store.knowledge.corrector.networks) == 4
     case = library.case("phantom-03")
     assert [item.name for item in case.segmentation.segments] == ["Ventricle", "Right nucleus", "Left nucleus"]
     assert (case.image.GetSize(), case.image.GetPixelID()) == ((18, 21, 16), sitk.sitkUInt8)
     result = segment(case.image, library)
     assert len(result.used) == 10
     assert dice(labels_of(result), labels_of(case)) > 0.9
-
-
-def test_a_version_2_library_opens_with_its_fusion_method():
-    library = open_library(RELEASED / "library-2")
-    assert (len(library.names), library.store.knowledge.method) == (5, "src")
-    case = library.case("phantom-05")
-    chosen, named, other = (segment(case.image, library, FusionParameters(name)) for name in ("auto", "src", "joint"))
-    assert sitk.Hash(chosen.confidence) == sitk.Hash(named.confidence) != sitk.Hash(other.confidence)
-    assert dice(labels_of(chosen), labels_of(case)) > 0.9
 
 
 def test_a_shape_model_of_version_1_opens_and_fits():

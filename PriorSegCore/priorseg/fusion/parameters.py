@@ -11,16 +11,14 @@ class FusionParameters(Parameters):
     """How atlases are chosen, and how their labels are combined."""
 
     method: str = parameter(
-        "auto",
+        "joint",
         "Method",
-        "How the atlases' labels are combined. 'auto' is 'joint', or what a built library found best. "
-        "'joint' weighs atlases patch by patch and discounts shared errors. "
+        "How the atlases' labels are combined. 'joint' weighs atlases patch by patch and discounts shared errors. "
         "'vote', 'staple' and 'shape-average' use the labels alone. The 'weighted' votes trust an atlas by its "
         "intensity difference before or after deformation, or by how little it was deformed. 'patch' searches widely "
         "after affine alignment. 'src' and 'ddls' code each patch sparsely. 'hierarchical' weighs atlases, organs and "
         "patches, and smooths by graph cuts.",
         choices=(
-            "auto",
             "joint",
             "vote",
             "weighted-before",

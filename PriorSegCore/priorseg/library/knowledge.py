@@ -13,22 +13,19 @@ from priorseg.network import pack_networks, unpack_networks
 from priorseg.sampling.arrays import Arrays, finite
 from priorseg.segmentation import Segment
 
-LEARNABLE = ("joint", "src")  # the fusions that a build chooses from: the usual one, and a slower one
-
 
 @dataclass(frozen=True)
 class Knowledge:
     """Structures are indices into `segments`, as they were then; cases added since may have brought more.
 
     `mirror` gives the structure that each becomes in a mirror image, and is empty if the cases must not be mirrored.
-    `classes` lists the structures of each class that `corrector` knows, and `method` is the fusion that it corrects.
+    `classes` lists the structures of each class that `corrector` knows.
     """
 
     segments: tuple[Segment, ...] = ()
     mirror: tuple[tuple[int, int], ...] = ()
     classes: tuple[tuple[int, ...], ...] = ()
     corrector: Corrector | None = None
-    method: str = LEARNABLE[0]
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What goes into a JSON file, and the corrector's arrays."""
@@ -36,7 +33,6 @@ class Knowledge:
             "segments": list(map(asdict, self.segments)),
             "mirror": self.mirror,
             "classes": self.classes,
-            "method": self.method,
             "strength": None if self.corrector is None else self.corrector.strength,
         }
         if (corrector := self.corrector) is None:
@@ -47,9 +43,7 @@ class Knowledge:
     @classmethod
     def from_stored(cls, fields: dict[str, Any], arrays: Arrays, channels: int) -> Knowledge:
         """The reverse of `stored`, for images with so many channels. Raises `ValueError` if the parts do not fit."""
-        corrector, method = None, fields.get("method", LEARNABLE[0])  # version 1 knew only that one
-        if method not in LEARNABLE:
-            raise ValueError("its fusion method is unknown")
+        corrector = None
         if arrays:
             pairs, (folds, _, _) = arrays["pairs"], arrays["second"].shape
             if not (folds and pairs.size and 0 <= fields["strength"] <= 1):
@@ -65,5 +59,4 @@ class Knowledge:
             tuple((int(own), int(partner)) for own, partner in fields["mirror"]),
             tuple(tuple(map(int, group)) for group in fields["classes"]),
             corrector,
-            method,
         )

@@ -43,7 +43,7 @@ from priorseg.sampling.arrays import (
 )
 from priorseg.segmentation import Case, Segment, Segmentation
 
-FORMAT, VERSION = "priorseg-library", 2
+FORMAT, VERSION = "priorseg-library", 1
 _MANIFEST = "library.json"
 _ALIGNMENT, _MIRRORED = "alignment.npz", "mirrored.npz"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.parameters import Parameters, parameter
 
-FUSION_METHODS = tuple(name for name in FusionParameters.declarations()["method"].choices if name != "auto")
+FUSION_METHODS = FusionParameters.declarations()["method"].choices
 LEARNED_METHODS = ("built", "asm", "levelset")
 METHODS = (*FUSION_METHODS, *LEARNED_METHODS)
 
