@@ -55,7 +55,7 @@ class Application:
                 self.kill()
                 raise RuntimeError(f"Slicer did not answer {function}:\n{self.output()[-4000:]}")
             time.sleep(0.05)
-        result, failure = json.loads(answer.read_text())
+        result, failure = json.loads(answer.read_text("utf-8"))
         answer.unlink()
         assert failure is None, failure
         return result

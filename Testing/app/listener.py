@@ -16,7 +16,7 @@ uncaught = []
 def answer():
     request = FOLDER / "request.json"
     if request.exists():
-        function, arguments = json.loads(request.read_text())
+        function, arguments = json.loads(request.read_text("utf-8"))
         request.unlink()
         try:
             reply = [pkgutil.resolve_name(function)(*arguments), "".join(uncaught) or None]

@@ -68,7 +68,7 @@ def resources(widget):
     """What must not grow, and the memory of Slicer and of the worker."""
     gc.collect()
     pids = (os.getpid(), engine.shared_worker().pid)
-    children = {path.read_text() for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/children")}
+    children = {path.read_text("utf-8") for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/children")}
     held = {
         "nodes": Counter(node.GetClassName() for node in slicer.mrmlScene.GetNodes()),
         "items": slicer.mrmlScene.GetSubjectHierarchyNode().GetNumberOfItems(),
@@ -77,7 +77,7 @@ def resources(widget):
         "widgets": len(widget.parent.findChildren("QWidget")),
         "wrapped objects": sum(isinstance(item, vtk.vtkDataObject | slicer.vtkMRMLNode) for item in gc.get_objects()),
     }
-    pages = [int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids]
+    pages = [int(Path(f"/proc/{pid}/statm").read_text("utf-8").split()[1]) for pid in pids]
     return held, np.array(pages) * os.sysconf("SC_PAGE_SIZE")
 
 

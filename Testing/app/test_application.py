@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 
 def checks(module):
     """The tests in a file that only Slicer can import."""
-    body = ast.parse(Path(__file__).with_name(f"{module}.py").read_text()).body
+    body = ast.parse(Path(__file__).with_name(f"{module}.py").read_text("utf-8")).body
     return [node.name for node in body if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")]
 
 

@@ -34,7 +34,7 @@ def main() -> None:
                 compared += comparing.compare(comparisons[name], name, pythons, args.data, Path(scratch), args.threads)
             else:
                 rows += _first_run(args, Path(scratch)) if name == _FIRST_RUN else _job(name, args, Path(scratch))
-    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["Unknown processor"]
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text("utf-8")) or ["Unknown processor"]
     print(f"{processor[0]}; threads: {args.threads}.")
     if rows:
         print(f"\nTimes are means per case.\n\n{markdown(rows)}")

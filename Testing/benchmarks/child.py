@@ -44,7 +44,7 @@ class Clock:
 
 def memory_mb(entry: str) -> float:
     """This process's present ("VmRSS") or peak ("VmHWM") memory."""
-    return int(re.findall(rf"{entry}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    return int(re.findall(rf"{entry}:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))[0]) * 1024 / 1e6
 
 
 def _cpu_seconds() -> float:

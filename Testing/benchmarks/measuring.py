@@ -41,12 +41,12 @@ def measure(python: Path, method: Method, inputs: Inputs, output: Path, threads:
             cwd=Path(__file__).parents[1],
             env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"TMPDIR": scratch} | variables,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             check=False,
         )
         if finished.returncode:
             raise SystemExit(f"{method.title} failed on {task}:\n{finished.stderr}")
-        cost = Measurement(**json.loads(report.read_text()))
+        cost = Measurement(**json.loads(report.read_text("utf-8")))
     if "truth" not in inputs:
         return cost
     scores = evaluate(read_segmentation(output), read_segmentation(inputs["truth"]))
@@ -62,6 +62,6 @@ def keep(measurement: Measurement, method: Method, path: Path) -> None:
 
 def recall(method: Method, path: Path) -> Measurement | None:
     """The stored measurement, if there is one with the method's present settings."""
-    if not path.exists() or (record := json.loads(path.read_text()))["settings"] != method.settings:
+    if not path.exists() or (record := json.loads(path.read_text("utf-8")))["settings"] != method.settings:
         return None
     return replace(Measurement(**record["measurement"]), kept=True)

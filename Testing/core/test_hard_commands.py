@@ -144,7 +144,7 @@ def test_broken_files_are_named_by_every_command_and_replace_nothing(capsys):
             (said,) = capsys.readouterr().err.splitlines()
             assert cause in said, line
             assert ("bad.nii" if "{}" not in line else name) in said, line
-    assert Path("out.nrrd").read_text() == "mine"
+    assert Path("out.nrrd").read_text("utf-8") == "mine"
     assert not Path("new").exists()
 
 

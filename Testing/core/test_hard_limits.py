@@ -87,7 +87,7 @@ def write_inputs(folder):
         (folder / "many" / kind).mkdir(parents=True)
         for number in range(5001):
             (folder / "many" / kind / f"{number}.nii").touch()
-    manifest = json.loads((RELEASED / "atlas-1/atlas.json").read_text())
+    manifest = json.loads((RELEASED / "atlas-1/atlas.json").read_text("utf-8"))
     (folder / "priors").mkdir()
     (folder / "priors/atlas.json").write_text(json.dumps(manifest | {"segments": manifest["segments"][:1] * 501}))
     (folder / "model.npz").write_bytes((RELEASED / "shape-model-1.npz").read_bytes())
@@ -102,7 +102,7 @@ def outcomes(tmp_path_factory):
     ensure_compiled()
     write_inputs(folder := tmp_path_factory.mktemp("limits"))
     child = subprocess.run(
-        [sys.executable, "-c", CHILD, *LINES, COHORT], cwd=folder, capture_output=True, text=True, check=False
+        [sys.executable, "-c", CHILD, *LINES, COHORT], cwd=folder, capture_output=True, encoding="utf-8", check=False
     )
     (folder / "large.nii").unlink()
     assert child.returncode == 0, child.stderr
@@ -128,5 +128,7 @@ def test_the_program_asks_for_no_more_than_the_computer_has():
     code = """import atexit, resource, priorseg.cli
 atexit.register(lambda: print(resource.getrlimit(resource.RLIMIT_DATA)[0]))
 priorseg.cli.run_program()"""
-    printed = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True, check=True)
+    printed = subprocess.run(
+        [sys.executable, "-c", code, "--version"], capture_output=True, encoding="utf-8", check=True
+    )
     assert 2**28 < int(printed.stdout.split()[-1]) < 2**46

@@ -150,7 +150,7 @@ def test_a_data_file_beside_its_header_is_read_unless_it_is_a_link_or_a_pipe(ref
 @pytest.mark.parametrize("name", ["../../private/x", "/", "..", "a\\..\\b", "a\0b\udce9"])
 def test_a_cases_name_is_never_a_path(refused, name):
     folder = min(Path("built/cases").iterdir())
-    fields = json.loads((folder / "case.json").read_text())
+    fields = json.loads((folder / "case.json").read_text("utf-8"))
     (folder / "case.json").write_text(json.dumps(fields | {"name": name}))
     refused(USES["built"], "damaged")
     folder.rename(folder.with_name(hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]))
@@ -230,7 +230,7 @@ def test_parts_of_a_library_that_do_not_belong_together_are_refused(refused):
         replace_array("built/template.npz", "detail", npy(spoiled))
         refused(USES["built"][:1], "damaged")
     path = min(Path().glob("built/cases/*/case.json"))
-    fields = json.loads(path.read_text())
+    fields = json.loads(path.read_text("utf-8"))
     for change in {"outlined": [-1]}, {"outlined": [9]}, {"layers": 0.5}, {"score": "high"}:
         path.write_text(json.dumps(fields | change))
         refused(USES["built"], "damaged")
@@ -244,7 +244,7 @@ def test_the_notes_among_results_lead_nowhere_else(refused):
     Path("results/.priorseg").unlink()
     assert main(line.split()) == 0
     table, (note,) = Path("results/volumes.csv").read_bytes(), Path("results/.priorseg").iterdir()
-    fields = json.loads(note.read_text())
+    fields = json.loads(note.read_text("utf-8"))
     shutil.copy("results/scan.nrrd", "private/other.nrrd")
     Path("results/link.nrrd").symlink_to("../private/other.nrrd")
     for number, output in enumerate(["../private/other.nrrd", "link.nrrd", "a\0", 5, None]):

@@ -10,8 +10,8 @@ def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):
     with atomic_path(path) as temporary:
         assert (temporary.parent.parent, temporary.name[-7:]) == (tmp_path, ".nii.gz")
         temporary.write_text("new")
-        assert path.read_text() == "old"
-    assert {item: item.read_text() for item in tmp_path.iterdir()} == {path: "new"}
+        assert path.read_text("utf-8") == "old"
+    assert {item: item.read_text("utf-8") for item in tmp_path.iterdir()} == {path: "new"}
 
 
 @pytest.mark.parametrize("make", ["touch", "mkdir"])

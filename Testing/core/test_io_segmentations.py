@@ -158,7 +158,7 @@ def test_damaged_segment_fields_are_refused(tmp_path, field):
 def test_nothing_is_dropped_to_fit_a_format(tmp_path, segmentation, name, cause):
     (path := tmp_path / name).write_text("earlier result")
     assert_refused(lambda path: write_segmentation(segmentation, path), path, cause)
-    assert path.read_text() == "earlier result"
+    assert path.read_text("utf-8") == "earlier result"
 
 
 def test_palette_png_gives_its_indices_and_colours(tmp_path):

@@ -22,7 +22,7 @@ MODULES = {"PriorSegCore.py", "MultiAtlasFusion.py", "MRFSegment.py", "ShapePrio
 def command(*arguments):
     """Run the script where only the standard library can be imported."""
     script = [sys.executable, "-I", "-S", build_archive.__file__]
-    return subprocess.run([*script, *arguments], capture_output=True, text=True, check=False)
+    return subprocess.run([*script, *arguments], capture_output=True, encoding="utf-8", check=False)
 
 
 def contents(archive, top):
@@ -96,8 +96,8 @@ def test_a_file_that_would_replace_another_modules_is_refused(source, tmp_path):
 
 def test_the_index_entry_and_the_description_follow_the_address_in_cmakelists(source, tmp_path):
     address, cmake = "https://git.invalid/lab/SlicerPriorSeg", source / "CMakeLists.txt"
-    cmake.write_text(cmake.read_text().replace(build_archive.metadata()["homepage"], address))
-    entry = json.loads(build_archive.write_index_entry(tmp_path, source).read_text())
+    cmake.write_text(cmake.read_text("utf-8").replace(build_archive.metadata()["homepage"], address))
+    entry = json.loads(build_archive.write_index_entry(tmp_path, source).read_text("utf-8"))
     assert (entry["scm_url"], entry["category"]) == (f"{address}.git", "Segmentation")
     assert entry["$schema"].startswith("https://")
     described = build_archive.description(source)
@@ -126,7 +126,7 @@ def build_tree():
 
 
 def test_cmake_installs_the_same_files(build_tree, source, tmp_path):
-    cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (build_tree / "CMakeCache.txt").read_text(), re.MULTILINE))
+    cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (build_tree / "CMakeCache.txt").read_text("utf-8"), re.MULTILINE))
     cmake, build, prefix = cache["CMAKE_COMMAND"], tmp_path / "build", tmp_path / "installed"
     # The compilers and packages that Slicer itself was built with.
     tools = [
@@ -142,7 +142,7 @@ def test_cmake_installs_the_same_files(build_tree, source, tmp_path):
         ["--build", build, "--config", "Release"],
         ["--install", build, "--config", "Release", "--prefix", prefix],
     ):
-        run = subprocess.run([cmake, *arguments], capture_output=True, text=True, check=False)
+        run = subprocess.run([cmake, *arguments], capture_output=True, encoding="utf-8", check=False)
         assert run.returncode == 0, run.stdout[-2000:] + run.stderr[-2000:]
 
     [s4ext] = prefix.rglob("*.s4ext")

@@ -24,7 +24,9 @@ NO_BYTE_CODE = shutil.ignore_patterns("__pycache__", "*.egg-info")
 
 def run(*command, cwd, **variables):
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("PYTHON", "GIT_"))}
-    done = subprocess.run(command, cwd=cwd, env=environment | variables, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=cwd, env=environment | variables, capture_output=True, encoding="utf-8", check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
 

@@ -18,7 +18,7 @@ NUMPY = {"5.10": ("2.0.2", ">=1.22.4,<2.3"), "5.12": ("2.4.6", ">=1.26.4,<2.7")}
 
 def pip(*arguments, cwd):
     run = subprocess.run(
-        [sys.executable, "-m", "pip", *arguments], cwd=cwd, capture_output=True, text=True, check=False
+        [sys.executable, "-m", "pip", *arguments], cwd=cwd, capture_output=True, encoding="utf-8", check=False
     )
     assert run.returncode == 0, run.stderr
 

@@ -6,7 +6,9 @@ def has_ended(pid):
     """Whether the process ends, given far more time than that takes."""
     deadline = time.monotonic() + 20
     while time.monotonic() < deadline:
-        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False)
+        state = subprocess.run(
+            ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, encoding="utf-8", check=False
+        )
         if state.stdout.strip()[:1] in ("", "Z"):
             return True
         time.sleep(0.05)

@@ -166,5 +166,5 @@ def test_what_a_crash_left_behind_goes_once_no_other_slicer_can_be_using_it(pack
 
 
 def test_the_extension_asks_for_the_numba_that_the_package_does():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
     assert Requirement(installation.requirements()[0]) in map(Requirement, project["dependencies"])

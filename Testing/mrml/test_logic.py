@@ -165,4 +165,4 @@ scene, files = slicer.vtkMRMLScene(), Path(sys.argv[1])
 FusionLogic().segment(load(scene, files / "scan.nrrd"), files / "library")
 print(sorted({{"numba", "SimpleITK", "qt"}} & set(sys.modules)))
 """
-    assert subprocess.check_output([sys.executable, "-c", script, files], text=True).splitlines()[-1] == "[]"
+    assert subprocess.check_output([sys.executable, "-c", script, files], encoding="utf-8").splitlines()[-1] == "[]"

@@ -315,5 +315,6 @@ def test_the_logic_imports_neither_numba_nor_simpleitk_nor_qt():
     script = f"import sys; sys.path[:] = {sys.path!r}; import ShapePriorSegLib.logic, ShapePriorSegLib.settings; "
     script += "print({'numba', 'SimpleITK', 'qt'} & set(sys.modules))"
     assert (
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "set()\n"
+        subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8", check=True).stdout
+        == "set()\n"
     )
