@@ -87,12 +87,11 @@ def _segment(
     image: sitk.Image, hint: Hint, library: Library, parameters: FusionParameters, progress: Progress
 ) -> Segmented:
     plan = make_plan(image, hint, library, parameters, progress.part(0, 0.3))
-    knowledge = library.store.knowledge if library.store is not None and plan.as_built else Knowledge()
     method = METHODS[parameters.method]
     laid = lay_atlases(plan, library, method, progress.part(0.3, 0.75))
     fused = method.fuse(laid.stack, progress.part(0.75, 0.95))
-    if parameters.method == "joint":
-        fused = _corrected(fused, laid, knowledge)
+    if library.store is not None and plan.as_built and parameters.method == "joint":
+        fused = _corrected(fused, laid, library.store.knowledge)
     segments, table = laid.structures.lay_out(laid.classes)
     layers, confidence = plan.workspace.restore(fused, table)
 

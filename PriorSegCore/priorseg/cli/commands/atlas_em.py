@@ -121,6 +121,5 @@ def _described(result: AtlasClassified) -> Outcome:
         lines.append(console.one_line(f"  {segment.value} {segment.title}: {'; '.join(facts)}"))
     field = [] if result.bias_field is None else [result.bias_field]
     maps = {"posteriors": result.probabilities, "confidence": [result.confidence], "field": field}
-    reliability = expected_dice(result.segmentation, result.confidence)
-    reliability = dict.fromkeys(reliability, 0.0) if result.failure else reliability
+    reliability = expected_dice(result.segmentation, result.confidence, failed=bool(result.failure))
     return Outcome(result.segmentation, lines, result.notes, maps, result.failure, reliability)
