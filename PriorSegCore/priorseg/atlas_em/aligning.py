@@ -83,7 +83,7 @@ def _outline(template: sitk.Image, sources: list[Source]) -> Segmentation:
 
 def _unrelated(image: sitk.Image, template: sitk.Image, found: Transform) -> str | None:
     """A mask's outline, or mutual information, can score unrelated images well. Their inner edges still disagree."""
-    edges = dependence(Scan(image).overview(), Scan(template).overview(), found.warp.matrix)
+    edges = dependence(Scan(image).overview, Scan(template).overview, found.warp.matrix)
     if abs(edges.signed) < _CHANCE.signed and edges.unsigned < _CHANCE.unsigned:
         return "their inner edges agree no better than by chance; they may not show the same anatomy"
     return None
@@ -93,7 +93,7 @@ def _shows_more(image: sitk.Image, template: sitk.Image) -> bool:
     def bright(volume: Volume) -> float:
         return np.count_nonzero(volume.array.max(axis=0) > BACKGROUND) * volume.grid.spacing[volume.grid.axes].prod()
 
-    return bright(Scan(image).overview()) > _MORE_ANATOMY * bright(Scan(template, "the template").overview())
+    return bright(Scan(image).overview) > _MORE_ANATOMY * bright(Scan(template, "the template").overview)
 
 
 def _shrunk(image: sitk.Image, spacing: float) -> sitk.Image:

@@ -43,7 +43,7 @@ class Subject:
         self._point = None if hint.point is None else frame.points_within([hint.point], "point")[0]
         self.scan = Scan(image, within=self._search_box(frame, field_of_view))
         around = partial(self.scan.around, max_voxels=MAX_VOXELS, spacing=spacing)
-        self.target = Target(self.scan.frame.to_patient, self.scan.overview(), around)
+        self.target = Target(self.scan.frame.to_patient, self.scan.overview, around)
 
     def agrees(self, outline: np.ndarray) -> bool:
         """Whether labels within the box of the points `outline` are where the hint says."""

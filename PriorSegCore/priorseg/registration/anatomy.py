@@ -58,7 +58,7 @@ class Anatomy:
         """The anatomy of `scan` whose part that matters is `box`."""
         outline = scan.frame.grid.cropped(box).corners()
         detail = scan.around(outline, _MARGIN * scan.frame.grid.voxel_width, MAX_VOXELS)
-        return cls(scan.frame.to_patient, scan.overview(), detail, outline)
+        return cls(scan.frame.to_patient, scan.overview, detail, outline)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that store it."""

@@ -50,7 +50,7 @@ def register(
     ensure_compiled(progress)
     progress.update(0, "Finding the anatomy")
     target, source = Scan(fixed, "the fixed image"), Scan(moving, "the moving image")
-    overview = target.overview()
+    overview = target.overview
     box = source.content if labels is None else labelled_box(source, labels, "the moving labels")[1]
     if box is None:
         raise InputError("the moving labels are empty")

@@ -36,10 +36,7 @@ class Scan:
             raise InputError(f"{name} is too small: it needs at least {MIN_LENGTH} voxels along two axes")
         self._trim_padding(name)
         self._measure(name)
-
-    def overview(self) -> Volume:
-        """All of the content, at a resolution that is enough to find the anatomy."""
-        return self.volume(self.content, _OVERVIEW_VOXELS)
+        self.overview = self.volume(self.content, _OVERVIEW_VOXELS)  # all content, fine enough to find the anatomy
 
     def around(self, points: np.ndarray, margin: float, max_voxels: int, spacing: float = 0.0) -> Volume:
         """The volume in the box of `points` and `margin`."""

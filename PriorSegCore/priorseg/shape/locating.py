@@ -110,4 +110,4 @@ def _check_comparable(scan: Scan, model: ShapeModel) -> None:
             f"{size:.3g} mm long; check the voxel size in the headers of the scan and of the training cases"
         )
     if model.template is not None:
-        check_comparable(scan.overview(), "the scan", model.template.detail, "the model")
+        check_comparable(scan.overview, "the scan", model.template.detail, "the model")

@@ -132,7 +132,7 @@ def _example(
         scan = Scan(case.image, f"the image of case {case.name}", like=like)
         margin = context_margin(frame.grid.voxel_width, grid.width)
         detail = scan.around(grid.corners(), margin, _DETAIL_VOXELS)
-        anatomy = Anatomy(frame.to_patient, scan.overview(), detail, grid.corners())
+        anatomy = Anatomy(frame.to_patient, scan.overview, detail, grid.corners())
     padded = np.pad(mask[box], [(width, width) for width in rim])
     return Example(case.name, padded, grid.padded(rim), frame.to_patient, anatomy), drawn
 

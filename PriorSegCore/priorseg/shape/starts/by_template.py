@@ -67,7 +67,7 @@ def place(scan: Scan, model: ShapeModel, template: Anatomy, seeds: np.ndarray, p
 
 def _apart(fit: Focused, scan: Scan, template: Anatomy) -> bool:
     """Whether the scan as a whole puts the structure elsewhere than `fit` does."""
-    overview = scan.overview()
+    overview = scan.overview
     guesses = template.header_guesses(scan.frame.to_patient, overview)
     whole = search(template.overview, overview, LocalCorrelation, guesses, any_rotation=False).matrix
     width = np.ptp(template.outline, axis=0)[2]
@@ -85,7 +85,7 @@ def _find(
     metric: type[Metric],
 ) -> Focused:
     """Try ever slower searches until one convinces."""
-    overview, detail, reach = scan.overview(), template.detail.grid, seed_reach(mean, model.voxel)
+    overview, detail, reach = scan.overview, template.detail.grid, seed_reach(mean, model.voxel)
     guesses = template.header_guesses(scan.frame.to_patient, overview)
 
     def focused(start: np.ndarray) -> Focused:
