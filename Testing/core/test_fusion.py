@@ -9,9 +9,11 @@ from scipy import ndimage
 from core import phantoms
 from priorseg.errors import Cancelled
 from priorseg.fusion.hierarchical import organ_weights, refine_by_graph_cut
+from priorseg.fusion.organ_choice import favour_scattered_structures, weigh_by_organ
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.rules import FUSION_RULES
 from priorseg.fusion.stack import AtlasStack, FusedLabels
+from priorseg.fusion.voting import DisputedVoxels
 from priorseg.library import segment
 from priorseg.progress import SILENT, Progress
 from priorseg.runtime import threads
@@ -159,6 +161,36 @@ def test_each_organ_prefers_the_atlas_that_matches_it():
     assert weights[0, 1] > 10 * weights[1, 1] > 10 * weights[2, 1]
     assert weights[1, 2] > 10 * weights[0, 2] > 10 * weights[2, 2]
     assert weights[0, 3] == pytest.approx(weights[1, 3])  # nobody has it, so only the whole atlases count
+
+
+def disputed_bars(labels):
+    images = np.zeros((len(labels), 1, *labels.shape[1:]))
+    return DisputedVoxels(stack_of(images[0], images, labels))
+
+
+def test_an_atlas_loses_its_say_only_on_the_organ_that_it_has_elsewhere():
+    labels = np.zeros((4, 1, 30, 60), np.uint16)
+    for atlas, (first, second) in enumerate([(5, 48), (6, 35), (5, 36), (18, 35)]):
+        labels[atlas, 0, 5:25, first : first + 10], labels[atlas, 0, 5:25, second : second + 10] = 1, 2
+    disputed = disputed_bars(labels)
+    weights = weigh_by_organ(disputed, np.full((len(disputed.centers), 4), 0.25, np.float32))
+    first, second = (weights[disputed.organs_at_centers == organ].mean(axis=0) for organ in (1, 2))
+    assert weights.sum(axis=1) == pytest.approx(1)
+    assert first[3] < 0.01 < 0.2 < first[:3].min()
+    assert second[0] < 0.01 < 0.2 < second[1:].min()
+
+
+def test_a_scattered_structure_wins_with_a_third_of_the_vote_and_a_steady_or_a_rare_one_does_not():
+    labels = np.zeros((6, 1, 40, 90), np.uint16)
+    for atlas in range(6):
+        labels[atlas, 0, 5:35, 2 : 32 + (atlas < 2)] = 1
+        labels[atlas, 0, 5:35, 40 + 6 * (atlas // 2) :][:, :4] = 2
+    labels[:2, 0, 5:35, 70:75] = 3
+    disputed = disputed_bars(labels)
+    votes = disputed.vote_by_voxel(np.ones((6, len(disputed.voxels)), np.float32), SILENT)
+    plain, favoured = (disputed.result(top).labels for top in (votes, favour_scattered_structures(disputed, votes)))
+    assert np.unique(plain).tolist() == [0, 1]
+    assert np.array_equal(favoured, np.where((labels == 2).any(axis=0), 2, plain))
 
 
 def test_the_cut_removes_doubtful_specks_and_moves_a_doubtful_border_to_the_edge():

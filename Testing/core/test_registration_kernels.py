@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from priorseg.registration import metric_kernels, step_kernels
-from priorseg.registration.deformable import unfold
-from priorseg.sampling import Grid, Volume
+from priorseg.registration import metric_kernels, metrics, step_kernels
+from priorseg.registration.deformable import register_deformable, unfold
+from priorseg.registration.linear import refine_linear
+from priorseg.sampling import Grid, Volume, Warp
 
 SIDES, NOISE = np.array([0.25, 0.2, 0.25], "f4"), 1e-3
 STEPS, SCALES = np.array([2, 2, 2]), np.array([0.5, 0.4, 0.3], "f4")
@@ -154,3 +155,31 @@ def test_unfolding_ends_with_no_fold(kind):
     assert least_determinants(result, grid.spacing).min() > 0
     if kind == "spike":
         np.testing.assert_array_equal(result[:, 20:], field[:, 20:])
+
+
+def shifted_pair(shape, channels):
+    grid = Grid(shape, np.array([2.5, 1, 1]), np.array([3.0, -2, 1]))
+    noise = np.random.default_rng(0).normal(size=(channels, *shape))
+    fixed = Volume((0.5 + 3 * ndimage.gaussian_filter(noise, (0, 1, 2, 2))).astype("f4"), grid)
+    return fixed, Volume(ndimage.shift(fixed.array, (0, 0, 1.3, -0.8), mode="nearest"), grid)
+
+
+@pytest.mark.parametrize(("shape", "channels"), [((9, 30, 27), 1), ((1, 40, 37), 2)])
+def test_a_descent_in_one_kernel_takes_the_steps_of_the_loop_in_python(shape, channels, monkeypatch):
+    fixed, moving = shifted_pair(shape, channels)
+
+    def descents():
+        metric = metrics.LocalCorrelation(fixed, moving)
+        fit = refine_linear(metric, np.eye(4), 8, rigid=False, shear_cost=0.1)
+        warp, score = register_deformable(fixed, moving, metrics.LocalCorrelation, Warp(), (4,))
+        anchored, _ = register_deformable(fixed, moving, metrics.LocalCorrelation, warp, (3,), anchor=warp)
+        found = fit.matrix, fit.score, fit.merit, warp.displacement.array, score, anchored.displacement.array
+        return metric.small_pair() is not None, found
+
+    used_kernel, in_kernel = descents()
+    monkeypatch.setattr(metrics, "_SMALL", 0)
+    still_used, in_python = descents()
+    assert (used_kernel, still_used) == (True, False)
+    assert np.median(in_kernel[-1], axis=(1, 2, 3)) == pytest.approx([0, 1.3, -0.8], abs=0.15)
+    for one, other in zip(in_kernel, in_python, strict=True):
+        assert one == pytest.approx(other, abs=2e-3)

@@ -33,16 +33,10 @@ def weigh_by_appearance(top: TopTwoLabels, intensities: np.ndarray) -> TopTwoLab
     order = np.argsort(rivals, axis=0)  # from here on, the lower class is first
     rivals, shares = np.take_along_axis(rivals, order, 0), np.take_along_axis(top.shares[:, close], order, 0)
     pairs = np.unique(rivals[0] << 16 | rivals[1], return_inverse=True)[1]
-    total = shares.sum(axis=0)
-    weighed = shares.copy()
+    memberships, factors = shares / shares.sum(axis=0), np.ones_like(shares)
     for values in intensities[:, close]:
-        weighed *= _likelihoods(values, pairs, shares / total) ** np.float32(_POWER / len(intensities))
-    weighed *= total / weighed.sum(axis=0)
-    leading = np.argsort(-weighed, axis=0, kind="stable")
-    winners, new_shares = top.winners.copy(), top.shares.copy()
-    winners[:, close] = np.take_along_axis(rivals, leading, 0)
-    new_shares[:, close] = np.take_along_axis(weighed, leading, 0)
-    return TopTwoLabels(winners, new_shares)
+        factors *= _likelihoods(values, pairs, memberships) ** np.float32(_POWER / len(intensities))
+    return top.reweighted(close, np.take_along_axis(factors, order, 0))
 
 
 def _likelihoods(values: np.ndarray, pairs: np.ndarray, memberships: np.ndarray) -> np.ndarray:

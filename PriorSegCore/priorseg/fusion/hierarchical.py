@@ -37,7 +37,7 @@ def hierarchical_fusion(stack: AtlasStack, progress: Progress = SILENT) -> Fused
     disputed = DisputedVoxels(stack)
     by_organ = organ_weights(stack, progress.part(0, 0.15))
     matches, distances = find_patches(disputed, _SEARCH_RADIUS, _KEPT, progress.part(0.15, 0.6))
-    weights = patch_weights(distances) * by_organ[matches.sources, _organs_at_centers(disputed)[:, None]]
+    weights = patch_weights(distances) * by_organ[matches.sources, disputed.organs_at_centers[:, None]]
     fused = disputed.result(disputed.vote_by_patch(matches, normalised(weights), progress.part(0.6, 0.8)))
     return refine_by_graph_cut(fused, stack.target[:, *stack.interior], stack.grid.spacing, progress.part(0.8, 1))
 
@@ -61,15 +61,6 @@ def organ_weights(stack: AtlasStack, progress: Progress = SILENT) -> np.ndarray:
     typical = organs.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
     relative = np.divide(organs, typical, out=np.ones_like(organs), where=present)
     return (overall.mean() / overall[:, None] / relative).astype(np.float32)
-
-
-def _organs_at_centers(disputed: DisputedVoxels) -> np.ndarray:
-    """The organ that most atlases put at each centre, or else the background."""
-    labels = disputed.labels[:, disputed.centers]
-    organ = (labels != 0) & (labels != ABSTAIN)
-    votes = np.array([(labels == own).sum(axis=0) for own in labels]) * organ
-    leading = organ & (votes == votes.max(axis=0))
-    return np.where(organ.any(axis=0), np.where(leading, labels, ABSTAIN).min(axis=0), 0)
 
 
 def refine_by_graph_cut(

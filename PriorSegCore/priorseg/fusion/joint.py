@@ -12,6 +12,7 @@ import numpy as np
 
 from priorseg.fusion import patch_kernels
 from priorseg.fusion.appearance import weigh_by_appearance
+from priorseg.fusion.organ_choice import favour_scattered_structures, weigh_by_organ
 from priorseg.fusion.stack import AtlasStack, FusedLabels
 from priorseg.fusion.voting import DisputedVoxels, PatchMatches, SearchWindow, in_batches
 from priorseg.progress import SILENT, Progress
@@ -25,7 +26,8 @@ def joint_label_fusion(stack: AtlasStack, progress: Progress = SILENT) -> FusedL
 
     Departures from the paper: patches have a Gaussian window and are centred on every second voxel; weights are never
     negative, so that a share of the vote is a probability; and each vote is also weighed by the intensity of its own
-    voxel, which patches of zero mean cannot see, and by what the rival classes look like in the scan.
+    voxel, which patches of zero mean cannot see, and by what the rival classes look like in the scan. Atlases are
+    also chosen for each organ as a whole, as in `organ_choice`.
     """
     disputed, search = DisputedVoxels(stack), SearchWindow.on(stack.grid, _SEARCH_RADIUS)
     centers, atlases = len(disputed.centers), disputed.count
@@ -41,5 +43,6 @@ def joint_label_fusion(stack: AtlasStack, progress: Progress = SILENT) -> FusedL
     in_batches(weigh, centers, atlases, progress.part(0.5, 0.75), "Weighing atlases")
 
     matches = PatchMatches(np.tile(np.arange(atlases, dtype=np.uint16), (centers, 1)), shifts)
-    top = disputed.vote_by_patch(matches, weights, progress.part(0.75, 1))
-    return disputed.result(weigh_by_appearance(top, disputed.target[:, disputed.voxels]))
+    top = disputed.vote_by_patch(matches, weigh_by_organ(disputed, weights), progress.part(0.75, 1))
+    top = weigh_by_appearance(top, disputed.target[:, disputed.voxels])
+    return disputed.result(favour_scattered_structures(disputed, top))

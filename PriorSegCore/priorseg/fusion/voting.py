@@ -12,9 +12,10 @@ import numpy as np
 
 from priorseg.fusion import patch_kernels
 from priorseg.fusion.stack import AtlasStack, FusedLabels
-from priorseg.progress import Progress
+from priorseg.progress import SILENT, Progress
 from priorseg.runtime import threads
 from priorseg.sampling import Grid, blur
+from priorseg.sampling.label_kernels import ABSTAIN
 
 _PATCH_SIGMA, PATCH_RADIUS = 1.35, 2.5  # voxels; of the window that is compared
 NOISE = 0.01  # in standard intensities; flatter patches are not stretched to full contrast
@@ -82,6 +83,15 @@ class TopTwoLabels:
         """Room for a kernel to fill."""
         return cls(np.empty((2, voxels), np.uint16), np.empty((2, voxels), np.float32))
 
+    def reweighted(self, voxels: np.ndarray, factors: np.ndarray) -> TopTwoLabels:
+        """With the two shares at some `voxels` multiplied by `factors`. Their sum stays, and the lead may change."""
+        rivals, weighed = self.winners[:, voxels], self.shares[:, voxels] * factors
+        weighed *= self.shares[:, voxels].sum(axis=0) / weighed.sum(axis=0)
+        leading = np.lexsort((rivals, -weighed), axis=0)
+        winners, shares = self.winners.copy(), self.shares.copy()
+        winners[:, voxels], shares[:, voxels] = (np.take_along_axis(own, leading, 0) for own in (rivals, weighed))
+        return TopTwoLabels(winners, shares)
+
 
 class DisputedVoxels:
     """The flat indices `voxels` at which a stack's atlases differ, with the stack flattened as kernels take it.
@@ -110,6 +120,14 @@ class DisputedVoxels:
         near = blur(self._disputed[None].astype(np.float32), 0.5 * (steps - 1))[0] > 0
         return np.flatnonzero(lattice & near)
 
+    @cached_property
+    def organs_at_centers(self) -> np.ndarray:
+        """The organ that most atlases put at each centre, or else the background."""
+        organs = self.labels[:, self.centers]
+        weights = ((organs != 0) & (organs != ABSTAIN)).astype(np.float32, order="C")
+        top = self._vote_at(self.centers, weights, SILENT)
+        return np.where(top.shares[0] > 0, top.winners[0], 0)
+
     def bind(self, kernel: Callable[..., None], **arguments: Any) -> Callable[..., None]:
         """A kernel that compares patches, with the images, the centres and the patch given besides `arguments`."""
         patch = patch_of(self.grid)
@@ -127,6 +145,10 @@ class DisputedVoxels:
     def vote_by_voxel(self, weights: np.ndarray, progress: Progress) -> TopTwoLabels:
         """Let each atlas vote at each disputed voxel, with float32 `weights` of the shape (atlases, voxels)."""
         return self._vote_at(self.voxels, weights, progress)
+
+    def vote_at_centers(self, weights: np.ndarray) -> TopTwoLabels:
+        """Let each atlas vote at each centre, with float32 `weights` of the shape (centres, atlases)."""
+        return self._vote_at(self.centers, np.ascontiguousarray(weights.T), SILENT)
 
     def vote_by_patch(self, matches: PatchMatches, weights: np.ndarray, progress: Progress) -> TopTwoLabels:
         """Let each patch vote on all the voxels round its centre, with float32 `weights` shaped like the matches.

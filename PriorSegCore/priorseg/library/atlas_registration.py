@@ -91,7 +91,7 @@ def boundary_disagreement(labels: np.ndarray, grid: Grid) -> float:
     That is the volume on which they differ, over the area of a map's boundaries. Thick slices count by their rims.
     """
     distances = []
-    fine_axes = np.flatnonzero(grid.axes & (grid.spacing < 1.9 * grid.finest))
+    fine_axes = np.flatnonzero(grid.cell_steps > 1)
     for first, second in pairwise(labels):
         known = (first != ABSTAIN) & (second != ABSTAIN)
         area = 0.0

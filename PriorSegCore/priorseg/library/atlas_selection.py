@@ -18,7 +18,7 @@ from priorseg.library.label_alignment import LabelledPoints
 from priorseg.library.restarts import JointPlacement, place_jointly
 from priorseg.library.store import Store
 from priorseg.library.structure_list import StructureList
-from priorseg.library.template import align_to_template
+from priorseg.library.template import align_to_template, labels_under
 from priorseg.library.workspace import LocationHint, TargetScan, Workspace
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
@@ -180,8 +180,7 @@ def _template_serves(inputs: _SelectionInputs, store: Store) -> bool:
 
     def on_template(index: int) -> np.ndarray:
         atlas = inputs.library.outlined_atlas(members[index].name)
-        numbers = [min(inputs.structures.of(atlas.name, group), default=-1) + 1 for group in atlas.classes]
-        return store.read_warp(members[index]).resample_labels(atlas.labels_as(numbers), atlas.label_grid, grid.cells())
+        return labels_under(store.read_warp(members[index]), atlas, inputs.structures, grid.cells())
 
     labels = np.array(threads.map_in_order(on_template, evenly_spaced(len(members), PROBED)))
     return boundary_disagreement(labels, grid.cells()) <= CLOSE * grid.finest

@@ -12,7 +12,7 @@ from priorseg.library.atlas import CoarseAtlas, Member
 from priorseg.library.cases import Library
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
-from priorseg.library.template import align_to_template, make_template, place_cases, unsupported
+from priorseg.library.template import align_to_template, labels_under, make_template, place_cases, unsupported
 from priorseg.numerics import dice_table
 from priorseg.progress import SILENT, Progress
 from priorseg.runtime import threads
@@ -95,8 +95,7 @@ def _labels_on_template(
             ).warp
         else:
             warp = store.read_warp(Member(atlas.name))
-        numbers = [min(structures.of(atlas.name, group), default=-1) + 1 for group in atlas.classes]
-        return warp.resample_labels(atlas.labels_as(numbers), atlas.label_grid, grid)
+        return labels_under(warp, atlas, structures, grid)
 
     labels = threads.map_in_order(warp_labels, range(len(names)), progress.part(0.4, 1), "Comparing the cases")
     return np.array(labels), unmatched

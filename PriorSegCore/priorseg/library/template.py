@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from priorseg.library.atlas import CoarseAtlas
+from priorseg.library.atlas import Atlas, CoarseAtlas
 from priorseg.library.cases import Library
 from priorseg.library.label_alignment import LabelledPoints
 from priorseg.library.restarts import place_jointly
 from priorseg.library.store import Alignment
+from priorseg.library.structure_list import StructureList
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.registration.deformable import register_deformable
@@ -19,7 +20,7 @@ from priorseg.registration.metrics import LocalCorrelation
 from priorseg.registration.placement import Placement, PlacementTarget, common_box, place_atlases
 from priorseg.registration.registration_image import RegistrationImage, check_comparable
 from priorseg.runtime import threads
-from priorseg.sampling import Volume, Warp
+from priorseg.sampling import Grid, Volume, Warp
 from priorseg.sampling.grid import box_corners
 from priorseg.sampling.warping import ResampledVolume
 
@@ -43,6 +44,12 @@ def align_to_template(template: RegistrationImage, moving: Volume, matrix: np.nd
     warp, score = register_deformable(detail, moving, LocalCorrelation, Warp(matrix), _ITERATIONS, progress)
     small = detail.at(detail.grid.width / _THUMBNAIL_WIDTH).grid
     return Alignment(warp, Volume(Warp(matrix).resample(moving.at(small.finest), small).values, small), score)
+
+
+def labels_under(warp: Warp, atlas: Atlas, structures: StructureList, grid: Grid) -> np.ndarray:
+    """A case's structures, counted from 1, on a `grid` of the template. Of several in one voxel, the first is given."""
+    numbers = [min(structures.of(atlas.name, group), default=-1) + 1 for group in atlas.classes]
+    return warp.resample_labels(atlas.labels_as(numbers), atlas.label_grid, grid)
 
 
 def place_cases(atlases: Sequence[CoarseAtlas], target: RegistrationImage, progress: Progress) -> list[Placement]:

@@ -9,12 +9,13 @@ from itertools import count
 import numpy as np
 
 from priorseg.progress import SILENT, Progress
-from priorseg.registration import step_kernels
-from priorseg.registration.metrics import Metric
+from priorseg.registration import descent_kernels, step_kernels
+from priorseg.registration.metrics import Metric, MetricValue
 from priorseg.runtime import threads
 from priorseg.sampling import Volume, Warp, blur
 from priorseg.sampling.matrices import pyramid_step
 from priorseg.sampling.scan import BACKGROUND
+from priorseg.sampling.volume import blur_passes
 
 _FIELD_SMOOTHING = 0.5  # a variance; many smooth warps with unlike errors fuse better than many close ones
 _MODEL_SMOOTHING, _STEP_SMOOTHING = 0.5, 1.0  # variances, in cells squared
@@ -86,14 +87,22 @@ def _register_level(
     cells = metric.cells
     warp = Warp(start.matrix, start.displacement_on(cells))
     kept = None if anchor is None else anchor.displacement_on(cells).array
-    steps = np.zeros((3, *cells.shape), np.float32)
     sides = np.array(metric.variances(_MODEL_SMOOTHING), np.float32) / 2
     on_steps, on_field = metric.variances(_STEP_SMOOTHING), metric.variances(smoothing)
-    gain, longest = _GAIN * metric.unit, _LONGEST_STEP * metric.unit
+    rule = sides, *np.array([_DAMPING, _GAIN * metric.unit, _MOMENTUM, _LONGEST_STEP * metric.unit], np.float32)
+    steps = np.zeros((3, *cells.shape), np.float32)
+    if (pair := metric.small_pair()) is not None:
+        progress.update(0, "Deforming")
+        fields = warp.displacement.array, np.zeros_like(steps) if kept is None else kept, cells.to_frame, cells.to_index
+        matrix, model = np.ascontiguousarray(warp.matrix), metric.blank_model()
+        field, *sums = descent_kernels.descend_deformable(
+            pair, matrix, *fields, rule, blur_passes(on_steps), blur_passes(on_field), iterations, model
+        )
+        return Warp(warp.matrix, Volume(field, cells)), MetricValue.of_sums(model, *sums).score
     for iteration in range(iterations):
         progress.update(iteration / iterations, "Deforming")
         match = metric.match(warp)
-        update = partial(step_kernels.cell_steps, match.model, sides, _DAMPING, gain, _MOMENTUM, longest, steps)
+        update = partial(step_kernels.cell_steps, match.model, *rule, steps)
         threads.over_slices(update, cells.shape[0], match.model.size)
         step = blur(steps, on_steps)
         composed = Warp(displacement=Volume(step, cells)).resample(warp.displacement, cells).values

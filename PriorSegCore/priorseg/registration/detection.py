@@ -23,6 +23,7 @@ _CLIMBS = 3
 _LARGER = 0.3  # the power of its size by which a detection's score counts
 _DISTORTION_COST = 0.5  # a fit that is stretched twice as much one way as another loses a fifth of its score
 _REFINED = 6  # peaks of a search, and proposals
+_PEAKS_IN_2D = 4  # that are refined at each size, among all rotations
 _SURE = 1.0  # the score from which no other size or rotation is searched
 _UNUSUAL = 0.9  # the factor on the score of a size or rotation that is unlike the cases'
 _OVERRULED = 0.5  # of the best score; a point where the anatomy fits worse than this is not followed
@@ -52,7 +53,7 @@ class Detector:
         found = self._refined(proposals) + self._searched(usual)
         if max(detection.score for detection in found) < _SURE:
             sizes = size * SIZE_STEP ** np.arange(-_SIZE_STEPS, _SIZE_STEPS + 1)
-            unusual = self._searched(np.concatenate([own * natural for own in sizes]))
+            unusual = self.at_each_size(sizes, natural)
             unusual += self._searched(size_change(_leader(found + unusual).matrix) * others)
             found += [Detection(matrix, _UNUSUAL * score) for matrix, score in unusual]
         best = self._climbed(_leader(found))
@@ -61,6 +62,19 @@ class Detector:
         found += self._searched(usual, self._point)
         held = _leader([*filter(self._holds_point, found)] or [best])
         return held if held.score >= _OVERRULED * best.score else best
+
+    def at_each_size(self, sizes: np.ndarray, turns: np.ndarray, point: np.ndarray | None = None) -> list[Detection]:
+        """The best fits at each size under these 3x3 `turns`, perhaps only those near a `point`.
+
+        Each size has its own peaks refined. The small ones have the most positions, and so the highest chance peaks.
+        """
+        within = None if point is None else np.array([self._points.min(axis=0), self._points.max(axis=0), point])
+        is_flat = not self._matched.pattern.grid.long_with(self._image.grid).all()
+        starts = []
+        for size in sizes:
+            peaks = self._matched.search(self._image, size * turns, self._progress, within)
+            starts += distinct([peak.matrix for peak in peaks], self._points, _PEAKS_IN_2D if is_flat else 1)
+        return self._each_refined(starts)
 
     def _climbed(self, best: Detection) -> Detection:
         """The best fit from starts that are stretched or shrunk along each axis, which refinement cannot reach."""

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from priorseg.progress import SILENT, Progress
-from priorseg.registration import step_kernels
-from priorseg.registration.metrics import Metric
+from priorseg.registration import descent_kernels, step_kernels
+from priorseg.registration.metrics import Metric, MetricValue
 from priorseg.sampling import Warp
 
 MOST_DISTORTION = 2.2  # between two scans of the same anatomy
@@ -49,16 +49,24 @@ def refine_linear(
     origin, spacing = (cells.origin - grid.center) / radius, cells.spacing / radius
     basis = _basis(tuple(grid.axes & grid.long_with(metric.moving.grid)), rigid)
     matrix = np.array(matrix, order="C")
-    system, gradient, history = np.empty((len(basis),) * 2), np.empty(len(basis)), np.zeros(len(basis) + 2)
     unit = metric.unit / radius
     shear_cost = 0.0 if rigid else shear_cost
     least, most = (1.0, 1.0) if rigid else size * np.array(_STRETCH_LIMITS)
-    for _ in range(iterations):
+    if (pair := metric.small_pair()) is not None:
         progress.check()
-        match = metric.match(Warp(matrix))
-        step_kernels.normal_equations(match.model, origin, spacing, basis, matrix, shear_cost, unit, system, gradient)
-        if step_kernels.take_step(system, gradient, basis, unit, radius, grid.center, history, matrix) < _TOLERANCE:
-            break
+        model = metric.blank_model()
+        sums = descent_kernels.descend_linear(
+            pair, origin, spacing, basis, shear_cost, unit, radius, grid.center, _TOLERANCE, iterations, model, matrix
+        )
+        match = MetricValue.of_sums(model, *sums)
+    else:
+        system, force, history = np.empty((len(basis),) * 2), np.empty(len(basis)), np.zeros(len(basis) + 2)
+        for _ in range(iterations):
+            progress.check()
+            match = metric.match(Warp(matrix))
+            step_kernels.normal_equations(match.model, origin, spacing, basis, matrix, shear_cost, unit, system, force)
+            if step_kernels.take_step(system, force, basis, unit, radius, grid.center, history, matrix) < _TOLERANCE:
+                break
     return LinearFit(_with_stretch_within(matrix, grid.center, least, most), match.score, match.merit)
 
 

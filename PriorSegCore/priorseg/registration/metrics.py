@@ -15,6 +15,7 @@ from priorseg.sampling import Volume, Warp, blur
 from priorseg.sampling.scan import BACKGROUND, BRIGHTEST
 
 _WINDOW = 0.5  # variance in cells squared
+_SMALL = 100_000  # values in a level; fewer gain nothing from being shared among threads
 _NOISE = 0.01  # in standard intensities; flatter windows count for less
 
 
@@ -29,6 +30,11 @@ class MetricValue:
     model: np.ndarray
     score: float
     overlap: float
+
+    @classmethod
+    def of_sums(cls, model: np.ndarray, correlation: float, overlap: float) -> MetricValue:
+        """From the sums that the kernels of the local correlation give."""
+        return cls(model, correlation / (overlap + 1e-6), overlap)
 
     @property
     def merit(self) -> float:
@@ -68,7 +74,12 @@ class Metric(ABC):
     def feature_image(volume: Volume) -> np.ndarray:
         """An array of the volume's shape that correlates between images which this metric finds alike."""
 
-    def _blank_model(self) -> np.ndarray:
+    def small_pair(self) -> tuple[object, ...] | None:
+        """The images and settings as `descent_kernels` takes them, if those serve this metric at this size."""
+        return None
+
+    def blank_model(self) -> np.ndarray:
+        """Room for `MetricValue.model`."""
         return np.zeros((9, *self.cells.shape), np.float32)
 
     def _warp_moving(self, warp: Warp) -> tuple[np.ndarray, np.ndarray]:
@@ -99,14 +110,19 @@ class LocalCorrelation(Metric):
 
     def match(self, warp: Warp) -> MetricValue:
         warped, inside = self._warp_moving(warp)
-        model = self._blank_model()
+        model = self.blank_model()
         sums = np.zeros((self.cells.shape[0], 2))
         for fixed, moved in zip(self.fixed.array, warped, strict=True):
             self._add_model(
                 metric_kernels.add_correlation_model, fixed, moved, inside, self._sides, _NOISE**2, model, sums
             )
-        correlation, overlap = sums.sum(axis=0).tolist()
-        return MetricValue(model, correlation / (overlap + 1e-6), overlap)
+        return MetricValue.of_sums(model, *sums.sum(axis=0).tolist())
+
+    def small_pair(self) -> tuple[object, ...] | None:
+        if self._interior or self.fixed.array.size >= _SMALL:
+            return None
+        images = self.fixed.array, self.moving.array, self.fixed.grid.to_frame, self.moving.grid.to_index
+        return *images, self._steps, self._gradient_scales, self._sides, np.float32(_NOISE**2)
 
     @staticmethod
     def feature_image(volume: Volume) -> np.ndarray:
@@ -128,7 +144,7 @@ class MutualInformation(Metric):
 
     def match(self, warp: Warp) -> MetricValue:
         warped, inside = self._warp_moving(warp)
-        model = self._blank_model()
+        model = self.blank_model()
         derivatives = np.empty(inside.shape, np.float32)
         shares = []
         for fixed, moved in zip(self.fixed.array, warped, strict=True):
@@ -171,7 +187,7 @@ class SquaredDifference(Metric):
 
     def match(self, warp: Warp) -> MetricValue:
         warped, inside = self._warp_moving(warp)
-        model = self._blank_model()
+        model = self.blank_model()
         self._add_model(
             metric_kernels.add_voxelwise_model, self.fixed.array[0] - warped[0], warped[0], inside, 1.0, model
         )

@@ -6,9 +6,9 @@ import numpy as np
 
 from priorseg.registration.registration_image import RegistrationImage
 from priorseg.sampling import Grid
+from priorseg.sampling.grid import THICK_SLICE
 from priorseg.sampling.matrices import cube_rotations, rotation
 
-_THICK = 1.9  # a slice this many times thicker than its pixels are wide was planned on the anatomy, or the patient
 _SAME = 0.15  # the largest difference between the entries of two rotations that count as one
 _IN_PLANE = np.radians(np.arange(15, 360, 15))
 _NEAR = np.cos(np.radians(100))  # two headers that are each oblique lie no further apart
@@ -44,4 +44,4 @@ def likely_rotations(
 def _slice_axis(grid: Grid) -> int | None:
     """The axis across thick slices, if there are any."""
     _finest, middle, widest = np.argsort(grid.spacing)
-    return int(widest) if grid.spacing[widest] >= _THICK * grid.spacing[middle] else None
+    return int(widest) if grid.spacing[widest] >= THICK_SLICE * grid.spacing[middle] else None

@@ -47,6 +47,10 @@ class Kernel:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return (self._compiled or self.load())(*arguments, **keywords)
 
+    def as_helper(self) -> Callable[..., Any]:
+        """The same function for another kernel to call, which must pass the types of the signature."""
+        return helper(self._function)
+
     def load(self) -> Callable[..., Any]:
         """The machine code, from the cache or else compiled now."""
         with _lock:

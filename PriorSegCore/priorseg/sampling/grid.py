@@ -14,6 +14,7 @@ from priorseg.sampling.matrices import affine
 Box = tuple[slice, ...]
 
 MIN_LENGTH = 4  # voxels; the least along an axis that can be aligned
+THICK_SLICE = 1.9  # times the width of its pixels
 CUBE_CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T
 EMPTY_BOX: Box = (slice(0, 0),) * 3
 
@@ -68,7 +69,7 @@ class Grid:
     @cached_property
     def cell_steps(self) -> np.ndarray:
         """The voxels to a cell along each axis: two, but one across thick slices."""
-        return np.where(self.axes & (self.spacing < 1.9 * self.finest), 2, 1)
+        return np.where(self.axes & (self.spacing < THICK_SLICE * self.finest), 2, 1)
 
     @cached_property
     def to_frame(self) -> np.ndarray:

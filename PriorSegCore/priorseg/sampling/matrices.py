@@ -45,9 +45,10 @@ def nearest_axes(cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(order), np.where(cosines[range(3), order] < 0, -1, 1)
 
 
-def size_change(matrix: np.ndarray) -> float:
-    """How many times longer a 4x4 matrix makes things, on average over the directions."""
-    return float(abs(np.linalg.det(matrix[:3, :3])) ** (1 / 3))
+def size_change(matrix: np.ndarray, axes: np.ndarray | None = None) -> float:
+    """How many times longer a 4x4 matrix makes things, on average over the directions, or over some `axes`."""
+    linear = matrix[:3, :3] if axes is None else matrix[:3, :3][axes][:, axes]
+    return float(abs(np.linalg.det(linear)) ** (1 / len(linear)))
 
 
 def pyramid_step(matrix: np.ndarray) -> float:

@@ -75,9 +75,14 @@ def blur(array: np.ndarray, variances: np.ndarray | tuple[float, ...]) -> np.nda
 
     Three-tap passes are repeated until they add up to the variance. Edge values continue outward.
     """
-    passes = ceil(max(variances) / _MAX_VARIANCE_OF_A_PASS)
-    sides = np.array(variances, np.float32) / (2 * max(passes, 1))
+    passes, sides = blur_passes(variances)
     for _ in range(passes):
         source, array = array, np.empty_like(array)
         threads.over_slices(smoothing_kernels.blur, array.shape[1], array.size, source, sides, array)
     return array
+
+
+def blur_passes(variances: np.ndarray | tuple[float, ...]) -> tuple[int, np.ndarray]:
+    """How many three-tap passes give these variances, and the weight of a pass's outer taps along each axis."""
+    passes = ceil(max(variances) / _MAX_VARIANCE_OF_A_PASS)
+    return passes, np.array(variances, np.float32) / (2 * max(passes, 1))

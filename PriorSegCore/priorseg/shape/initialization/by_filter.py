@@ -11,7 +11,7 @@ import numpy as np
 
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
-from priorseg.registration.detection import APART, CONVINCING, PLAUSIBLE, Detector, distinct, merit, relative_distance
+from priorseg.registration.detection import APART, CONVINCING, PLAUSIBLE, Detector, merit, relative_distance
 from priorseg.registration.matched_filter import SIZE_STEP, Detection, MatchedFilter
 from priorseg.registration.metrics import METRICS, Metric
 from priorseg.registration.orientations import likely_rotations
@@ -29,7 +29,6 @@ _COARSEST = 1.5  # of the filter's voxels; a scan's overview serves unless its o
 _SURE = 1.1  # the filter's score at a fit beyond which no other is searched for
 _CLEARLY_BETTER, _FAR_BETTER = 1.1, 1.5  # ratios of the merits of two detections
 _FURTHER_SIZES = 2  # steps beyond the smallest and the largest case that are always searched
-_PEAKS_IN_2D = 4  # that are refined at each size, among all rotations
 
 
 def train_filters(images: Sequence[RegistrationImage], points: PointDistributionModel) -> tuple[MatchedFilter, ...]:
@@ -46,7 +45,7 @@ def train_filters(images: Sequence[RegistrationImage], points: PointDistribution
 
 def thickened(matrix: np.ndarray) -> np.ndarray:
     """A 4x4 matrix of the plane that also scales across it, as registration needs to tell size from distortion."""
-    return _with_thickness(matrix, float(np.sqrt(abs(np.linalg.det(matrix[1:3, 1:3])))))
+    return _with_thickness(matrix, size_change(matrix, np.array([False, True, True])))
 
 
 def flattened(matrix: np.ndarray) -> np.ndarray:
@@ -136,17 +135,12 @@ class FilterSearch:
         if self._flat and side_of(self.model.segment) is not None:  # turned further, it would fit the other side
             others = others[np.einsum("rij,ij->r", others, natural[0]) > 1]
         turns = np.concatenate([natural, others]) if points.mean.flat else natural
-        within = None if point is None else np.array([self._inside.min(axis=0), self._inside.max(axis=0), point])
         steps = np.rint(np.log(self.model.sizes) / np.log(SIZE_STEP))
-        found = list(proposals)
-        # Each size has its own peaks refined. The small ones have the most positions, and so the highest chance peaks.
-        for step in np.arange(steps.min() - _FURTHER_SIZES, steps.max() + _FURTHER_SIZES + 1):
-            peaks = self.matched.search(self._image, SIZE_STEP**step * turns, self.progress, within)
-            starts = distinct([peak.matrix for peak in peaks], self._inside, _PEAKS_IN_2D if self._flat else 1)
-            found += [self.matched.refine(self._image, start, self.progress) for start in starts]
+        sizes = SIZE_STEP ** np.arange(steps.min() - _FURTHER_SIZES, steps.max() + _FURTHER_SIZES + 1)
+        detector = Detector(self.matched, self._inside, self._image, point, self.progress)
+        found = [*proposals, *detector.at_each_size(sizes, turns, point)]
         usual = [self._for_filter(flip @ pose @ flip)[:3, :3] for pose in points.poses[points.order_by_typicality()]]
         ranked = [detection.matrix for detection in sorted(found, key=merit, reverse=True)]
-        detector = Detector(self.matched, self._inside, self._image, point, self.progress)
         return detector.best(ranked, np.array(usual), natural, others)
 
     def _holds(self, found: Detection, seeds: np.ndarray) -> bool:

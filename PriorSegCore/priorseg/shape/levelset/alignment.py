@@ -12,6 +12,7 @@ from priorseg.registration.deformable import register_deformable
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.registration.registration_image import MAX_VOXELS
 from priorseg.sampling import Grid, Volume, Warp, transform_points
+from priorseg.sampling.matrices import size_change
 from priorseg.shape.initialization.localization import Localization
 from priorseg.shape.model import ShapeModel
 
@@ -88,7 +89,7 @@ def deform_template(
         scan, template, metric, start, iterations, progress, smoothing=_STIFFNESS, long_range=True
     )
     spacing, axes = max(4 * template.grid.finest, template.grid.width / _MOST_COMPARED), scan.grid.axes
-    shrinkage = abs(np.linalg.det(start.matrix[:3, :3][axes][:, axes])) ** (1 / axes.sum())
+    shrinkage = size_change(start.matrix, axes)
     return warp, LocalCorrelation(scan.at(spacing / shrinkage), template.at(spacing)).match(warp).score
 
 

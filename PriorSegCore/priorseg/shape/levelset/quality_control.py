@@ -6,6 +6,7 @@ import numpy as np
 
 from priorseg.result import Failure, FailureCode
 from priorseg.sampling import blur, transform_points
+from priorseg.sampling.matrices import size_change
 from priorseg.shape.initialization.localization import LEAST_SEEN, Localization
 from priorseg.shape.levelset.alignment import AlignedShape
 from priorseg.shape.levelset.densities import RegionEvidence, contrast
@@ -26,7 +27,7 @@ def check_placement(localization: Localization, model: ShapeModel) -> tuple[Fail
     mean = localization.mirror_if_needed(model.points.mean)
     grid = localization.scan.frame.grid.cropped(localization.scan.bounds)
     visible = grid.holds(transform_points(localization.matrix, mean.points) * grid.axes).mean()
-    scale = abs(np.linalg.det(localization.matrix[:3, :3][grid.axes][:, grid.axes])) ** (1 / grid.axes.sum())
+    scale = size_change(localization.matrix, grid.axes)
     if localization.failure:
         return localization.failure, ()
     if visible < LEAST_SEEN:
