@@ -7,6 +7,7 @@ import pytest
 
 # Before numpy is imported. The linear algebra library's threads would only spin, on cores that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["PRIORSEG_LEARNING_MINUTES"] = "0.02"  # where PyTorch is installed, a build trains for a second
 
 _PRIVILEGE_NOT_HELD = 1314
 

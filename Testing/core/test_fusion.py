@@ -180,16 +180,17 @@ def test_an_atlas_loses_its_say_only_on_the_organ_that_it_has_elsewhere():
     assert second[0] < 0.01 < 0.2 < second[1:].min()
 
 
-def test_a_scattered_structure_wins_with_a_third_of_the_vote_and_a_steady_or_a_rare_one_does_not():
+def test_a_scattered_structure_wins_with_a_third_of_the_vote_and_a_steady_a_rare_or_an_unseen_one_does_not():
     labels = np.zeros((6, 1, 40, 90), np.uint16)
     for atlas in range(6):
         labels[atlas, 0, 5:35, 2 : 32 + (atlas < 2)] = 1
-        labels[atlas, 0, 5:35, 40 + 6 * (atlas // 2) :][:, :4] = 2
+        labels[atlas, 0, 5:35, 40:42] = labels[atlas, 0, 5:35, 44 + 6 * (atlas // 2) :][:, :4] = 2
+        labels[atlas, 0, 5:35, 76 + 4 * (atlas // 2) :][:, :3] = 4
     labels[:2, 0, 5:35, 70:75] = 3
     disputed = disputed_bars(labels)
     votes = disputed.vote_by_voxel(np.ones((6, len(disputed.voxels)), np.float32), SILENT)
     plain, favoured = (disputed.result(top).labels for top in (votes, favour_scattered_structures(disputed, votes)))
-    assert np.unique(plain).tolist() == [0, 1]
+    assert np.unique(plain).tolist() == [0, 1, 2]
     assert np.array_equal(favoured, np.where((labels == 2).any(axis=0), 2, plain))
 
 

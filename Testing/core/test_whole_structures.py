@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from priorseg.fusion.smoothing import smooth_structures, volume_to_surface
+from priorseg.fusion.smoothing import smooth_structures, smoothing_sigmas, volume_to_surface
 from priorseg.fusion.stack import AtlasStack, FusedLabels
-from priorseg.fusion.whole_structures import keep_structures_whole
+from priorseg.fusion.usual_shapes import UsualShapes
+from priorseg.fusion.whole_structures import keep_one_piece
 from priorseg.sampling import Grid, Volume
 
 GRID = Grid((40, 40, 40), np.ones(3), np.zeros(3))
@@ -18,6 +19,10 @@ def stack_of(labels):
     stack.labels[:] = 0
     stack.labels[:, *stack.interior] = labels
     return stack
+
+
+def keep_structures_whole(fused, stack):
+    return UsualShapes.of(stack).imposed(fused)
 
 
 def sure(labels):
@@ -68,7 +73,34 @@ def test_a_ragged_ball_gets_smoother_and_a_thread_beside_it_stays():
     labels, confidence = (share > 0.5).astype(np.uint16), np.maximum(share, 1 - share)
     second = 1 - labels
     labels[truth == 2], second[truth == 2], confidence[truth == 2] = 2, 1, 0.55
-    smooth = smooth_structures(FusedLabels(labels, confidence, (second, 1 - confidence)), stack_of(truth)).labels
+    fused = FusedLabels(labels, confidence, (second, 1 - confidence))
+    smooth = smooth_structures(fused, smoothing_sigmas(stack_of(truth)), GRID).labels
     assert (smooth != truth).sum() < 0.4 * (labels != truth).sum()
     assert np.array_equal(smooth == 2, truth == 2)
     assert ndimage.label(smooth == 1)[1] < ndimage.label(labels == 1)[1] / 10
+
+
+@pytest.mark.parametrize(("share", "stays"), [(0.95, True), (0.6, False)])
+def test_a_small_part_and_a_cavity_that_the_atlases_lack_stay_only_if_the_vote_is_sure(share, stays):
+    found = anatomy()
+    found[8:13, 8:13, 8:13], found[2:7, 20:23, 2:12] = 0, 1
+    confidence = np.where(found == anatomy(), 1, share).astype(np.float32)
+    whole = keep_structures_whole(FusedLabels(found, confidence), stack_of(anatomy()))
+    assert np.array_equal(whole.labels, found if stays else anatomy())
+
+
+def test_a_thick_structure_does_not_wear_away_a_smaller_one_within_it():
+    radius = np.linalg.norm(np.moveaxis(np.indices(GRID.shape), 0, -1) - 20, axis=-1)
+    labels = np.where(radius < 4, 2, 1).astype(np.uint16)
+    share = np.where(np.abs(radius - 4) < 2, 0.8, 1).astype(np.float32)
+    fused = FusedLabels(labels, share, (3 - labels, 1 - share))
+    assert np.array_equal(smooth_structures(fused, np.array([0, 3.0, 0.5]), GRID).labels, labels)
+
+
+def test_of_a_single_structure_the_surest_piece_is_kept_or_else_the_one_at_the_click():
+    is_single, fused = np.array([False, False, False, True]), sure(anatomy())
+    fused.confidence[:12] = 0.6
+    for click, kept in (None, 22), (np.array([3.0, 26, 26]), 6):
+        labels = keep_one_piece(fused, is_single, GRID, click).labels
+        assert ((labels == 3).sum(), labels[kept, 26, 26]) == (216, 3)
+        assert np.array_equal(labels[anatomy() != 3], anatomy()[anatomy() != 3])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from priorseg.cli import console, options
 from priorseg.errors import InputError
+from priorseg.learning.budget import NO_PYTORCH, LearningParameters, has_pytorch
 from priorseg.library.records import AddOptions, AlreadyInLibrary, OpenQuestions, SegmentMatch, Unlisted
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     build.add_argument("--quick", action="store_true", help="do not learn from the cases, which takes most of the time")
     build.set_defaults(run=_build)
 
+    learn = actions.add_parser("learn", help="train a built library's network, or go on from what it has learned")
+    learn.add_argument("library", type=Path, metavar="LIBRARY", help="a built library")
+    learn.set_defaults(run=_learn)
+
     add = actions.add_parser("add", help="add an outlined case")
     _declare_add(add)
 
@@ -50,7 +55,11 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     export.set_defaults(run=_export)
     for action in (build, add, info, export):
         options.add_cases(action)
-    for action in (build, add, remove, info):
+    for action in (build, add, learn):
+        for name, kind in ("minutes", float), ("seed", int):
+            text = LearningParameters.declarations()[name].help
+            action.add_argument(f"--{name}", type=kind, default=0, metavar="N", help=text)
+    for action in (build, add, learn, remove, info):
         options.add_threads(action)
     _declare_structure_actions(actions)
 
@@ -61,20 +70,64 @@ def _build(args: argparse.Namespace) -> int:
     library = options.library_of(args)
     console.set_up(args.threads)
     with console.progress_bar() as progress:
-        built = build_library(library, args.output, learning=not args.quick, progress=progress)
+        built = build_library(
+            library, args.output, learning=not args.quick, minutes=args.minutes, seed=args.seed, progress=progress
+        )
     if left_out := sorted(set(library.names) - set(built.names)):
         console.say(f"left out {', '.join(left_out)}: none of the chosen structures is outlined there")
-    return _done(args.output, len(built.names))
+    _done(args.output, len(built.names))
+    if not args.quick:
+        _show_learning(built)
+    return console.ALL_WELL
+
+
+def _learn(args: argparse.Namespace) -> int:
+    from priorseg.library import learn, open_library
+
+    library = open_library(args.library)
+    console.set_up(args.threads)
+    with console.progress_bar() as progress:
+        library = learn(library, minutes=args.minutes, seed=args.seed, progress=progress)
+    _show_learning(library)
+    return console.ALL_WELL
+
+
+def _show_learning(library: Library, table: bool = False) -> None:
+    """What it has learned, or else what it would take. A library that is too small to learn has nothing to say."""
+    from priorseg.library import describe_learning
+
+    report = describe_learning(library)
+    if report.learned or (table and library.store is not None):
+        console.show(report.summary)
+    if report.can_learn and report.waiting and library.store is not None:
+        advice = "'priorseg library learn' trains its network on the cases that it has not learned from"
+        console.say(advice if has_pytorch() else NO_PYTORCH)
+    if table and report.structures:
+        rows = [(row.name, f"{row.trust:.0%}", f"{row.atlas_dice:.3f}", f"{row.dice:.3f}") for row in report.structures]
+        lines = console.aligned([("Structure", "Network's share", "Atlases' Dice", "With the network"), *rows])
+        console.show(*(f"  {line}" for line in lines))
 
 
 def _remove(args: argparse.Namespace) -> int:
     from priorseg.library import open_library, remove_cases
 
-    library = open_library(args.library)
+    library, had_learned = open_library(args.library), _has_learned(args.library)
     console.set_up(args.threads)
     with console.progress_bar() as progress:
         library = remove_cases(library, args.names, progress=progress)
+    _say_if_retired(args.library, had_learned)
     return _done(args.library, len(library.names))
+
+
+def _has_learned(folder: Path) -> bool:
+    from priorseg.library.store import CORRECTOR, NETWORK
+
+    return any((folder / name).exists() for name in (NETWORK, CORRECTOR))
+
+
+def _say_if_retired(folder: Path, had_learned: bool) -> None:
+    if had_learned and not _has_learned(folder):
+        console.say("what the library had learned from those cases is deleted; 'priorseg library learn' learns anew")
 
 
 def _info(args: argparse.Namespace) -> int:
@@ -98,6 +151,7 @@ def _info(args: argparse.Namespace) -> int:
         f"  {name}: {'; '.join(remarks)}" if remarks else f"  {name}" for name, remarks in contents.remarks.items()
     ]
     console.show(*lines)
+    _show_learning(library, table=True)
     return console.ALL_WELL
 
 
@@ -125,8 +179,9 @@ def _declare_add(parser: argparse.ArgumentParser) -> None:
     add("--name", help="the case's name; '' has it numbered. Default: that of a label file that is not DICOM.")
     add("--known", type=Path, metavar="MASK", help="the case was outlined only where this image is not 0")
     add("--presegmented", action="store_true", help="record that the labels began as PriorSeg's result")
+    add("--completed", action="store_true", help="with --presegmented: they were checked since, and so may teach")
     add("-o", "--output", type=Path, metavar="LIBRARY", help="add to a built copy in this new folder")
-    add("--quick", action="store_true", help="with -o, do not learn from the cases, which takes most of the time")
+    add("--quick", action="store_true", help="do not learn from the cases, which takes most of the time")
 
     answer = parser.add_argument_group("answers", "Segments and structures are given by name or by value.").add_argument
     pair = ("SEGMENT", "STRUCTURE")
@@ -145,7 +200,7 @@ def _add(args: argparse.Namespace) -> int:
     """Add the case, or show what must be answered first."""
     from priorseg.io import CaseFiles, case_name, read_case
     from priorseg.io.segmentations import is_dicom_outline
-    from priorseg.library import add_to_library
+    from priorseg.library import add_to_library, describe_learning, learn
 
     library = options.library_of(args)
     if library.store is None and args.output is None:
@@ -158,12 +213,20 @@ def _add(args: argparse.Namespace) -> int:
     case = read_case(CaseFiles(name, tuple(args.images), args.labels, args.known))
     matches: dict[str, str | Unlisted] = dict(args.match)
     matches |= dict.fromkeys(args.new, Unlisted.NEW) | dict.fromkeys(args.leave_out, Unlisted.LEFT_OUT)
-    answers = AddOptions(args.presegmented, matches, args.accept, args.same_scan, only_listed=is_dicom)
+    answers = AddOptions(
+        args.presegmented, matches, args.accept, args.same_scan, only_listed=is_dicom, completed=args.completed
+    )
+    had_learned = _has_learned(args.library)
     console.set_up(args.threads)
     try:
         with console.progress_bar() as progress:
             library, report = add_to_library(
-                library, case, answers, new_folder=args.output, learning=not args.quick, progress=progress
+                library,
+                case,
+                answers,
+                new_folder=args.output,
+                learning=not args.quick and not has_pytorch(),
+                progress=progress,
             )
     except AlreadyInLibrary as error:
         raise InputError(f"{args.images[0]}: {error}; give --replace or --keep-both") from error
@@ -177,6 +240,16 @@ def _add(args: argparse.Namespace) -> int:
     replaced = f", in place of {', '.join(report.replaced)}" if report.replaced else ""
     console.show(f"Added {', '.join(report.names)}{replaced}")
     console.show(f"{args.output or args.library}: {console.counted(len(library.names), 'case')}")
+    if args.output is None:
+        _say_if_retired(args.library, had_learned)
+    if args.quick:
+        return console.ALL_WELL
+    # The case is stored by now, so interrupting this loses nothing. A library that never learned is not made to.
+    learning = describe_learning(library)
+    if (args.output or learning.learned) and learning.can_learn and learning.waiting and has_pytorch():
+        with console.progress_bar() as progress:
+            library = learn(library, minutes=args.minutes, seed=args.seed, progress=progress)
+    _show_learning(library)
     return console.ALL_WELL
 
 

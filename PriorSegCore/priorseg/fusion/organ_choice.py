@@ -19,6 +19,7 @@ _MATCH_POWER, _AGREEMENT_POWER = 1.5, 2
 _LEAST_DICE = 0.02  # added to each, so that an organ on which no two atlases agree keeps its weights
 _CAUTION = 0.08  # added to a threshold, as the vote overrates its own doubt
 _LOWEST_THRESHOLD = 0.1
+_LEAST_WON = 0.2  # of its usual volume; a structure that wins less by itself may well be absent
 
 
 def weigh_by_organ(disputed: DisputedVoxels, weights: np.ndarray) -> np.ndarray:
@@ -50,7 +51,7 @@ def favour_scattered_structures(disputed: DisputedVoxels, top: TopTwoLabels) -> 
     """The votes with each structure's odds against the background raised, as far as its expected Dice is low.
 
     Dice is highest if a structure takes every voxel whose probability exceeds half that Dice. The vote itself gives the
-    expected one. Only structures that most atlases have are favoured.
+    expected one. A structure is favoured only if most atlases have it, and the plain vote finds a fair part of it.
     """
     classes = disputed.stack.classes
 
@@ -59,10 +60,13 @@ def favour_scattered_structures(disputed: DisputedVoxels, top: TopTwoLabels) -> 
 
     agreed = disputed.agreed[disputed.stack.interior]
     settled = volumes(agreed[agreed != 0]) - volumes(disputed.agreed.ravel()[disputed.voxels])
-    usual = settled + np.median([volumes(own[disputed.voxels]) for own in disputed.labels], axis=0)
+    usual = settled + np.quantile(
+        [volumes(own[disputed.voxels]) for own in disputed.labels], 0.5, axis=0, method="lower"
+    )
     won, right = settled + volumes(top.winners[0]), settled + volumes(top.winners[0], top.shares[0])
     expected = 2 * right / np.maximum(won + np.maximum(settled + volumes(top.winners, top.shares), usual), 1)
-    threshold = np.where(usual > 0, np.clip(expected / 2 + _CAUTION, _LOWEST_THRESHOLD, 0.5), 0.5)
+    is_seen = (usual > 0) & (won >= _LEAST_WON * usual)
+    threshold = np.where(is_seen, np.clip(expected / 2 + _CAUTION, _LOWEST_THRESHOLD, 0.5), 0.5)
     factors = ((1 - threshold) / threshold).astype(np.float32)
     factors[0] = 1
 

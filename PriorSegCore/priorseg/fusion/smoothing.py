@@ -14,21 +14,27 @@ _SIGMA = 0.25  # of a structure's ratio of volume to surface; a ball then loses 
 _LEAST_SIGMA, _MOST_SIGMA = 0.5, 3.0  # voxels; less changes nothing, and more wears a thick organ's edges away
 
 
-def smooth_structures(fused: FusedLabels, stack: AtlasStack, progress: Progress = SILENT) -> FusedLabels:
+def smoothing_sigmas(stack: AtlasStack) -> np.ndarray:
+    """For each class, the width in millimetres that suits its thickness in the best atlas."""
+    sigmas = np.zeros(stack.classes)
+    thickness = volume_to_surface(np.where(stack.labels[0] == ABSTAIN, np.uint16(0), stack.labels[0]), stack.grid)
+    sigmas[: len(thickness)] = np.minimum(_SIGMA * thickness, _MOST_SIGMA * stack.grid.finest)
+    return sigmas
+
+
+def smooth_structures(fused: FusedLabels, sigmas: np.ndarray, grid: Grid, progress: Progress = SILENT) -> FusedLabels:
     """Blur each thick structure's share of the vote, and give it the voxels where that is still above a half.
 
-    A voxel that it loses goes to the runner-up there. Thin structures are not blurred, and lose nothing to thick ones.
+    A voxel that it loses goes to the runner-up there. Thin structures are not blurred, and none loses
+    anything to the blur of a thicker one.
     """
     if fused.runners_up is None:
         return fused
-    grid, (second, second_share) = stack.grid, fused.runners_up
-    sigmas = np.zeros(stack.classes)
-    thickness = volume_to_surface(np.where(stack.labels[0] == ABSTAIN, np.uint16(0), stack.labels[0]), grid)
-    sigmas[: len(thickness)] = np.minimum(_SIGMA * thickness, _MOST_SIGMA * grid.finest)
+    second, second_share = fused.runners_up
     is_thick = sigmas >= _LEAST_SIGMA * grid.finest
-    is_thick[0] = True  # the background gives way to any structure
+    rank = np.r_[np.inf, sigmas[1:]]  # a class gives way only to a thinner one, and the background to any
     labels = fused.labels.copy()
-    for number in np.flatnonzero(is_thick)[1:]:
+    for number in np.flatnonzero(is_thick[1:]) + 1:
         progress.check()
         if (box := bounding_box(fused.labels == number)) is None:
             continue
@@ -38,7 +44,7 @@ def smooth_structures(fused: FusedLabels, stack: AtlasStack, progress: Progress 
         share = np.where(leads, lead, (1 - lead) * follows)
         holds = blur(share[None], grid.axes * (sigmas[number] / grid.spacing) ** 2)[0] > 0.5
         np.copyto(labels[box], second[box], where=(labels[box] == number) & ~holds & (second_share[box] > 0))
-        labels[box][holds & follows & is_thick[fused.labels[box]]] = number
+        labels[box][holds & follows & (rank >= sigmas[number])[fused.labels[box]]] = number
     changed = np.flatnonzero(labels != fused.labels)
     return fused.overruled(changed, labels.flat[changed])
 

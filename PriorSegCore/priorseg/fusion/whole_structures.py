@@ -17,6 +17,7 @@ from priorseg.sampling.label_kernels import ABSTAIN
 
 _COUNTED = 5  # atlases
 _LARGE = 0.15  # of a structure; so large a piece is a part of it that has come apart, and such a cavity is real
+_SURE, _LARGE_IF_SURE = 0.85, 0.01  # with such a mean share of the vote, a far smaller one is too
 
 
 class _Pieces(NamedTuple):
@@ -43,31 +44,58 @@ class _Pieces(NamedTuple):
         return cls(runs, numbers, classes, np.bincount(numbers, runs.lengths))
 
 
-def keep_structures_whole(fused: FusedLabels, stack: AtlasStack, progress: Progress = SILENT) -> FusedLabels:
-    """Give each surplus piece of a structure, and each surplus cavity, to the class that surrounds it.
+def piece_counts(labels: np.ndarray, classes: int, progress: Progress = SILENT) -> np.ndarray:
+    """The number of pieces of each class, and for the background that of cavities."""
+    found = _Pieces.of(labels, progress).classes
+    return np.bincount(found[found != ABSTAIN], minlength=classes)
 
-    A class keeps its largest pieces, as many as the typical atlas has, so thin and many-part structures keep theirs.
-    """
-    quiet = progress.silent()
+
+def usual_pieces(stack: AtlasStack, progress: Progress = SILENT) -> np.ndarray:
+    """The `piece_counts` of the typical atlas that has each class. One that none of those counted has may have any."""
 
     def count(atlas: int) -> np.ndarray:
-        classes = _Pieces.of(stack.labels[atlas][stack.interior], quiet).classes
-        return np.bincount(classes[classes != ABSTAIN], minlength=stack.classes)
+        return piece_counts(stack.labels[atlas][stack.interior], stack.classes, progress.silent())
 
     counts = np.array(threads.map_in_order(count, evenly_spaced(len(stack.labels), _COUNTED), progress))
-    # A structure is counted in the atlases that have it. One that none of these has is left as it is.
     usual = [np.median(own[own > 0]) if own.any() else np.inf for own in counts.T[1:]]
+    return np.ceil([np.median(counts[:, 0]), *usual])
+
+
+def keep_structures_whole(
+    fused: FusedLabels, allowed: np.ndarray, grid: Grid, progress: Progress = SILENT
+) -> FusedLabels:
+    """Give each surplus piece of a structure, and each surplus cavity, to the class that surrounds it.
+
+    A class keeps its largest pieces, as many as are `allowed`, so thin and many-part structures keep theirs.
+    """
+    quiet = progress.silent()
     pieces = _Pieces.of(fused.labels, quiet)
-    surplus = _surplus(pieces, np.ceil([np.median(counts[:, 0]), *usual]))
+    surplus = _surplus(pieces, allowed)
     if not surplus.any():
         return fused
     islands = pieces.runs.paint((np.cumsum(surplus, dtype=np.int32) * surplus)[pieces.numbers])
     voxels, own = np.flatnonzero(islands), np.r_[0, pieces.classes[surplus]]
-    grid = Grid(fused.labels.shape, stack.grid.spacing, stack.grid.origin)
-    absorbers = surrounding_classes(islands, voxels, fused.labels, np.arange(stack.classes), grid, quiet)
+    absorbers = surrounding_classes(islands, voxels, fused.labels, np.arange(len(allowed)), grid, quiet)
     volumes = np.bincount(pieces.classes, pieces.sizes)
-    is_large = np.r_[0, pieces.sizes[surplus]] > _LARGE * volumes[np.where(own == 0, absorbers, own)]
+    sizes = np.r_[1, pieces.sizes[surplus]]
+    is_sure = np.bincount(islands.take(voxels), fused.confidence.take(voxels)) > _SURE * sizes
+    is_large = sizes > np.where(is_sure, _LARGE_IF_SURE, _LARGE) * volumes[np.where(own == 0, absorbers, own)]
     return fused.overruled(voxels, np.where(is_large, own, absorbers)[islands.take(voxels)])
+
+
+def keep_one_piece(fused: FusedLabels, is_single: np.ndarray, grid: Grid, click: np.ndarray | None) -> FusedLabels:
+    """Leave each class that `is_single` only its piece nearest to a `click`, or without one its surest and largest."""
+    pieces, voxels = _Pieces.of(fused.labels, SILENT), np.flatnonzero(fused.labels)
+    numbers, classes = pieces.runs.paint(pieces.numbers.astype(np.int32)).take(voxels), fused.labels.take(voxels)
+    if click is None:
+        merits = np.bincount(numbers, 2 * fused.confidence.take(voxels) - 1)[numbers]
+    else:
+        points = grid.origin + grid.spacing * np.column_stack(np.unravel_index(voxels, grid.shape))
+        merits = -np.linalg.norm(points - click, axis=1)
+    is_surplus = np.zeros(len(voxels), bool)
+    for own in np.intersect1d(classes, np.flatnonzero(is_single)):
+        is_surplus |= (classes == own) & (numbers != numbers[classes == own][merits[classes == own].argmax()])
+    return fused.overruled(voxels[is_surplus], np.zeros(is_surplus.sum(), np.uint16))
 
 
 def _surplus(pieces: _Pieces, allowed: np.ndarray) -> np.ndarray:

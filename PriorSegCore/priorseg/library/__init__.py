@@ -17,11 +17,14 @@ if TYPE_CHECKING:
         open_library as open_library,
     )
     from priorseg.library.diagnostics import check_library as check_library, find_suspects as find_suspects
+    from priorseg.library.learning import learn as learn
+    from priorseg.library.learning_report import describe_learning as describe_learning
     from priorseg.library.multi_atlas import segment as segment
     from priorseg.library.probabilistic import run_atlas_em as run_atlas_em
     from priorseg.library.records import (
         AddOptions as AddOptions,
         AlreadyInLibrary as AlreadyInLibrary,
+        LearningReport as LearningReport,
         LinkedCases as LinkedCases,
         OpenQuestions as OpenQuestions,
         Unlisted as Unlisted,

@@ -15,18 +15,26 @@ from priorseg.errors import InputError
 from priorseg.geometry.grids import map_indices
 from priorseg.io.outputs import check_new_folder
 from priorseg.library import sides
-from priorseg.library.build import build_library, built_folder, store_cases
+from priorseg.library.build import build_library, store_cases
 from priorseg.library.case_review import CaseReviewer
 from priorseg.library.cases import Library, open_library, readers_in_memory
 from priorseg.library.crops import CasePart, as_crops
 from priorseg.library.diagnostics import stored_remarks
 from priorseg.library.outlines import outlined_box
 from priorseg.library.partial_outlines import complete_outlines
-from priorseg.library.records import AdditionReport, AddOptions, AlreadyInLibrary, OpenQuestions, Unlisted, numbered
+from priorseg.library.records import (
+    AdditionReport,
+    AddOptions,
+    AlreadyInLibrary,
+    OpenQuestions,
+    Origin,
+    Unlisted,
+    numbered,
+)
 from priorseg.library.store import Store, case_id
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
-from priorseg.library.transactions import changing
+from priorseg.library.transactions import built_folder, changing
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.registration_image import check_comparable
 from priorseg.runtime import threads
@@ -77,7 +85,9 @@ class _PreparedAddition:
     report: AdditionReport
 
 
-def add_case(library: Library, case: Case, *, presegmented: bool = False, progress: Progress = SILENT) -> Library:
+def add_case(
+    library: Library, case: Case, *, presegmented: bool = False, completed: bool = False, progress: Progress = SILENT
+) -> Library:
     """Add an outlined scan to a built library. This is `add_to_library` with its default answers.
 
     Parameters
@@ -88,6 +98,8 @@ def add_case(library: Library, case: Case, *, presegmented: bool = False, progre
         The scan and its outlines, such as from `read_case`. If its name is empty, it is numbered.
     presegmented
         Record that the outlines began as PriorSeg's own result.
+    completed
+        Record that the user has checked those, so that the case counts when the library next learns.
     progress
         Reports on the work, and can cancel it.
 
@@ -104,7 +116,7 @@ def add_case(library: Library, case: Case, *, presegmented: bool = False, progre
     >>> priorseg.add_case(library, case).names
     ('case-1', 'case-2', 'case-3', 'new')
     """
-    return add_to_library(library, case, AddOptions(presegmented), progress=progress)[0]
+    return add_to_library(library, case, AddOptions(presegmented, completed=completed), progress=progress)[0]
 
 
 def add_to_library(
@@ -131,7 +143,7 @@ def add_to_library(
     new_folder
         If given, `library` stays as it is, and a copy with the new case is built here.
     learning
-        Whether that copy gets a corrector, as in `build_library`.
+        Whether that copy learns, as in `build_library`. After an addition to a library itself, call `learn`.
     progress
         Reports on the work, and can cancel it.
 
@@ -163,7 +175,7 @@ def add_to_library(
         if library is not None:
             library.check_may_copy()
         addition = _prepare(library, case, options, progress.part(0, 0.3))
-        enlarged = _in_memory(library, addition, options.presegmented)
+        enlarged = _in_memory(library, addition, options.origin)
         library = build_library(enlarged, new_folder, learning=learning, progress=progress.part(0.3, 1))
     elif library is None:
         raise InputError("a new library needs a folder")
@@ -172,7 +184,7 @@ def add_to_library(
     else:
         with changing(built_folder(library), progress) as store:
             addition = _prepare(Library.in_store(store), case, options, progress.part(0, 0.6))
-            store_cases(store, addition.cases, addition.structures, options.presegmented, progress.part(0.6, 1))
+            store_cases(store, addition.cases, addition.structures, options.origin, progress.part(0.6, 1))
             if addition.report.replaced:  # last, so that an interruption leaves both outlines and never neither
                 _remove_replaced(store, addition.structures, addition.report)
         library = open_library(store.folder)
@@ -277,9 +289,9 @@ def _free_name(given: str, taken: Collection[str], replaced: Sequence[str]) -> s
     return next(name for name in names if name not in taken)
 
 
-def _in_memory(library: Library | None, addition: _PreparedAddition, presegmented: bool) -> Library:
+def _in_memory(library: Library | None, addition: _PreparedAddition, origin: Origin) -> Library:
     start = library or Library(readers_in_memory(addition.cases))
-    enlarged = start.with_cases(addition.cases, addition.structures, presegmented)
+    enlarged = start.with_cases(addition.cases, addition.structures, origin)
     return enlarged.only(set(enlarged.names) - set(addition.report.replaced))
 
 

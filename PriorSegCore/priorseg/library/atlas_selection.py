@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from priorseg.library.workspace import LocationHint, TargetScan, Workspace
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.registration.contrast import GradientAgreement, choose_metric
+from priorseg.registration.detection import APART, holds_point, relative_distance
 from priorseg.registration.linear import distortion, nearest_rigid
 from priorseg.registration.metrics import LocalCorrelation, Metric
 from priorseg.registration.placement import Placement, PlacementTarget, common_box, place_atlases
@@ -36,6 +37,7 @@ _FROM_AFFINE, _FROM_TEMPLATE = (12, 12, 8), (0, 6, 5)  # iterations at each leve
 _STACK_VALUES = 100_000_000  # atlases times voxels times channels; bounds the memory and time of fusion
 _FEWEST_ATLASES = 10  # atlases, however large the scan
 _HOLDERS = 5  # the most cases that vote for the sake of a rare structure
+_POSED = 7  # cases that say where the template lies
 _CONTEXT = 4  # voxels more round a few structures, which lack neighbours to be aligned by
 _UPRIGHT = 0.8  # the least cosine of a scan's turn from the template, for it to count as built
 _ALIKE = 1.6  # and the largest ratio of their voxel sizes
@@ -63,7 +65,8 @@ class AtlasSelection:
 
     `distortion` and `placement_score` are typical of the affine maps. `as_built` says that the scan lies and is sampled
     like the library's own cases, so that what was learned applies. `as_hinted` says that the anatomy was found where
-    the user put it. `joint` says how the cases were placed, unless that was through a template.
+    the user put it. `joint` says how the cases were placed, unless that was through a template. `pose` takes a
+    built library's template into the scan. The `needed` cases vote for the sake of a rare structure.
     """
 
     target: PlacementTarget
@@ -75,7 +78,14 @@ class AtlasSelection:
     placement_score: float
     as_built: bool
     as_hinted: bool
+    pose: np.ndarray
+    needed: frozenset[Member]
     joint: JointPlacement | None = None
+
+    def fewer(self, count: int) -> AtlasSelection:
+        """With only so many of the most similar cases, and those that are needed."""
+        members = [member for rank, member in enumerate(self.starts) if rank < count or member in self.needed]
+        return replace(self, starts={member: self.starts[member] for member in members})
 
 
 def select_atlases(
@@ -153,8 +163,17 @@ def _case_by_case(inputs: _SelectionInputs, progress: Progress) -> AtlasSelectio
         placement_score=float(np.median([placement.score for placement in joint.placements])),
         as_built=library.store is not None and metric is LocalCorrelation and _as_built(library.store, workspace, best),
         as_hinted=subject.agrees(outline),
+        pose=np.eye(4) if library.store is None else _template_pose(library.store, _best(chosen, _POSED)),
+        needed=frozenset().union(*needed),
         joint=joint,
     )
+
+
+def _template_pose(store: Store, placements: Mapping[Member, Placement]) -> np.ndarray:
+    """Where these cases put the template: the mean of those that lie near the most central."""
+    poses = np.array([own.matrix @ store.read_warp(member).matrix for member, own in placements.items()])
+    distances = np.array([[relative_distance(own, other, store.template.outline) for other in poses] for own in poses])
+    return poses[distances[distances.sum(axis=1).argmin()] < APART].mean(axis=0)
 
 
 def _contrast_evidence(joint: JointPlacement, metric: type[Metric]) -> GradientAgreement:
@@ -192,7 +211,7 @@ def _through_template(inputs: _SelectionInputs, store: Store, progress: Progress
     subject = TargetScan(image, hint, template.detail.grid.finest, template.overview.grid.extent.max())
     check_comparable(subject.target.overview, "the scan", template.overview, "the library")
     (placed,), dependence = place_atlases([template], subject.target, LocalCorrelation, progress.part(0, 0.3))
-    if not dependence.same_contrast:
+    if not dependence.same_contrast or not _reaches_point(inputs, store, placed.matrix, subject.target.point):
         return None
     workspace = subject.workspace(placed.outline)
     alignment = align_to_template(template, workspace.volume, placed.matrix, progress.part(0.3, 0.9))
@@ -236,7 +255,21 @@ def _through_template(inputs: _SelectionInputs, store: Store, progress: Progress
         placement_score=placed.score,
         as_built=_as_built(store, workspace, placed),
         as_hinted=subject.agrees(outline),
+        pose=placed.matrix,
+        needed=frozenset().union(*needed),
     )
+
+
+def _reaches_point(inputs: _SelectionInputs, store: Store, pose: np.ndarray, point: np.ndarray | None) -> bool:
+    """Whether the template, in this pose, puts the labels of most of a few cases on the user's point."""
+
+    def reaches(member: Member) -> bool:
+        assert point is not None
+        points = CoarseAtlas.of(inputs.library.outlined_atlas(member.name)).points
+        return holds_point(transform_points(pose @ np.linalg.inv(store.read_warp(member).matrix), points), point)
+
+    members = [member for member in inputs.members if not member.mirrored]
+    return point is None or bool(np.mean([reaches(members[own]) for own in evenly_spaced(len(members), PROBED)]) >= 0.5)
 
 
 def structures_of_member(
@@ -256,6 +289,20 @@ def structures_of_member(
         elif own in structures.index_of_id:
             found.add(-1)
     return frozenset(found)
+
+
+def held_structures(member: Member, structures: StructureList, partners: Mapping[int, int]) -> frozenset[int]:
+    """The structures that a member has outlined."""
+    return structures_of_member(member, structures.cases[member.name].outlined, structures, partners)
+
+
+def lacking_structures(member: Member, structures: StructureList, partners: Mapping[int, int]) -> frozenset[int]:
+    """The structures that a member was not outlined for."""
+    if not member.mirrored:
+        return frozenset(structures.lacking(member.name))
+    paired = structures.of_ids(partners.values())
+    missing = set(range(len(structures.segments))) - held_structures(member, structures, partners)
+    return frozenset(index for index in missing if index not in paired or not structures.is_absent_if_missing(index))
 
 
 def _labelled_points(inputs: _SelectionInputs, member: Member, atlas: CoarseAtlas) -> LabelledPoints:

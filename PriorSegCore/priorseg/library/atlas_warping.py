@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from priorseg.fusion.stack import AtlasStack
 from priorseg.library import quality_control
 from priorseg.library.atlas import Atlas, Member
 from priorseg.library.atlas_registration import MovingAtlas, register_atlases
-from priorseg.library.atlas_selection import AtlasSelection, structures_of_member
+from priorseg.library.atlas_selection import AtlasSelection, held_structures, lacking_structures, structures_of_member
 from priorseg.library.cases import Library
 from priorseg.library.missing_labels import abstain_where_guessed, complete_labels
 from priorseg.library.partial_outlines import EXTRAPOLATED
@@ -105,11 +104,11 @@ def warp_atlases(selection: AtlasSelection, library: Library, method: FusionRule
 
     cues = threads.map_in_order(warp_one, range(len(members)), progress.part(0.9, 1), "Aligning atlases")
     stack.cues.extend(cue for cue in cues if cue is not None)
-    lacking = [_lacking(member, structures, partners) for member in members]
+    lacking = [lacking_structures(member, structures, partners) for member in members]
     abstain_where_guessed(stack, guessed)
     stack, classes = complete_labels(stack, classes, lacking)
     is_selection = bool(library.wanted) or structures.has_dropped  # then a sound case may have none of them
-    held = [_held(member, structures, partners) for member in members] if is_selection else None
+    held = [held_structures(member, structures, partners) for member in members] if is_selection else None
     agreement = quality_control.agreements(stack, held)
     has_sides = len(structures.segments) > 1
     if flat and not has_sides:  # a picture of one structure may lie any way round
@@ -155,16 +154,3 @@ def _warp_image(
     if method.cue == "jacobian":
         return Warp().resample(warp.jacobian_determinant(), stack.grid).values
     return image(Warp(warp.matrix)) if method.cue else None
-
-
-def _held(member: Member, structures: StructureList, partners: Mapping[int, int]) -> frozenset[int]:
-    return structures_of_member(member, structures.cases[member.name].outlined, structures, partners)
-
-
-def _lacking(member: Member, structures: StructureList, partners: Mapping[int, int]) -> frozenset[int]:
-    if not member.mirrored:
-        return frozenset(structures.lacking(member.name))
-    held = _held(member, structures, partners)
-    paired = structures.of_ids(partners.values())
-    missing = set(range(len(structures.segments))) - held
-    return frozenset(index for index in missing if index not in paired or not structures.is_absent_if_missing(index))

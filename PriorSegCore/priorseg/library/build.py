@@ -1,4 +1,4 @@
-"""Build a library and train its corrector, put cases into a built one, and take them out."""
+"""Build a library, put cases into a built one, and take them out."""
 
 from __future__ import annotations
 
@@ -10,39 +10,38 @@ from urllib.parse import quote
 import numpy as np
 
 from priorseg.errors import InputError
-from priorseg.fusion.corrector import FOLDS, TrainingSample, corrector_features, learn_corrector
-from priorseg.fusion.parameters import FusionParameters
-from priorseg.fusion.rules import FUSION_RULES
 from priorseg.io import write_image, write_segmentation
 from priorseg.io.outputs import check_new_folder, new_folder
+from priorseg.learning.budget import LearningParameters, has_pytorch
 from priorseg.library.atlas import Atlas, CoarseAtlas, prepare_atlas
-from priorseg.library.atlas_selection import select_atlases
-from priorseg.library.atlas_warping import warp_atlases
 from priorseg.library.cases import Library, open_library
+from priorseg.library.corrector_training import train_corrector
+from priorseg.library.learning import trained_model
 from priorseg.library.outlines import as_listed
-from priorseg.library.partial_outlines import DRAWN
+from priorseg.library.records import Origin
 from priorseg.library.store import Alignment, LearnedState, Store, StoredCase, TemplateRecord, case_id
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
 from priorseg.library.symmetry import find_mirror, place_mirrored
 from priorseg.library.template import align_to_template, make_template, place_cases, template_cases
-from priorseg.library.transactions import LOCK, changing
-from priorseg.library.workspace import LocationHint
-from priorseg.numerics import evenly_spaced
+from priorseg.library.transactions import LOCK, built_folder, changing
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.registration_image import RegistrationImage
 from priorseg.runtime import threads
 from priorseg.runtime.compilation import ensure_compiled
-from priorseg.sampling import Warp
-from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.segments.segmentation import Case
 
 _SAMPLED = 6  # cases that are tried in mirror image
-_MOST_VOXELS, _MOST_CASES = 25_000_000, 150  # in the cases that are segmented, which bounds the time of a build
 
 
 def build_library(
-    library: Library, folder: str | Path, *, learning: bool = True, progress: Progress = SILENT
+    library: Library,
+    folder: str | Path,
+    *,
+    learning: bool = True,
+    minutes: float | None = None,
+    seed: int = 0,
+    progress: Progress = SILENT,
 ) -> Library:
     """Prepare a library for quicker and more accurate results, in a new folder.
 
@@ -57,7 +56,10 @@ def build_library(
         It must be new or empty, and appears whole or not at all. One in use is never replaced, as it may hold the only
         copy of a case.
     learning
-        Also segment the cases from one another, and train a corrector of the errors. This takes most of the time.
+        Also train networks on the cases, or without PyTorch a corrector of fusion's errors. This takes most of the
+        time, and needs four cases.
+    minutes, seed
+        For the networks, as in `learn`.
     progress
         Reports on the work, and can cancel it.
 
@@ -73,24 +75,27 @@ def build_library(
     >>> library.names
     ('case-1', 'case-2', 'case-3')
     """
-    folder = Path(folder)
+    folder, parameters = Path(folder), LearningParameters.of(minutes, seed)
     check_new_folder(folder, library.folder)
     library.check_may_copy()
     ensure_compiled(progress)
-    coarse_atlases = library.coarse_atlases(progress.part(0, 0.05))
+    trains_networks = learning and has_pytorch()
+    prepared = 0.1 if trains_networks else 0.35 if learning else 1
+    progress, for_learning = progress.part(0, prepared), progress.part(prepared, 1)
+    coarse_atlases = library.coarse_atlases(progress.part(0, 0.15))
     if library.wanted and coarse_atlases:  # some cases may have none of those structures
         library = library.only(coarse_atlases)
     if empty := [name for name in library.names if name not in coarse_atlases]:
         raise InputError(f"case {empty[0]} has nothing outlined; outline it or take it out of the folder")
     structures = structures_of(library, progress.silent())
-    template = make_template(library, coarse_atlases, progress.part(0.05, 0.15))
+    template = make_template(library, coarse_atlases, progress.part(0.15, 0.45))
     sample = [library.outlined_atlas(name) for name in library.sample(_SAMPLED)]
-    mirror, ids = find_mirror(template, sample, structures, progress.part(0.15, 0.2)), structures.ids
+    mirror, ids = find_mirror(template, sample, structures, progress.part(0.45, 0.6)), structures.ids
     learned_state = LearnedState(
         tuple((ids[own], ids[partner]) for own, partner in mirror.items()),
         tuple(tuple(ids[index] for index in sorted(group)) for group in structures.classes(sample)),
     )
-    starts = _starts(list(coarse_atlases.values()), template, bool(mirror), progress.part(0.2, 0.25))
+    starts = _starts(list(coarse_atlases.values()), template, bool(mirror), progress.part(0.6, 0.7))
     with new_folder(folder) as temporary:
         store = Store.create(temporary, template, _template_record(0, library.names, structures), structures.listed)
         (temporary / LOCK).touch()
@@ -100,18 +105,19 @@ def build_library(
             name = library.names[index]
             case, atlas = library.case(name), library.outlined_atlas(name)
             alignments = _alignments(template, atlas, starts[index], progress.silent())
-            store.add(case, _entry(case, structures, alignments, name in library.presegmented), alignments)
+            store.add(case, _entry(case, structures, alignments, library.origin(name)), alignments)
 
-        threads.map_in_order(add, range(len(starts)), progress.part(0.25, 0.35), "Aligning the cases")
-        if learning:
-            store.write_learned_state(
-                train_corrector(library.stored_in(store), structures, store, progress.part(0.35, 1))
-            )
+        threads.map_in_order(add, range(len(starts)), progress.part(0.7, 1), "Aligning the cases")
+        if trains_networks:
+            if model := trained_model(library.stored_in(store), store, parameters, for_learning):
+                store.write_model(model)
+        elif learning:
+            store.write_learned_state(train_corrector(library.stored_in(store), structures, store, for_learning))
     return open_library(folder)
 
 
 def store_cases(
-    store: Store, cases: Sequence[Case], structures: StructureList, presegmented: bool, progress: Progress
+    store: Store, cases: Sequence[Case], structures: StructureList, origin: Origin, progress: Progress
 ) -> None:
     """Put new cases into a store that is `changing`, with a list of `structures` that has them too."""
     aligned = []
@@ -125,13 +131,14 @@ def store_cases(
     if structures.listed != store.manifest.structures:  # first, as a structure that no case has yet does no harm
         store.commit(structures)
     for case, alignments in zip(cases, aligned, strict=True):
-        store.add(case, _entry(case, structures, alignments, presegmented), alignments)
+        store.add(case, _entry(case, structures, alignments, origin), alignments)
 
 
 def remove_cases(library: Library, names: Sequence[str], *, progress: Progress = SILENT) -> Library:
     """Delete a built library's copies of some cases. Originals are never deleted.
 
     If one of their scans is in the template, that is made again from the other cases, which are aligned with it anew.
+    The networks and the corrector that learned from them are deleted too; `learn` trains new networks.
 
     Parameters
     ----------
@@ -208,13 +215,6 @@ def export_cases(library: Library, folder: str | Path, *, progress: Progress = S
             write_segmentation(case.segmentation, temporary / "labels" / f"{stem}.seg.nrrd")
 
 
-def built_folder(library: Library) -> Path:
-    """The folder of a library that is about to be changed."""
-    if library.store is None:
-        raise library.error("is not a built library, and only those are changed; build it first")
-    return library.store.folder
-
-
 def _template_record(generation: int, names: Sequence[str], structures: StructureList) -> TemplateRecord:
     common = tuple(own for index, own in enumerate(structures.ids) if structures.is_common(index))
     return TemplateRecord(generation, tuple(map(case_id, template_cases(names))), common)
@@ -268,54 +268,8 @@ def _alignments(
     return alignments
 
 
-def _entry(case: Case, structures: StructureList, alignments: list[Alignment], presegmented: bool) -> StoredCase:
+def _entry(case: Case, structures: StructureList, alignments: list[Alignment], origin: Origin) -> StoredCase:
     segments, own = case.segmentation.segments, structures.cases[case.name]
     outlined = tuple(index for index, segment in enumerate(segments) if segment in own.outlined)
-    entry = StoredCase(case.name, segments, outlined, len(case.segmentation.layers), alignments[0].score, presegmented)
-    return entry.with_structures(own)
-
-
-def train_corrector(library: Library, structures: StructureList, store: Store, progress: Progress) -> LearnedState:
-    """The store's learned state with a corrector, if the cases show that one helps. `library` reads the same cases."""
-    # Outlines that began as this product's result would teach it that its errors are right.
-    names = [name for name in library.names if name not in library.presegmented]
-    if len(names) < FOLDS:
-        return store.learned_state
-    count = min(len(names), _MOST_CASES, max(_MOST_VOXELS // store.template.detail.grid.size, FOLDS))
-    samples = []
-    for done, index in enumerate(evenly_spaced(len(names), count)):
-        progress.update(0.9 * done / count, "Segmenting each case from the others")
-        if sample := _training_sample(library, structures, store.learned_state, names[index], progress.silent()):
-            samples.append(sample)
-    return replace(store.learned_state, corrector=learn_corrector(samples, progress.part(0.9, 1)))
-
-
-def _training_sample(
-    library: Library, structures: StructureList, learned_state: LearnedState, name: str, progress: Progress
-) -> TrainingSample | None:
-    """Leave-one-out joint fusion of a case, as a training sample. None if its registration failed."""
-    selection = select_atlases(
-        library.case(name).image, LocationHint(), library, structures, FusionParameters(), progress, without=name
-    )
-    if not selection.as_built:
-        return None
-    warped = warp_atlases(selection, library, FUSION_RULES["joint"], progress)
-    if warped.failure:
-        return None
-    numbers = learned_state.class_numbers(structures)
-    # A case cannot judge a structure that it was not outlined for.
-    lacking = set(structures.lacking(name))
-    learned = np.array(
-        [ABSTAIN if group & lacking else numbers.get(group, ABSTAIN) for group in warped.classes], np.uint16
-    )
-    atlas = library.outlined_atlas(name)
-    own = atlas.labels_as([numbers.get(structures.of(name, group), ABSTAIN) for group in atlas.classes])
-    truth = Warp().resample_labels(own, atlas.label_grid, selection.workspace.volume.grid)
-    fused = FUSION_RULES["joint"].fuse(warped.stack, progress)
-    disputed, found = corrector_features(warped.stack, fused), learned[fused.labels]
-    disputed = replace(disputed, classes=learned[disputed.classes])
-    if atlas.status is not None:  # it counts only where it was outlined
-        unjudged = Warp().resample_labels(atlas.status, atlas.label_grid, selection.workspace.volume.grid) != DRAWN
-        truth[unjudged] = found[unjudged] = ABSTAIN
-        disputed.classes[:, unjudged.flat[disputed.voxels]] = ABSTAIN
-    return TrainingSample.of(disputed, found, truth, len(numbers))
+    entry = StoredCase(case.name, segments, outlined, len(case.segmentation.layers), alignments[0].score)
+    return replace(entry, presegmented=origin.presegmented, completed=origin.completed).with_structures(own)

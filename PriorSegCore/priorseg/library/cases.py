@@ -19,7 +19,7 @@ from priorseg.io.mask_folders import mask_files, number_structures
 from priorseg.io.segmentations import list_segments
 from priorseg.library.atlas import Atlas, CoarseAtlas, prepare_atlas
 from priorseg.library.outlines import Named, outlined_box, without_background
-from priorseg.library.records import LinkedCases
+from priorseg.library.records import LinkedCases, Origin
 from priorseg.library.store import Store
 from priorseg.library.structure_list import StructureChoice, StructureList, StructureNames, as_choice, wanted_names
 from priorseg.library.transactions import finish_interrupted
@@ -51,6 +51,7 @@ class Library:
         self.store = store
         self.structures = store.structure_list() if store else None
         self.presegmented = {name for name, entry in store.entries.items() if entry.presegmented} if store else set()
+        self.completed = {name for name, entry in store.entries.items() if entry.completed} if store else set()
         self.links: dict[str, str] = {}
         self.may_copy_links = False
         self.series: str | None = None  # the choice in a DICOM export
@@ -72,7 +73,7 @@ class Library:
         """Read one case, with its segments as they were given."""
         return self._readers[name]()
 
-    def with_cases(self, cases: Sequence[Case], structures: StructureList, presegmented: bool) -> Library:
+    def with_cases(self, cases: Sequence[Case], structures: StructureList, origin: Origin) -> Library:
         """These cases and some more, in memory, with a list of `structures` for all. The folder is not changed."""
         library = self._copy()
         library._readers = {**self._readers, **readers_in_memory(cases)}
@@ -81,8 +82,18 @@ class Library:
         if self.wanted:  # the choice is in `structures` by now, and must not drop what the new cases bring
             library.wanted, library.names = (), tuple(sorted(structures.cases))
         library._atlases, library._coarse_atlases = dict(self._atlases), dict(self._coarse_atlases)
-        library.presegmented = self.presegmented | {case.name for case in cases if presegmented}
+        library.presegmented = self.presegmented | {case.name for case in cases if origin.presegmented}
+        library.completed = self.completed | {case.name for case in cases if origin.completed}
         return library
+
+    def origin(self, name: str) -> Origin:
+        """Where a case's outlines come from."""
+        return Origin(name in self.presegmented, name in self.completed)
+
+    @property
+    def unreviewed(self) -> set[str]:
+        """The pre-segmented cases that were not completed. They vote, but teach nothing."""
+        return (self.presegmented - self.completed) & set(self.names)
 
     def check_may_copy(self) -> None:
         """Raise `LinkedCases` unless the scans may go into something that the user could pass on."""

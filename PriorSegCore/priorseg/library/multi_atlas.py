@@ -14,29 +14,34 @@ from priorseg.errors import InputError
 from priorseg.fusion.corrector import corrector_features
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.fusion.rules import FUSION_RULES
-from priorseg.fusion.smoothing import smooth_structures
 from priorseg.fusion.stack import FusedLabels
-from priorseg.fusion.whole_structures import keep_structures_whole
+from priorseg.fusion.usual_shapes import UsualShapes
 from priorseg.geometry.region import Region
-from priorseg.library import sides
-from priorseg.library.atlas_selection import select_atlases
+from priorseg.library import learned_model, sides
+from priorseg.library.atlas_selection import AtlasSelection, select_atlases
 from priorseg.library.atlas_warping import WarpedAtlases, warp_atlases
 from priorseg.library.cases import Library
+from priorseg.library.inference import ClassMap, opinions_of, segment_alone
+from priorseg.library.learned_model import ATLASES_FAIL, LearnedModel
 from priorseg.library.reliability import reliabilities
-from priorseg.library.store import LearnedState
+from priorseg.library.store import LearnedState, Store
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
-from priorseg.library.workspace import LocationHint
+from priorseg.library.workspace import LocationHint, whole_workspace
 from priorseg.progress import SILENT, Progress
+from priorseg.registration.detection import holds_point
 from priorseg.registration.header_faults import FLIPPED, QUARTER_TURN, TURNED_BY_QUARTER
 from priorseg.registration.metrics import LocalCorrelation
+from priorseg.registration.registration_image import check_comparable
 from priorseg.result import Failure, FailureCode, Result
 from priorseg.runtime.compilation import ensure_compiled
 from priorseg.runtime.wording import counted
+from priorseg.sampling import transform_points
 from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.segments.matching import assign_layers
 from priorseg.segments.segmentation import Segmentation
 
+_AT_THE_POINT = 4  # voxels; a click may miss by as much
 _MOST_PROBABILITIES = 2**28  # voxels times structures, which is 1 GB
 
 
@@ -78,8 +83,9 @@ def segment(
 
     Notes
     -----
-    The default rule is joint label fusion [1]. A library that was built with learning then corrects its systematic
-    errors [2], by small neural networks where the paper uses AdaBoost. `priorseg.fusion` has the other rules.
+    The default rule is joint label fusion [1]. A library that has learned blends that with its U-Nets, as far as
+    held-out cases have shown this to help, and may then need fewer atlases. One that learned without PyTorch corrects
+    systematic errors [2], by small perceptrons where the paper uses AdaBoost. `priorseg.fusion` has the other rules.
 
     References
     ----------
@@ -107,6 +113,9 @@ def segment(
             f"probability maps of {len(structures.segments)} structures would pass the limit of "
             f"{_MOST_PROBABILITIES:,} voxels in all; ask for fewer structures"
         )
+    model = _model_to_use(library, parameters)
+    if library.store is not None and model is not None and not model.plan.is_placed:
+        return _segment_alone(image, hint, library.store, model, structures, parameters, progress)
     run = partial(_segment, library=library, structures=structures, parameters=parameters)
     if not (samples := sides.samples_if_crops(image, library)):
         return run(image, hint, progress, may_be_flipped=True)
@@ -135,35 +144,39 @@ def _segment(
     may_be_flipped: bool = False,
 ) -> Result:
     selection = select_atlases(image, hint, library, structures, parameters, progress.part(0, 0.2))
-    method = FUSION_RULES[parameters.method]
-    warped = warp_atlases(selection, library, method, progress.part(0.2, 0.72))
-    fused = method.fuse(warped.stack, progress.part(0.72, 0.95))
-    learned_state = None
-    if library.store is not None and selection.as_built and parameters.method == "joint":
-        learned_state = library.store.learned_state
-        fused = _corrected(fused, warped, learned_state)
-    fused = smooth_structures(fused, warped.stack, progress.silent())
-    fused = keep_structures_whole(fused, warped.stack, progress.silent())
+    method, model, notes = FUSION_RULES[parameters.method], _model_to_use(library, parameters), []
+    if model is not None and (reason := _why_not(model, selection)):
+        model, notes = None, [f"the library's network was not used, as {reason}"]
+    if model is not None and parameters.atlases == FusionParameters().atlases:
+        selection = selection.fewer(model.verdict.atlases)
+    warped = warp_atlases(selection, library, method, progress.part(0.2, 0.7))
+    fused = method.fuse(warped.stack, progress.part(0.7, 0.95 if model is None else 0.85))
+    if model is not None:
+        fused, warped = _blended(fused, warped, selection, model, progress.part(0.85, 0.95))
+    elif library.store is not None and parameters.method == "joint":
+        fused = _corrected(fused, warped, library.store.learned_state) if selection.as_built else fused
+        notes += _notes_on_versions(library.store)
+    fused = UsualShapes.of(warped.stack, progress.silent()).imposed(fused, progress.silent())
     segments, table = assign_layers(structures.segments, warped.classes)
     layers, confidence = selection.workspace.restore(fused, table)
 
     failure = warped.failure
     if may_be_flipped and sides.fits_only_mirrored(selection, library, progress.silent()):
         failure = FLIPPED
-    if failure is None and not any(sitk.GetArrayViewFromImage(layer).any() for layer in layers):
-        place = "scan" if hint.region is None else "region of interest"
-        failure = Failure(FailureCode.EMPTY, f"none of the library's structures was found in the {place}")
-    notes = _notes_on_cases(warped) + _notes_on_rare_structures(fused, warped)
+    failure = failure or _failure_if_empty(layers, hint)
+    notes += _notes_on_cases(warped) + _notes_on_rare_structures(fused, warped) + _notes_on_point(fused, selection)
     if parameters.metric == "auto" and selection.metric is not LocalCorrelation:
         notes.append("the scan's contrast differs from the library's, so the result is less exact than usual")
-    if learned_state is not None and learned_state.is_corrector_outdated:
-        notes.append("the library's corrector is from another version of PriorSeg and was not used; build it again")
     if failure is None and warped.turn > QUARTER_TURN:
         notes.append(TURNED_BY_QUARTER)
     progress.update(1, "Done")
     segmentation = Segmentation(layers, segments)
     reliability = None if failure else reliabilities(segmentation, confidence, warped)
-    shares = _probabilities(fused, warped) if parameters.probabilities else ()
+    shares = (
+        _probabilities(_with_runners_up(fused, warped), warped.classes, len(segments))
+        if parameters.probabilities
+        else ()
+    )
     maps = tuple(selection.workspace.restore_map(share, elsewhere=0) for share in shares)
     used = tuple(member.title for member in warped.members)
     cases = {member.name for member in warped.members}  # one may have voted in mirror image too
@@ -173,24 +186,120 @@ def _segment(
         probabilities=maps,
         failure=failure,
         notes=tuple(notes),
-        summary=(f"{counted(len(segments), 'structure')} from {counted(len(cases), 'case')}",),
+        summary=(
+            f"{counted(len(segments), 'structure')} from {counted(len(cases), 'case')}"
+            + (" and a network" if model else ""),
+        ),
         figures={"used": used, "case_count": len(cases), "left_out": warped.left_out},
         estimated_dice=reliability,
     )
 
 
-def _probabilities(fused: FusedLabels, warped: WarpedAtlases) -> Iterator[np.ndarray]:
+def _segment_alone(
+    image: sitk.Image,
+    hint: LocationHint,
+    store: Store,
+    model: LearnedModel,
+    structures: StructureList,
+    parameters: FusionParameters,
+    progress: Progress,
+) -> Result:
+    """By the network alone, for structures that have no usual place."""
+    workspace = whole_workspace(image, hint.region, model.plan.finest)
+    check_comparable(workspace.scan.overview, "the scan", store.template.overview, "the library")
+    click = None if hint.point is None else workspace.frame.points_within([hint.point], "point")[0]
+    classes = ClassMap.of(model.classes, structures, ())
+    fused = segment_alone(model.plan, model.networks, workspace, classes, model.is_single, click, progress.part(0, 0.9))
+    segments, table = assign_layers(structures.segments, classes.classes)
+    layers, confidence = workspace.restore(fused, table)
+    shares = _probabilities(fused, classes.classes, len(segments)) if parameters.probabilities else ()
+    progress.update(1, "Done")
+    return Result(
+        Segmentation(layers, segments),
+        confidence=confidence,
+        probabilities=tuple(workspace.restore_map(share, elsewhere=0) for share in shares),
+        failure=_failure_if_empty(layers, hint),
+        notes=("the library's structures have no usual place, so the scan's anatomy could not be checked",),
+        summary=(f"{counted(len(segments), 'structure')} from a network of {counted(len(model.cases), 'case')}",),
+        figures={"used": (), "case_count": len(model.cases), "left_out": {}},
+    )
+
+
+def _model_to_use(library: Library, parameters: FusionParameters) -> LearnedModel | None:
+    model = library.store.model if library.store is not None and parameters.method == "joint" else None
+    return model if model is not None and model.verdict.helps else None
+
+
+def _why_not(model: LearnedModel, selection: AtlasSelection) -> str | None:
+    """How a scan is unlike all that the network has seen, if it is."""
+    if selection.metric is not LocalCorrelation:
+        return "it has seen only the cases' own contrast"
+    if not model.plan.fits(selection.pose, selection.workspace.frame.grid):
+        return "the scan's voxels are much coarser than the cases', or its slices lie in another plane"
+    return None
+
+
+def _blended(
+    fused: FusedLabels, warped: WarpedAtlases, selection: AtlasSelection, model: LearnedModel, progress: Progress
+) -> tuple[FusedLabels, WarpedAtlases]:
+    """The vote with the network's say, and the atlases with any classes that only the network knows."""
+    classes, verdict = ClassMap.of(model.classes, warped.structures, warped.classes), model.verdict
+    (opinions,) = opinions_of(
+        model.plan,
+        model.networks,
+        selection.workspace,
+        [fused],
+        pose=selection.pose,
+        classes=classes,
+        anywhere=verdict.atlas_dice < ATLASES_FAIL,
+        progress=progress,
+    )
+    warped = replace(warped, classes=classes.classes, stack=replace(warped.stack, classes=len(classes.classes)))
+    return opinions.blended(fused, classes.trust(verdict.trust)), warped
+
+
+def _failure_if_empty(layers: Sequence[sitk.Image], hint: LocationHint) -> Failure | None:
+    if any(sitk.GetArrayViewFromImage(layer).any() for layer in layers):
+        return None
+    place = "scan" if hint.region is None else "region of interest"
+    return Failure(FailureCode.EMPTY, f"none of the library's structures was found in the {place}")
+
+
+def _with_runners_up(fused: FusedLabels, warped: WarpedAtlases) -> FusedLabels:
+    if fused.runners_up is not None:
+        return fused
+    labels = warped.stack.labels[:, *warped.stack.interior]
+    second = vote(np.where(labels == fused.labels, np.uint16(ABSTAIN), labels)).labels
+    return replace(fused, runners_up=(second, np.minimum(1 - fused.confidence, fused.confidence)))
+
+
+def _probabilities(fused: FusedLabels, classes: Sequence[frozenset[int]], structures: int) -> Iterator[np.ndarray]:
     """Each structure's share of the vote between the two leading classes of a voxel."""
-    if fused.runners_up is None:
-        labels = warped.stack.labels[:, *warped.stack.interior]
-        second = vote(np.where(labels == fused.labels, np.uint16(ABSTAIN), labels)).labels
-        share = np.minimum(1 - fused.confidence, fused.confidence)
-    else:
-        second, share = fused.runners_up
+    assert fused.runners_up is not None
+    second, share = fused.runners_up
     first = fused.confidence / np.maximum(fused.confidence + share, np.float32(1e-6))
-    for index in range(len(warped.structures.segments)):
-        holds = np.array([index in group for group in warped.classes], np.float32)
+    for index in range(structures):
+        holds = np.array([index in group for group in classes], np.float32)
         yield holds[fused.labels] * first + holds[second] * (1 - first)
+
+
+def _notes_on_versions(store: Store) -> list[str]:
+    if store.model_version not in (None, learned_model.VERSION):
+        return ["the library's network is from another version of PriorSeg and was not used; let it learn again"]
+    if store.learned_state.is_corrector_outdated:
+        return ["the library's corrector is from another version of PriorSeg and was not used; build it again"]
+    return []
+
+
+def _notes_on_point(fused: FusedLabels, selection: AtlasSelection) -> list[str]:
+    point, grid = selection.target.point, selection.workspace.volume.grid
+    if point is None or not selection.as_hinted or not fused.labels.any():
+        return []
+    points = transform_points(grid.to_frame, np.argwhere(fused.labels))
+    distance = float(np.linalg.norm(points - point, axis=1).min())
+    if holds_point(points, point) or distance < _AT_THE_POINT * grid.spacing[grid.axes].max():
+        return []
+    return [f"the result lies {distance:.0f} mm from the point that was given; check that it is the right structure"]
 
 
 def _notes_on_cases(warped: WarpedAtlases) -> list[str]:

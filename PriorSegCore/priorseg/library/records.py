@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from priorseg.errors import InputError
+from priorseg.runtime.wording import counted
+
+FEWEST_TO_LEARN = 4  # cases
 
 
 class Unlisted(Enum):
@@ -18,6 +21,13 @@ class Unlisted(Enum):
     DROPPED = "a dropped structure"  # never the user's choice
 
 
+class Origin(NamedTuple):
+    """Whether a case's outlines began as this product's result, and whether the user has `completed` them since."""
+
+    presegmented: bool = False
+    completed: bool = False
+
+
 @dataclass(frozen=True)
 class AddOptions:
     """How a case is added.
@@ -26,6 +36,7 @@ class AddOptions:
     value, which structure it is; the other segments are matched by code, name and place. With `accept`, every question
     is answered as it proposes. `same_scan` says what to do if the library has this scan already. With
     `only_listed`, a segment that is none of the library's structures is left out, unless `matches` calls it new.
+    A pre-segmented case teaches only if the user has checked it, and says so with `completed`.
     """
 
     presegmented: bool = False
@@ -33,6 +44,12 @@ class AddOptions:
     accept: bool = False
     same_scan: Literal["refuse", "replace", "keep"] = "refuse"
     only_listed: bool = False
+    completed: bool = False
+
+    @property
+    def origin(self) -> Origin:
+        """Where the outlines come from."""
+        return Origin(self.presegmented, self.completed)
 
 
 @dataclass(frozen=True)
@@ -101,6 +118,76 @@ class StructureInfo:
     cases: int
     absent_if_missing: bool
     retired: str = ""
+
+
+@dataclass(frozen=True)
+class LearnedStructure:
+    """The network's share of the vote on a structure, and its held-out Dice without and with the network."""
+
+    name: str
+    trust: float
+    atlas_dice: float
+    dice: float
+
+
+@dataclass(frozen=True)
+class LearningReport:
+    """What a library has learned.
+
+    Attributes
+    ----------
+    counting, unreviewed
+        The numbers of cases that can teach, and of pre-segmented ones that cannot, as they were not completed.
+    learned, waiting, held_out
+        The numbers of cases that the networks have learned from, have yet to, and were judged on.
+    decides_alone
+        Whether the structures have no usual place, so that the atlases are not used.
+    structures
+        Those that the held-out cases have.
+    history
+        For each time that it learned: the number of cases, and the mean held-out Dice without and with the network.
+    """
+
+    counting: int
+    learned: int
+    waiting: int
+    unreviewed: int
+    held_out: int = 0
+    decides_alone: bool = False
+    structures: tuple[LearnedStructure, ...] = ()
+    history: tuple[tuple[int, float, float], ...] = ()
+
+    @property
+    def can_learn(self) -> bool:
+        """Whether enough cases count."""
+        return self.counting >= FEWEST_TO_LEARN
+
+    @property
+    def summary(self) -> str:
+        """In a few sentences."""
+        if not self.learned:
+            parts = ["No network has been trained."]
+            parts += (
+                [] if self.can_learn else [f"That needs {FEWEST_TO_LEARN} cases, and {self.counting} count so far."]
+            )
+        else:
+            _, before, after = self.history[-1]
+            helped = sum(row.trust > 0 for row in self.structures)
+            parts = [f"Learned from {counted(self.learned, 'case')}."]
+            if helped:
+                how = "decides alone on" if self.decides_alone else "has a say in"
+                parts.append(f"The network {how} {helped} of {counted(len(self.structures), 'structure')}.")
+                parts.append(
+                    f"On {counted(self.held_out, 'held-out case')}, Dice goes from {before:.3f} to {after:.3f}."
+                )
+            else:
+                parts.append(
+                    f"On {counted(self.held_out, 'held-out case')} the network did not help, so it is not used."
+                )
+            parts += [f"Yet to be learned: {counted(self.waiting, 'case')}."] if self.waiting else []
+        if self.unreviewed:
+            parts.append(f"Not counted, as their segments were not completed: {counted(self.unreviewed, 'case')}.")
+        return " ".join(parts)
 
 
 class AlreadyInLibrary(InputError):

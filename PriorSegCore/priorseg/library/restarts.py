@@ -10,7 +10,15 @@ import numpy as np
 from priorseg.library.label_alignment import LabelledPoints, align_by_labels
 from priorseg.progress import Progress
 from priorseg.registration.contrast import CLEAR_AGREEMENT, GradientAgreement, gradient_agreement
-from priorseg.registration.detection import APART, CONVINCING, PLAUSIBLE, Detector, relative_distance, rms_radius
+from priorseg.registration.detection import (
+    APART,
+    CONVINCING,
+    PLAUSIBLE,
+    Detector,
+    holds_point,
+    relative_distance,
+    rms_radius,
+)
 from priorseg.registration.linear import SHEAR_COST
 from priorseg.registration.matched_filter import MatchedFilter
 from priorseg.registration.metrics import Metric
@@ -66,7 +74,7 @@ def place_jointly(
 ) -> JointPlacement:
     """Place each atlas by itself, and if that leaves any doubt, all together."""
     placements, agreement = place_atlases([atlas.image for atlas in atlases], target, metric, progress.part(0, 0.7))
-    if not _are_in_doubt(placements, target):
+    if not _are_in_doubt(atlases, placements, target):
         return JointPlacement(placements, agreement)
     restarted = _restart(atlases, placements, target, metric, progress.part(0.7, 1))
     if restarted is None:
@@ -75,14 +83,16 @@ def place_jointly(
     return restarted if restarted.is_convincing else restarted._replace(agreement=agreement)
 
 
-def _are_in_doubt(placements: Sequence[Placement], target: PlacementTarget) -> bool:
+def _are_in_doubt(atlases: Sequence[LabelledPoints], placements: Sequence[Placement], target: PlacementTarget) -> bool:
     """Whether the atlases match weakly, lie apart or miss the user's point."""
     if len(placements) < _FEWEST_ATLASES:
         return False
     lows, highs = (np.array([end(placement.outline, axis=0) for placement in placements]) for end in (np.min, np.max))
     low, high = np.median(lows, axis=0), np.median(highs, axis=0)
-    if target.point is not None and not ((low <= target.point) & (target.point <= high))[target.grid.axes].all():
-        return True
+    if target.point is not None:
+        placed = (transform_points(own.matrix, atlas.points) for atlas, own in zip(atlases, placements, strict=True))
+        if 2 * sum(holds_point(points, target.point) for points in placed) < len(atlases):
+            return True
     strays = np.linalg.norm((lows + highs - low - high) / 2, axis=1) > APART * np.linalg.norm(high - low) / 4
     return bool(np.median([placement.score for placement in placements]) < CLEAR_AGREEMENT or strays.mean() > 0.1)
 

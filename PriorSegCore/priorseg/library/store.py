@@ -9,10 +9,11 @@ from __future__ import annotations
 import hashlib
 import math
 import operator
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +30,9 @@ from priorseg.io import atomic_path
 from priorseg.io.confinement import inside
 from priorseg.io.manifests import LIBRARY, read_json, write_json
 from priorseg.learning.mlp import pack_networks, unpack_networks
+from priorseg.library import learned_model
 from priorseg.library.atlas import Member
+from priorseg.library.learned_model import LearnedModel
 from priorseg.library.structure_list import CaseStructures, ListedStructure, StructureList
 from priorseg.registration.registration_image import RegistrationImage
 from priorseg.sampling import Volume, Warp
@@ -49,6 +52,7 @@ from priorseg.segments.segmentation import Case, Segment, Segmentation
 
 _CASE_ID = re.compile("[0-9a-f]{16}")
 _NO_SLICE_DISTANCE_ARRAY = "no_slice_distance"  # in voxels.npz, as earlier releases refuse new fields in case.json
+NETWORK, CORRECTOR = "network.npz", "corrector.npz"
 TEMPLATE, ALIGNMENTS = "template", ("alignment", "mirrored")  # the stems of the files that a new template replaces
 
 
@@ -114,13 +118,15 @@ class LearnedState:
 
     `mirror` gives the structure that each becomes in a mirror image, and is empty if the cases must not be mirrored.
     `classes` lists the structures of each class that `corrector` knows. A corrector that was trained on other features
-    than today's is not loaded, and `is_corrector_outdated` then says so.
+    than today's is not loaded, and `is_corrector_outdated` then says so. It is stored with the IDs of the cases that it
+    was `taught_by`.
     """
 
     mirror: tuple[tuple[int, int], ...] = ()
     classes: tuple[tuple[int, ...], ...] = ()
     corrector: Corrector | None = None
     is_corrector_outdated: bool = False
+    taught_by: tuple[str, ...] = ()
 
     def class_numbers(self, structures: StructureList) -> dict[frozenset[int], int]:
         """The corrector's number for each class of today's structures. It knows none that were merged since."""
@@ -136,6 +142,7 @@ class LearnedState:
             "classes": self.classes,
             "strength": None if self.corrector is None else self.corrector.strength,
             "corrector_version": FEATURES_VERSION,
+            "taught_by": self.taught_by,
         }
         if (corrector := self.corrector) is None:
             return fields, {}
@@ -169,7 +176,8 @@ class StoredCase:
 
     `outlined` indexes the `segments` that are not empty. `score` is that of its alignment with the template, and
     `presegmented` says that its outlines began as this product's own result. `structures` gives each segment's ID in
-    the library's list. An empty segment has one only if the case is known not to have that structure.
+    the library's list. An empty segment has one only if the case is known not to have that structure. `completed` says
+    that the user has checked a pre-segmented case.
     """
 
     name: str
@@ -179,6 +187,7 @@ class StoredCase:
     score: float
     presegmented: bool = False
     structures: tuple[int | None, ...] = ()
+    completed: bool = False
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> StoredCase:
@@ -287,8 +296,46 @@ class Store:
                 return LearnedState.from_stored(fields, {}, 0)
             if fields.get("corrector_version", 1) != FEATURES_VERSION:  # the first release did not record it
                 return replace(LearnedState.from_stored(fields, {}, 0), is_corrector_outdated=True)
-            with self._arrays(self.folder / "corrector.npz") as arrays:
+            with self._arrays(self.folder / CORRECTOR) as arrays:
                 return LearnedState.from_stored(fields, arrays, len(self.template.detail.array))
+
+    @cached_property
+    def model(self) -> LearnedModel | None:
+        """The networks, unless there are none, they are retired, or they are of another version than today's."""
+        if self.model_version != learned_model.VERSION:
+            return None
+        with self._arrays(self.folder / NETWORK) as arrays:
+            return LearnedModel.from_arrays(arrays, len(self.template.detail.array))
+
+    @cached_property
+    def model_version(self) -> int | None:
+        """That of the stored networks, or None if there are none or they are retired."""
+        if not os.path.lexists(self.folder / NETWORK):
+            return None
+        with self._arrays(self.folder / NETWORK) as arrays:
+            cases, generation = set(map(case_id, self.entries)), self.manifest.template.generation
+            return None if learned_model.is_retired(arrays, cases, generation) else int(arrays["version"])
+
+    def write_model(self, model: LearnedModel) -> None:
+        """Replace the networks by one rename."""
+        with atomic_path(self.folder / NETWORK) as path:
+            write_arrays(path, model.to_arrays())
+        self.__dict__.update(model=model, model_version=learned_model.VERSION)
+
+    def retire_what_was_learned(self, names: Collection[str]) -> None:
+        """Delete the networks and the corrector, unless they are known to have learned nothing from these cases."""
+        ids, spared = set(map(case_id, names)), False
+        with suppress(InputError):  # a damaged file cannot tell
+            spared = self.model is not None and ids.isdisjoint(self.model.cases)
+        if not spared:
+            (self.folder / NETWORK).unlink(missing_ok=True)
+        with self._reading(self.folder / "learned.json") as path:
+            fields = read_json(path)
+            is_taught = fields["strength"] is not None and not ids.isdisjoint(fields.get("taught_by", ids))
+        if is_taught:
+            write_json(fields | {"strength": None, "taught_by": []}, path)
+        if is_taught or fields["strength"] is None:
+            (self.folder / CORRECTOR).unlink(missing_ok=True)
 
     @property
     def typical_score(self) -> float:
@@ -300,7 +347,7 @@ class Store:
         fields, arrays = learned_state.stored()
         write_json(fields, self.folder / "learned.json")
         if arrays:
-            write_arrays(self.folder / "corrector.npz", arrays)
+            write_arrays(self.folder / CORRECTOR, arrays)
         self.__dict__["learned_state"] = learned_state
 
     def read_case(self, name: str) -> Case:
@@ -367,6 +414,10 @@ class Store:
         `scores` are those of the alignments to a new template. A library of version 1 becomes one of today's.
         """
         template = template or replace(self.manifest.template, structures=tuple(self.template_structures))
+        if removed:  # first, so that no interruption leaves what a case has taught without the case
+            self.retire_what_was_learned(removed)
+        if template.generation != self.manifest.template.generation:
+            (self.folder / NETWORK).unlink(missing_ok=True)
         for name in removed:
             del self.entries[name]
         for name, entry in self.entries.items():
@@ -379,7 +430,8 @@ class Store:
         self.manifest = Manifest(structures.listed, template, (*self.manifest.removed, *map(case_id, removed)))
         self.manifest.write(self.folder / LIBRARY.manifest)
         self._opened = _last_change(self.folder)
-        self.__dict__.pop("template", None)
+        for cached in ("template", "model", "model_version", "learned_state"):
+            self.__dict__.pop(cached, None)
 
     def _alignment_file(self, member: Member) -> Path:
         return self._case_folder(member.name) / self.manifest.template.file(ALIGNMENTS[member.mirrored])

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from priorseg.errors import InputError
-from priorseg.library.build import built_folder
 from priorseg.library.cases import Library, open_library
 from priorseg.library.records import StructureInfo
 from priorseg.library.sides import side_in_case
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import ListedStructure, StructureList
-from priorseg.library.transactions import changing
+from priorseg.library.transactions import built_folder, changing
 from priorseg.progress import SILENT, Progress
 from priorseg.runtime.compilation import ensure_compiled
 from priorseg.segments.laterality import side_of, with_coded_side

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from priorseg.errors import InputError
 from priorseg.io.confinement import inside
@@ -16,11 +17,21 @@ from priorseg.io.staging import file_lock
 from priorseg.library.store import ALIGNMENTS, TEMPLATE, Store
 from priorseg.progress import Progress
 
+if TYPE_CHECKING:
+    from priorseg.library.cases import Library
+
 LOCK = ".lock"
 _UNFINISHED = ".priorseg-changing"  # in cases/, from before a change until all that it replaced is deleted
 _LEFTOVER = re.compile(r"\.(priorseg|removed)-.*")
 _STEMS = (TEMPLATE, *ALIGNMENTS)
 _OF_A_TEMPLATE = re.compile(rf"({'|'.join(_STEMS)})(-\d+)?\.npz")
+
+
+def built_folder(library: Library) -> Path:
+    """The folder of a library that is about to be changed."""
+    if library.store is None:
+        raise library.error("is not a built library, and only those are changed; build it first")
+    return library.store.folder
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ class TargetScan:
         box = frame.grid.box(outline, margin, self.scan.bounds)
         if self.region is not None:
             box = frame.grid.box(_corners(frame, self.region), 2 * margin, box)
-        return Workspace(frame, box, self.scan.volume(box, MAX_VOXELS, self.spacing), self.region)
+        return Workspace(self.scan, box, self.spacing, self.region)
 
     def _around(self, points: np.ndarray, margin: float) -> Volume:
         return self.scan.around(points, margin, MAX_VOXELS, min(self.spacing, np.ptp(points, axis=0).max() / _FEWEST))
@@ -83,13 +84,23 @@ class TargetScan:
 class Workspace:
     """The part of a scan that is worked on.
 
-    `volume` is the scan's `box`, binned if the scan is much finer than the atlases or very large.
+    `volume` is the scan's `box`, binned if the scan is much finer than `spacing` or very large.
     """
 
-    frame: Frame
+    scan: Scan
     box: Box
-    volume: Volume
+    spacing: float
     region: Region | None
+
+    @cached_property
+    def volume(self) -> Volume:
+        """The standardised voxels."""
+        return self.scan.volume(self.box, MAX_VOXELS, self.spacing)
+
+    @property
+    def frame(self) -> Frame:
+        """The scan's."""
+        return self.scan.frame
 
     def restore(self, fused: FusedLabels, table: np.ndarray) -> tuple[tuple[sitk.Image, ...], sitk.Image]:
         """The layers and the confidence on the scan's own grid. `table` gives each class's value in each layer."""
@@ -112,6 +123,12 @@ class Workspace:
     def _in_region(self, region: Region) -> np.ndarray:
         to_cube = Warp(np.linalg.solve(region.to_patient(), self.frame.to_patient))
         return to_cube.resample(_CUBE, self.frame.grid.cropped(self.box)).inside
+
+
+def whole_workspace(image: sitk.Image, region: Region | None, spacing: float) -> Workspace:
+    """The workspace for structures that may lie anywhere in a scan, or in a `region` of it."""
+    target = TargetScan(image, LocationHint(region), spacing / 2, float(Frame(image).grid.extent.max()))
+    return target.workspace(target.scan.frame.grid.cropped(target.scan.content).corners())
 
 
 def _corners(frame: Frame, region: Region) -> np.ndarray:

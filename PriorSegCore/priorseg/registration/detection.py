@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.registration.linear import distortion
 from priorseg.registration.matched_filter import SIZE_STEP, Detection, MatchedFilter
@@ -16,6 +17,7 @@ from priorseg.sampling.matrices import affine, size_change
 
 APART = 0.3  # of the structures' radius; placements that are further apart have found different things
 CONVINCING, PLAUSIBLE = 0.8, 0.45  # scores of the matched filter
+_AT = 0.2  # of their radius; a point that is nearer than this lies at the structures
 _DIFFERENT = 0.15  # of the structures' radius; starts that are nearer than this come to the same fit
 _SIZE_STEPS = 5  # smaller and larger than the cases' usual size, which reaches beyond half and double
 _MOST_POSES = 32  # in one search
@@ -24,6 +26,7 @@ _LARGER = 0.3  # the power of its size by which a detection's score counts
 _DISTORTION_COST = 0.5  # a fit that is stretched twice as much one way as another loses a fifth of its score
 _REFINED = 6  # peaks of a search, and proposals
 _PEAKS_IN_2D = 4  # that are refined at each size, among all rotations
+_PARTS = 12  # of the structures, that are each tried on the point
 _SURE = 1.0  # the score from which no other size or rotation is searched
 _UNUSUAL = 0.9  # the factor on the score of a size or rotation that is unlike the cases'
 _OVERRULED = 0.5  # of the best score; a point where the anatomy fits worse than this is not followed
@@ -59,7 +62,8 @@ class Detector:
         best = self._climbed(_leader(found))
         if self._point is None or self._holds_point(best):
             return best
-        found += self._searched(usual, self._point)
+        found += self._searched(usual, self._point) + self._each_refined(self._moved_to_point(best.matrix))
+        found += self.at_each_size(size * SIZE_STEP ** np.arange(-2, 3), natural, self._point)
         held = _leader([*filter(self._holds_point, found)] or [best])
         return held if held.score >= _OVERRULED * best.score else best
 
@@ -109,9 +113,19 @@ class Detector:
         refine = partial(self._matched.refine, self._image, progress=self._progress)
         return threads.map_in_order(refine, matrices, self._progress)
 
+    def _moved_to_point(self, matrix: np.ndarray) -> list[np.ndarray]:
+        """The matrix shifted so that each of a few parts of the structures lies on the point."""
+        parts = transform_points(matrix, self._points[evenly_spaced(len(self._points), _PARTS)])
+        return distinct([affine(np.eye(3), self._point - part) @ matrix for part in parts], self._points, _PARTS)
+
     def _holds_point(self, detection: Detection) -> bool:
-        points = transform_points(detection.matrix, self._points)
-        return bool(np.linalg.norm(points - self._point, axis=1).min() < APART * rms_radius(points))
+        assert self._point is not None
+        return holds_point(transform_points(detection.matrix, self._points), self._point)
+
+
+def holds_point(points: np.ndarray, point: np.ndarray) -> bool:
+    """Whether a `point` lies in or at the structures of which `points` are an even sample."""
+    return bool(np.linalg.norm(points - point, axis=1).min() < _AT * rms_radius(points))
 
 
 def merit(detection: Detection) -> float:

@@ -27,6 +27,11 @@ class Grid:
     spacing: np.ndarray
     origin: np.ndarray
 
+    @classmethod
+    def of_indices(cls, shape: tuple[int, ...]) -> Grid:
+        """The grid whose points are its indices."""
+        return cls(shape, np.ones(3), np.zeros(3))
+
     @cached_property
     def size(self) -> int:
         """The number of voxels."""

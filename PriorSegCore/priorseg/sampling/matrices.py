@@ -45,6 +45,12 @@ def nearest_axes(cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(order), np.where(cosines[range(3), order] < 0, -1, 1)
 
 
+def nearest_orthogonal(linear: np.ndarray) -> np.ndarray:
+    """The rotation or reflection in a 3x3 matrix, without its stretch."""
+    left, _, right = np.linalg.svd(linear)
+    return left @ right
+
+
 def size_change(matrix: np.ndarray, axes: np.ndarray | None = None) -> float:
     """How many times longer a 4x4 matrix makes things, on average over the directions, or over some `axes`."""
     linear = matrix[:3, :3] if axes is None else matrix[:3, :3][axes][:, axes]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorseg.progress import Progress
+from priorseg.registration.detection import rms_radius
 from priorseg.runtime import threads
 from priorseg.sampling.grid import MIN_LENGTH
 from priorseg.sampling.matrices import affine
@@ -41,8 +42,9 @@ def fit_with_restarts(search: BoundarySearch, parameters: FitParameters, progres
         return BoundaryFit(*unguided.fit(parameters, progress.silent()))
 
     fits = threads.map_in_order(restart, _shifts(search), progress.part(0.5, 1), "Trying other starts")
+    fits = [first, *(fit for fit in fits if _overlap(fit.surface, first.surface))]
     errors = [_boundary_error(search, fit) for fit in fits]
-    return fits[int(np.argmin(errors))] if min(errors) < _CLEARLY_BETTER * _boundary_error(search, first) else first
+    return fits[int(np.argmin(errors))] if min(errors) < _CLEARLY_BETTER * errors[0] else first
 
 
 def _is_in_doubt(search: BoundarySearch, surface: Surface) -> bool:
@@ -50,6 +52,12 @@ def _is_in_doubt(search: BoundarySearch, surface: Surface) -> bool:
     if trained is None or similarity is None or search.match is None:
         return False
     return similarity < _USUAL_SIMILARITY or search.match < _USUAL_MATCH * trained.typical_match
+
+
+def _overlap(first: Surface, second: Surface) -> bool:
+    """Whether two fits lie on the same thing, and not on neighbours."""
+    radius = min(rms_radius(first.points), rms_radius(second.points))
+    return bool(np.linalg.norm(first.points.mean(axis=0) - second.points.mean(axis=0)) < radius)
 
 
 def _shifts(search: BoundarySearch) -> list[np.ndarray]:

@@ -1,0 +1,197 @@
+"""Segment the cases that a network has not seen, to decide how far each structure follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorseg.fusion.blending import Opinions
+from priorseg.fusion.joint import joint_label_fusion
+from priorseg.fusion.parameters import FusionParameters
+from priorseg.fusion.rules import FUSION_RULES
+from priorseg.fusion.stack import FusedLabels
+from priorseg.fusion.usual_shapes import UsualShapes
+from priorseg.learning.plan import Plan
+from priorseg.learning.unet import Weights
+from priorseg.library.atlas_selection import select_atlases
+from priorseg.library.atlas_warping import warp_atlases
+from priorseg.library.inference import ClassMap, opinions_of, segment_alone
+from priorseg.library.learned_model import ATLASES_FAIL, Verdict
+from priorseg.library.training_cases import Teachers, drawn_labels
+from priorseg.library.workspace import LocationHint, Workspace, whole_workspace
+from priorseg.progress import Progress
+from priorseg.sampling import Grid, Scan, Warp
+from priorseg.sampling.grid import Box
+from priorseg.sampling.label_kernels import ABSTAIN
+
+_TRUSTS = np.array([0, 0.15, 0.25, 0.35, 0.5, 0.7, 1])  # that are tried
+_POOLING = 1.0  # the weight of all structures' mean Dice in one's own choice, which rests on few cases
+_AS_WELL = 0.002  # of Dice, that fewer atlases may cost
+_FEWEST_ATLASES = 5
+_LOST, _FOUND = 0.25, 0.75  # the Dice of a case's best structure, if the atlases miss and if they find the anatomy
+
+
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    """A case's true `labels` on a grid, its classes' `sizes` within and beyond that, and those that it `judges`."""
+
+    labels: np.ndarray
+    sizes: np.ndarray
+    classes: ClassMap
+    judges: np.ndarray
+
+    @classmethod
+    def of(cls, teachers: Teachers, name: str, grid: Grid, classes: ClassMap) -> _Reference:
+        structures, atlas = teachers.structures, teachers.library.outlined_atlas(name)
+        numbers = [classes.classes.index(structures.of(name, group)) for group in atlas.classes]
+        own = replace(atlas, labels=drawn_labels(atlas)).labels_as(numbers)
+        labels = Warp().resample_labels(own, atlas.label_grid, grid)
+        sizes = _sizes(own, len(classes.classes)) * atlas.label_grid.spacing.prod() / grid.spacing.prod()
+        lacking = set(structures.lacking(name))
+        judges = np.array([bool(group) and not group & lacking for group in teachers.classes])
+        return cls(labels, np.maximum(sizes, _sizes(labels, len(sizes))), classes, judges)
+
+    def dice(self, labels: np.ndarray) -> np.ndarray:
+        """For each of the network's classes. It is NaN for one that cannot be judged, or is rightly absent."""
+        count, known = len(self.sizes), self.labels != ABSTAIN
+        sizes = (self.sizes + _sizes(labels[known], count))[self.classes.means]
+        shared = _sizes(labels[labels == self.labels], count)[self.classes.means]
+        return np.where(self.judges & (sizes > 0), 2 * shared / np.maximum(sizes, 1e-9), np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutCase:
+    """A case as the other cases segment it, by each number of atlases from `atlas_counts`. It holds no scan."""
+
+    name: str
+    box: Box
+    spacing: float
+    pose: np.ndarray
+    fusions: list[FusedLabels]
+    shapes: UsualShapes
+    reference: _Reference
+    work: int  # voxels times atlases
+
+    @classmethod
+    def of(cls, teachers: Teachers, name: str, progress: Progress) -> HeldOutCase:
+        """Register the other cases once, and fuse ever fewer of them."""
+        library, structures, image = teachers.library, teachers.structures, teachers.library.case(name).image
+        selection = select_atlases(image, LocationHint(), library, structures, FusionParameters(), progress, name)
+        warped = warp_atlases(selection, library, FUSION_RULES["joint"], progress)
+        classes = ClassMap.of(teachers.class_ids, structures, warped.classes)
+        stack, members = replace(warped.stack, classes=len(classes.classes)), warped.members
+        shapes, work = UsualShapes.of(stack, progress), stack.labels.size
+        fusions: list[FusedLabels] = []
+        for count in atlas_counts(len(library.names)):
+            best = selection.fewer(count).starts
+            kept = [index for index, member in enumerate(members) if member in best] or [0]
+            if len(kept) < len(members) or not fusions:
+                stack, members = stack.keep(kept), [members[index] for index in kept]
+                fused = joint_label_fusion(stack, progress)
+            fusions.append(fused)
+        workspace = selection.workspace
+        reference = _Reference.of(teachers, name, workspace.volume.grid, classes)
+        return cls(name, workspace.box, workspace.spacing, selection.pose, fusions, shapes, reference, work)
+
+    def dice(self, fused: FusedLabels, progress: Progress) -> np.ndarray:
+        """Of the result that a user would get from this vote."""
+        return self.reference.dice(self.shapes.imposed(fused, progress).labels)
+
+
+def atlas_counts(cases: int) -> list[int]:
+    """The numbers of atlases that are tried, the usual one first."""
+    usual = FusionParameters().atlases
+    return [usual, *(max(min(cases, usual) * twelfths // 12, _FEWEST_ATLASES) for twelfths in (8, 4))]
+
+
+class Jury:
+    """Each network's held-out `cases`, which judge it beside the atlases."""
+
+    def __init__(self, teachers: Teachers, names: Sequence[Sequence[str]], progress: Progress) -> None:
+        self._teachers, self._progress = teachers, progress.silent()
+        self._networks = {name: index for index, own in enumerate(names) for name in own}
+        self.cases = []
+        for done, name in enumerate(self._networks):
+            progress.update(done / len(self._networks), "Segmenting some cases from the others")
+            self.cases.append(HeldOutCase.of(teachers, name, self._progress))
+        self._by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
+        self.atlas_dice = _mean(self._by_case)
+
+    @property
+    def atlases_find_the_anatomy(self) -> bool:
+        """Whether the structures have a usual place, so that the atlases can place a network."""
+        best = np.nan_to_num(self._by_case).max(axis=1)
+        return bool(np.median(best) >= _FOUND or np.quantile(best, 0.25) >= _LOST)
+
+    def verdict(self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress) -> Verdict:
+        """How far each structure should follow these networks, and how few atlases then do as well as all."""
+        if not plan.is_placed:
+            return self._verdict_alone(plan, networks, is_single, progress)
+        opinions = []
+        for done, case in enumerate(self.cases):
+            progress.update(0.5 * done / len(self.cases), "Trying the network on the cases that it has not seen")
+            workspace = Workspace(Scan(self._teachers.library.case(case.name).image), case.box, case.spacing, None)
+            opinions.append(
+                opinions_of(
+                    plan,
+                    [networks[self._networks[case.name]]],
+                    workspace,
+                    case.fusions,
+                    pose=case.pose,
+                    classes=case.reference.classes,
+                    anywhere=self.atlas_dice < ATLASES_FAIL,
+                    progress=self._progress,
+                )
+            )
+        counts = atlas_counts(len(self._teachers.library.names))
+        progress.update(0.5, "Weighing the network against the atlases")
+        best, *others = (self._blend([own[rung] for own in opinions], rung, count) for rung, count in enumerate(counts))
+        for fewer in reversed(others):
+            if fewer.means[1] >= best.means[1] - _AS_WELL / 2 and not (fewer.dice < self.atlas_dice - _AS_WELL).any():
+                return fewer if fewer.helps else best
+        return best
+
+    def _blend(self, opinions: Sequence[Opinions], rung: int, atlases: int) -> Verdict:
+        def dice(trust: np.ndarray, finished: bool) -> np.ndarray:
+            rows = []
+            for case, own in zip(self.cases, opinions, strict=True):
+                self._progress.check()
+                fused = own.blended(case.fusions[rung], case.reference.classes.trust(trust))
+                rows.append(case.dice(fused, self._progress) if finished else case.reference.dice(fused.labels))
+            return _mean(np.array(rows))
+
+        table = np.array([dice(np.full(len(self.atlas_dice), trust), finished=False) for trust in _TRUSTS])
+        overall = np.nan_to_num(_mean(table.T))[:, None]
+        trust = _TRUSTS[(np.where(np.isnan(table), overall, table) + _POOLING * overall).argmax(axis=0)]
+        trust[np.isnan(table).all(axis=0)] = 0  # no case shows that the network helps there
+        while (is_worse := ((found := dice(trust, finished=True)) < self.atlas_dice) & (trust > 0)).any():
+            trust[is_worse] = 0
+        return Verdict(trust, self.atlas_dice, found, atlases)
+
+    def _verdict_alone(
+        self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress
+    ) -> Verdict:
+        teachers, rows, trust = self._teachers, [], np.ones(len(self.atlas_dice))
+        classes = ClassMap.of(teachers.class_ids, teachers.structures, ())
+        for done, case in enumerate(self.cases):
+            progress.update(done / len(self.cases), "Trying the network on the cases that it has not seen")
+            workspace = whole_workspace(teachers.library.case(case.name).image, None, plan.finest)
+            own = [networks[self._networks[case.name]]]
+            fused = segment_alone(plan, own, workspace, classes, is_single, None, self._progress)
+            rows.append(_Reference.of(teachers, case.name, workspace.volume.grid, classes).dice(fused.labels))
+        dice, atlases = _mean(np.array(rows)), FusionParameters().atlases
+        if np.nansum(dice) > np.nansum(self.atlas_dice):
+            return Verdict(trust, np.where(np.isnan(dice), np.nan, np.nan_to_num(self.atlas_dice)), dice, atlases)
+        return Verdict(0 * trust, self.atlas_dice, self.atlas_dice, atlases)
+
+
+def _sizes(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels[labels != 0], minlength=classes)[:classes]
+
+
+def _mean(rows: np.ndarray) -> np.ndarray:
+    """The mean of each column's numbers, or NaN."""
+    counts = np.isfinite(rows).sum(axis=0)
+    return np.where(counts > 0, np.nansum(rows, axis=0) / np.maximum(counts, 1), np.nan)
