@@ -72,6 +72,7 @@ nav:
       - how-to/script-slicer.md
   - Methods:
       - methods/multi-atlas.md
+      - methods/learning.md
       - methods/registration.md
       - methods/shape-models.md
       - methods/level-set.md

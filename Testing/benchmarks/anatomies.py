@@ -6,6 +6,7 @@ A set is a folder with `library` and `test`, such as a public one or one from `b
 from __future__ import annotations
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 import priorseg
+from benchmarks.child import memory_mb
 from benchmarks.jobs import DEEP_STRUCTURES
 from priorseg.evaluation import write_overlay
 from priorseg.numerics import evenly_spaced
@@ -34,10 +36,20 @@ def most_pieces(segmentation: Segmentation) -> int:
 
 def measure(folder: Path, args: argparse.Namespace, scratch: Path) -> str:
     """The set's row of the table."""
-    library = priorseg.open_library(min(folder.glob("library*"), key=lambda path: (len(path.name), path.name)))
+    library = priorseg.open_library(min(folder.glob(args.library), key=lambda path: (len(path.name), path.name)))
+    library = library.only(library.names[: args.library_cases])
     cases = library if args.leave_one_out else priorseg.open_library(folder / "test")
+    start = time.process_time()
     if args.built:
-        library = priorseg.build_library(library, scratch / folder.name)
+        built = (args.keep or scratch) / f"{folder.name}-{len(library.names)}"
+        library = (
+            priorseg.open_library(built)
+            if built.exists()
+            else priorseg.build_library(library, built, minutes=args.minutes)
+        )
+    building = f"{time.process_time() - start:.0f} | {memory_mb('VmHWM'):.0f}" if args.built else " | "
+    if args.verbose and args.built:
+        print(priorseg.library.describe_learning(library), flush=True)
     for name in library.names:  # reading the library is off the clock
         library.coarse_atlas(name)
     dice, seconds, pieces, failed = [], [], [], 0
@@ -59,7 +71,7 @@ def measure(folder: Path, args: argparse.Namespace, scratch: Path) -> str:
         if args.overlays:
             picture = args.overlays / f"{folder.name}-{case.name}.png"
             write_overlay(case.image, result.segmentation, picture, reference=case.segmentation)
-    figures = f"{np.mean(dice):.3f} | {min(dice):.3f} | {max(pieces)} | {failed} | {np.mean(seconds):.1f}"
+    figures = f"{np.mean(dice):.3f} | {min(dice):.3f} | {max(pieces)} | {failed} | {np.mean(seconds):.2f} | {building}"
     return f"| {folder.name} | {len(dice)} | {figures} |"
 
 
@@ -70,13 +82,22 @@ def main() -> None:
     choice("--built", action="store_true", help="build each library first")
     choice("--leave-one-out", action="store_true", help="segment the library's own cases, to choose settings")
     parser.add_argument("--cases", type=int, default=1000, help="at most so many of each set")
+    parser.add_argument("--library", default="library*", help="the name of each set's library")
+    parser.add_argument("--library-cases", type=int, metavar="N", help="only the library's first cases")
+    parser.add_argument("--minutes", type=float, help="how long a built library may learn")
+    parser.add_argument("--without-pytorch", action="store_true", help="build as if it were not installed")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="keep built libraries there, and use those that are"
+    )
     parser.add_argument("--method", default="joint")
     parser.add_argument("--overlays", type=Path, metavar="FOLDER", help="write a picture of each result there")
     parser.add_argument("--verbose", action="store_true", help="also print each case")
     args = parser.parse_args()
+    if args.without_pytorch:
+        sys.modules["torch"] = None
     set_threads(1)
     ensure_compiled()
-    print("| Set | Cases | Dice | Worst | Most pieces | Failed | CPU s |\n|---|---|---|---|---|---|---|")
+    print("| Set | Cases | Dice | Worst | Most pieces | Failed | CPU s | Build, CPU s | Peak MB |\n" + "|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for folder in args.sets:
             print(measure(folder, args, Path(scratch)), flush=True)

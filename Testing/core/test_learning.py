@@ -1,5 +1,6 @@
-"""What building a library learns: mirror images, and a corrector of systematic errors."""
+"""What building a library learns without PyTorch: mirror images, and a corrector of systematic errors."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from priorseg.fusion.box_kernels import box_means
 from priorseg.fusion.corrector import CorrectorFeatures, TrainingSample, learn_corrector
 from priorseg.fusion.stack import FusedLabels
 from priorseg.learning.mlp import Network
-from priorseg.library import add_case, build_library, library_from_cases, segment
+from priorseg.library import add_case, build_library, library_from_cases, remove_cases, segment
 
 
 def built(cases, folder, learning=False):
@@ -39,6 +40,7 @@ def test_a_structure_outlined_on_one_side_is_not_mirrored(tmp_path):
 def test_a_habit_of_the_raters_is_learned_and_survives_adding_a_case(tmp_path, monkeypatch):
     # A restart lines the cases up by their labels, which leaves few of these errors for the corrector to learn.
     monkeypatch.setattr("priorseg.library.restarts._are_in_doubt", lambda *_: False)
+    monkeypatch.setitem(sys.modules, "torch", None)
 
     def cut_flat(case):  # these raters split the right nucleus along a slice, whatever its tilt
         voxels = array(labels_of(relabelled(case, {1: 0, 3: 0})))
@@ -64,6 +66,9 @@ def test_a_habit_of_the_raters_is_learned_and_survives_adding_a_case(tmp_path, m
     assert 0 < array(corrected.confidence).min() < array(corrected.confidence).max() <= 1
     add_case(library, small(scan()))
     assert contents(tmp_path).items() >= learned.items()
+    assert remove_cases(library, [scan().name]).store.learned_state.corrector is not None
+    assert remove_cases(library, [atlases()[0].name]).store.learned_state.corrector is None
+    assert not (tmp_path / "corrector.npz").exists()
 
 
 def training_sample(seed, informative):

@@ -355,15 +355,16 @@ def test_a_refused_edit_changes_nothing(named, change, message):
     assert contents(named.folder) == before
 
 
-def test_a_library_of_version_1_keeps_all_that_it_learned_through_changes(tmp_path):
+def test_a_library_of_version_1_keeps_what_it_learned_until_a_case_is_removed(tmp_path):
     library = open_library(shutil.copytree(Path(__file__).with_name("released") / "library-1", tmp_path / "old"))
     image = library.case("phantom-03").image
     before = segment(image, library)
     after = segment(image, library := edit_structure(library, "Left nucleus", name="Putamen_L"))
     assert (sitk.Hash(after.confidence), after.used) == (sitk.Hash(before.confidence), before.used)
     assert (titles(library), library.presegmented) == ([*NAMES[:2], "Putamen_L"], {"phantom-01"})
-    library = remove_cases(library, ["phantom-02"])
     assert len(library.store.learned_state.corrector.networks) == 4
+    library = remove_cases(library, ["phantom-02"])
+    assert (library.store.learned_state.corrector, len(library.store.learned_state.mirror)) == (None, 3)
     assert dice(labels_of(segment(image, library)), labels_of(library.case("phantom-03"))) > 0.9
 
 

@@ -76,6 +76,20 @@ def test_a_point_chooses_between_like_structures(order):
     assert dice(labels_of(result), labels_of(case), [1]) > 0.93
 
 
+def test_a_point_also_moves_a_built_librarys_template_to_the_smaller_of_two_like_structures(tmp_path):
+    def discs(seed, places):
+        (rows, columns), random = np.indices((120, 200)), np.random.default_rng(seed)
+        inside = [np.hypot((rows - 60) * 1.3, columns - column) < radius for column, radius in places]
+        eyes = [np.hypot(rows - 55, columns - column - radius / 3) < radius / 4 for column, radius in places]
+        picture = 0.3 + 0.6 * np.any(inside, axis=0) - 0.4 * np.any(eyes, axis=0) + random.normal(0, 0.03, rows.shape)
+        image, labels = (sitk.GetImageFromArray(own[None]) for own in (picture.astype("f4"), np.uint8(inside[0])))
+        return Case(f"disc-{seed}", image, Segmentation((labels,), (Segment(1),)))
+
+    cases = library_from_cases([discs(seed, [(90 + 4 * seed, 24 + seed % 3)]) for seed in range(5)])
+    library, case = build_library(cases, tmp_path, learning=False), discs(9, [(55, 20), (125, 25)])
+    assert dice(labels_of(segment(case.image, library, point=(55, 62, 0))), labels_of(case), [1]) > 0.95
+
+
 @pytest.mark.parametrize("seed", range(30, 33))
 def test_cases_that_were_put_in_one_place_do_not_vouch_for_a_scan_without_the_structure(seed):
     assert segment(rings(seed, [(-500, -500, 30)]).image, ring_library()).failure

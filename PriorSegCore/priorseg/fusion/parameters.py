@@ -23,12 +23,13 @@ class FusionParameters(Parameters):
     Attributes
     ----------
     method
-        The label fusion rule. "joint" is joint label fusion, and the only rule that a built library's corrector
+        The label fusion rule. "joint" is joint label fusion, and the only rule that a built library's learning
         improves. "vote", "staple" and "shape-average" use the labels alone. "weighted-before", "weighted-after" and
         "weighted-jacobian" are locally weighted votes. "patch", "src", "ddls" and "hierarchical" let similar patches
         vote.
     atlases
-        How many of the library's most similar cases are registered and fused. Time grows in step.
+        How many of the library's most similar cases are registered and fused. Time grows in step. At the default, a
+        library that has learned uses only as many as it needs.
     metric
         The similarity measure of registration, as in `RegistrationParameters`.
     structures

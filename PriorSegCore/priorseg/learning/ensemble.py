@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 NETWORKS = 2
 # Steps are counted out beforehand, and not by the clock, so that the model does not depend on what else is running.
-_VOXELS_A_SECOND = {True: 900_000, False: 400_000}  # on one core of a processor with and without bfloat16
+_VOXELS_A_SECOND = {True: 950_000, False: 400_000}  # on one core of a processor with and without bfloat16
 _CLASSES_THAT_DOUBLE, _MOST_IN_A_BATCH = 60, 35  # the time of a step
 _HELD_BYTES = 800_000_000  # of cases; a larger library takes turns
 _TURNS = 3  # that each case then has

@@ -17,10 +17,12 @@ _BATCH_2D, _BATCH_3D = 40_000, 60_000  # voxels
 _MOST_CLASSES = 16  # in a batch, unless it shows more; the others lie elsewhere, and cost time for nothing
 _ON_A_STRUCTURE = 0.7  # the share of patches; the others lie anywhere
 _AS_SCANNED = 0.3  # the share of patches that keep the case's own voxels
-_TURN_2D, _TURN_3D, _SCALE, _STRETCH = 0.25, 0.12, 0.1, 0.05  # standard deviations, in radians and as logarithms
-_RESHAPING = 0.6  # the most that is taken of the difference between two cases' shapes
+_TURN_2D, _TURN_3D, _SCALE, _STRETCH = 0.25, 0.09, 0.08, 0.05  # standard deviations, in radians and as logarithms
+_RESHAPING = 1.0  # the most that is taken of the difference between two cases' shapes
 _MISPLACEMENT = 0.04  # a standard deviation, in radii of the structures
 _NODES = 4  # voxels between those of a patch's deformation
+_GAIN, _OFFSET, _CURVE = 0.15, 0.2, 0.12  # standard deviations, in standard intensities
+_KNOTS, _BIAS = np.linspace(-3, 3, 7), 0.7  # of the curve, and a bias field's strength beside the whole patch's change
 _CLICKED = 0.5  # the share of patches
 
 
@@ -81,13 +83,13 @@ def _random_patch(
     else:
         matrix = view.lattice @ affine(_random_linear(view, random), center, middle)
         warp = Warp(matrix, _random_reshaping(view, matrix, shapes, random)) if len(shapes) > 1 else Warp(matrix)
-    images, inside = view.images(warp, shape)
+    images, inside = warp.resample(view.volume, Grid.of_indices(shape))
     labels = case.table[warp.resample_labels(case.labels, case.label_grid, Grid.of_indices(shape))]
     labels[inside == 0] = ABSTAIN
     positions = view.positions(warp.matrix, shape, point if random.random() < _CLICKED else None)
     if view.plan.is_placed:
         positions += random.normal(0, _MISPLACEMENT, (3, 1, 1, 1)).astype(np.float32)
-    return np.concatenate([_random_intensities(images, view.plan.channels, random), positions]), labels
+    return np.concatenate([_random_intensities(images, random), positions]), labels
 
 
 def _random_center(view: NetworkView, point: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -127,13 +129,21 @@ def _random_reshaping(
     return Volume(np.ascontiguousarray(np.tensordot(to_indices, first - second, 1), np.float32), nodes)
 
 
-def _random_intensities(images: np.ndarray, channels: int, random: np.random.Generator) -> np.ndarray:
-    """Another contrast, brightness, sharpness and noise. A channel's neighbouring slices change alike."""
-    gain, offset, bend = np.tile(random.normal(0, [[0.15], [0.2], [0.04]], (3, channels)), len(images) // channels)
-    gain, offset, bend = (values.astype(np.float32).reshape(-1, 1, 1, 1) for values in (gain, offset, bend))
+def _random_intensities(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another sharpness, contrast, bias field and noise, for each channel."""
+    channels, shape = len(images), images.shape[1:]
     if random.random() < 0.3:
         images = images + np.float32(random.uniform(-1, 1)) * (blur(images, (0.5, 0.5, 0.5)) - images)
-    images = images * (np.exp(gain) + bend * images) + offset
+    strength = float(random.random() < 0.7)
+    images = np.array(
+        [own + np.interp(own, _KNOTS, strength * random.normal(0, _CURVE, len(_KNOTS))) for own in images], np.float32
+    )
+    nodes = Grid(tuple(min(length, 4) for length in shape), np.array(shape) / 3, np.zeros(3))
+    field = random.normal(size=(2 * channels, 1, 1, 1)) + strength * _BIAS * random.normal(
+        size=(2 * channels, *nodes.shape)
+    )
+    gain, offset = np.split(Warp().resample(Volume(field.astype(np.float32), nodes), Grid.of_indices(shape)).values, 2)
+    images = images * np.exp(_GAIN * gain) + _OFFSET * offset
     if random.random() < 0.3:
         images += np.float32(random.uniform(0, 0.2)) * random.standard_normal(images.shape, np.float32)
     return images

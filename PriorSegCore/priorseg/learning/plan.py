@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from priorseg.learning.unet import UNet
-from priorseg.sampling import Grid, Scan, Volume, Warp, transform_points
+from priorseg.sampling import Grid, Scan, Volume, transform_points
 from priorseg.sampling.grid import MIN_LENGTH, box_corners
 from priorseg.sampling.matrices import affine, nearest_axes, nearest_orthogonal
 
@@ -17,7 +17,7 @@ _CONTEXT = 12  # voxels round what is labelled
 _THICK = 2.4  # a slice this many times thicker than the network's pixels is segmented by itself
 _ACROSS_2D, _ACROSS_3D = 96, 64  # voxels across the structures, unless the thinnest needs more
 _THINNEST = 0.6  # the widest voxel, as a share of the thinnest structure's volume over its surface
-_PATCH_2D, _PATCH_3D = 96 * 96, 36_000  # voxels
+_PATCH_2D, _PATCH_3D = 96 * 96, 52_000  # voxels
 _ALIGNED = np.cos(np.radians(20))  # a scan that is turned by less keeps its own axes
 _ALIKE, _TOO_COARSE = 1.3, 2.2  # ratios of voxel sizes, within which a scan keeps its own, and can be segmented at all
 _CLICK_REACH = 0.5  # of the structures' radius
@@ -31,8 +31,8 @@ class Plan:
     ----------
     axes, spacing
         The template's axis for each of the network's, with slices first, and the voxel size along each.
-    is_flat, has_neighbours
-        Whether it works slice by slice, and then also sees the slices before and after.
+    is_flat
+        Whether it works slice by slice.
     channels
         Those of a scan.
     center, radii
@@ -45,7 +45,6 @@ class Plan:
     axes: np.ndarray
     spacing: np.ndarray
     is_flat: bool
-    has_neighbours: bool
     channels: int
     center: np.ndarray
     radii: np.ndarray
@@ -72,7 +71,7 @@ class Plan:
         else:
             voxel = min(np.cbrt(extent.prod()) / across[1], _THINNEST * thinnest)
             axes, spacing = np.arange(3), np.maximum(grid.spacing, max(voxel, np.cbrt(volume / _MOST_VOXELS)))
-        return cls(axes, spacing, is_flat, is_flat and not is_slab, channels, box.mean(axis=0), extent / 2, anchors)
+        return cls(axes, spacing, is_flat, channels, box.mean(axis=0), extent / 2, anchors)
 
     @property
     def is_placed(self) -> bool:
@@ -86,15 +85,14 @@ class Plan:
 
     def network(self, classes: int) -> UNet:
         """The architecture."""
-        images = self.channels * (3 if self.has_neighbours else 1)
-        return UNet(images + (3 if self.is_placed else 1), classes, self.is_flat)
+        return UNet(self.channels + (3 if self.is_placed else 1), classes, self.is_flat)
 
     @cached_property
     def patch(self) -> tuple[int, ...]:
         """The shape of a training patch: as much of the structures' box as is affordable."""
         multiple = self.network(1).multiple
         shape = np.ceil((2 * self.radii[self.axes] / self.spacing + 8) / multiple).astype(int) * multiple
-        shape = np.maximum(shape, 3 * multiple) if self.is_placed else 8 * multiple
+        shape = np.maximum(shape, 3 * multiple) if self.is_placed else 16 * multiple
         shape[0] = 1 if self.is_flat else shape[0]
         while shape.prod() > (_PATCH_2D if self.is_flat else _PATCH_3D):
             shape[shape.argmax()] -= multiple[shape.argmax()]
@@ -103,7 +101,8 @@ class Plan:
     def lattice(self, pose: np.ndarray, grid: Grid) -> np.ndarray:
         """The 4x4 matrix from the network's indices into the frame of `grid`, which `pose` takes the template's into.
 
-        It has the grid's own voxels wherever those are nearly right, since interpolation blurs.
+        It has the grid's own slices. In 3D it also has its voxels wherever those are nearly right, since interpolation
+        along three axes blurs more than a usual size is worth.
         """
         turn = nearest_orthogonal(pose[:3, :3])[:, self.axes]
         own_axes, signs = nearest_axes(turn.T)
@@ -113,8 +112,7 @@ class Plan:
             rest[0], rest[:, 0] = np.eye(3)[0], np.eye(3)[0]
         rest = nearest_orthogonal(rest)
         wanted, own = self.spacing * self.size(pose), grid.spacing[own_axes]
-        keeps = np.abs(np.log(wanted / own)) < np.log(_ALIKE)
-        keeps[0] |= self.is_flat
+        keeps = np.arange(3) == 0 if self.is_flat else np.abs(np.log(wanted / own)) < np.log(_ALIKE)
         directions = square if rest.diagonal().min() > _ALIGNED else square @ rest
         return affine(directions * np.where(keeps, own, wanted), grid.origin)
 
@@ -159,13 +157,6 @@ class NetworkView:
     def lattice(self) -> np.ndarray:
         """The 4x4 matrix from the network's indices into the scan's frame."""
         return self.plan.lattice(self.pose, self.volume.grid)
-
-    def images(self, warp: Warp, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """The scan's channels at the indices that `warp` takes into it, and which of those lie in the scan."""
-        if not self.plan.has_neighbours:
-            return warp.resample(self.volume, Grid.of_indices(shape))
-        values, inside = warp.resample(self.volume, Grid.of_indices(shape).padded(np.array([1, 0, 0])))
-        return np.concatenate([values[:, :-2], values[:, 1:-1], values[:, 2:]]), inside[1:-1]
 
     def positions(self, matrix: np.ndarray, shape: tuple[int, ...], click: np.ndarray | None) -> np.ndarray:
         """Where the indices that `matrix` takes into the scan lie among the structures, or else how near the click."""

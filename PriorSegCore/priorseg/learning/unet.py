@@ -22,7 +22,7 @@ from priorseg.progress import SILENT, Progress
 Weights = dict[str, np.ndarray]
 
 NORM_PARTS, NORM_EPSILON = ("scale", "shift", "mean", "variance"), 1e-5  # of batch normalisation
-_WIDTHS_3D, _WIDTHS_2D = (16, 32, 64, 96), (16, 32, 48, 64, 96)  # channels at each level
+_WIDTHS_3D, _WIDTHS_2D = (16, 32, 64, 96), (32, 48, 64, 96)  # channels at each level
 _BACKGROUND_LEAD = 2.0  # in log odds, before training
 
 

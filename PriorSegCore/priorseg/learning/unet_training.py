@@ -29,7 +29,7 @@ with warnings.catch_warnings():
     import torch
     from torch.nn import functional
 
-_MUON_RATE, _ADAM_RATE = 0.03, 0.02  # at their peaks
+_MUON_RATE, _ADAM_RATE = 0.025, 0.02  # at their peaks
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 4
 _NORM_MOMENTUM = 0.03  # of batch normalisation's running moments

@@ -126,9 +126,10 @@ def _features(
     needed = high - low + 1 + 2 * _HALO * (network.multiple > 1)
     shape = (np.ceil(needed / network.multiple) * network.multiple).astype(int)
     matrix = view.lattice @ affine(np.eye(3), low - (shape - (high - low + 1)) // 2)
-    inputs = view.images(Warp(matrix), tuple(shape))[0], view.positions(matrix, tuple(shape), click)
+    lattice = Grid.of_indices(tuple(shape.tolist()))
+    inputs = Warp(matrix).resample(view.volume, lattice).values, view.positions(matrix, lattice.shape, click)
     features = network.features(weights, np.concatenate(inputs), progress)
-    return Warp(np.linalg.inv(matrix)).resample(Volume(features, Grid.of_indices(features.shape[1:])), grid).values
+    return Warp(np.linalg.inv(matrix)).resample(Volume(features, lattice), grid).values
 
 
 def _probabilities(

@@ -85,7 +85,7 @@ class LearnedModel:
             "held_out": np.array([[case in own for case in self.cases] for own in self.held_out]),
             "classes": np.array([[own in group for own in range(count)] for group in self.classes]),
             "is_single": self.is_single,
-            "layout": np.array([*plan.axes, plan.is_flat, plan.has_neighbours, plan.channels]),
+            "layout": np.array([*plan.axes, plan.is_flat, plan.channels]),
             "geometry": np.array([plan.spacing, plan.center, plan.radii]),
             "anchors": plan.anchors,
             "verdict": np.array([verdict.trust, verdict.atlas_dice, verdict.dice]),
@@ -96,7 +96,7 @@ class LearnedModel:
     @classmethod
     def from_arrays(cls, arrays: Arrays, channels: int) -> LearnedModel:
         """The reverse of `to_arrays`, for images with so many channels. Raises `ValueError` if they are not sound."""
-        *axes, is_flat, has_neighbours, own_channels = finite(arrays["layout"], (6,)).astype(int).tolist()
+        *axes, is_flat, own_channels = finite(arrays["layout"], (5,)).astype(int).tolist()
         spacing, center, radii = finite(arrays["geometry"], (3, 3))
         anchors, cases = finite(arrays["anchors"], (len(arrays["anchors"]), 3)), _cases(arrays)
         classes = tuple(tuple(np.flatnonzero(row).tolist()) for row in arrays["classes"])
@@ -108,7 +108,7 @@ class LearnedModel:
             raise ValueError("its network has no classes or no weights")
         if not ((trust >= 0) & (trust <= 1)).all() or arrays["atlases"] < 1:
             raise ValueError("its network has an impossible share of the vote")
-        plan = Plan(np.array(axes), spacing, bool(is_flat), bool(has_neighbours), channels, center, radii, anchors)
+        plan = Plan(np.array(axes), spacing, bool(is_flat), channels, center, radii, anchors)
         stacks = {
             name: finite(arrays[name], (len(held_out), *shape)).astype(np.float32)
             for name, shape in plan.network(len(classes)).shapes().items()

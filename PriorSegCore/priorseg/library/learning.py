@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -85,7 +86,10 @@ def trained_model(
     teachers = Teachers(library, store, structures_of(library, progress.silent()), progress.part(0, 0.02))
     if len(teachers.names) < FEWEST_TO_LEARN:
         return None
-    earlier, random = store.model, np.random.default_rng([parameters.seed, len(teachers.names)])
+    stored = None
+    with suppress(InputError):  # damaged networks are made anew
+        stored = store.model
+    earlier, random = stored, np.random.default_rng([parameters.seed, len(teachers.names)])
     held_out = _held_out(teachers, earlier, random)
     jury = Jury(teachers, held_out, progress.part(0.02, 0.15))
     if earlier is not None and (earlier.plan.is_placed != jury.atlases_find_the_anatomy):
@@ -122,7 +126,7 @@ def trained_model(
     )
     if earlier is not None and earlier.classes == model.classes:
         model = _better_of(model, starts, plan, jury, progress.part(0.97, 1))
-    rows = [row for row in (store.model.history if store.model else ()) if row[0] < len(model.cases)]
+    rows = [row for row in (stored.history if stored else ()) if row[0] < len(model.cases)]
     return replace(model, history=np.array([*rows, (len(model.cases), *model.verdict.means)]))
 
 

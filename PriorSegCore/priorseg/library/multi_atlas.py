@@ -17,31 +17,29 @@ from priorseg.fusion.rules import FUSION_RULES
 from priorseg.fusion.stack import FusedLabels
 from priorseg.fusion.usual_shapes import UsualShapes
 from priorseg.geometry.region import Region
-from priorseg.library import learned_model, sides
+from priorseg.library import sides
 from priorseg.library.atlas_selection import AtlasSelection, select_atlases
 from priorseg.library.atlas_warping import WarpedAtlases, warp_atlases
 from priorseg.library.cases import Library
 from priorseg.library.inference import ClassMap, opinions_of, segment_alone
 from priorseg.library.learned_model import ATLASES_FAIL, LearnedModel
 from priorseg.library.reliability import reliabilities
+from priorseg.library.result_notes import notes_on_cases, notes_on_point, notes_on_rare_structures, notes_on_versions
 from priorseg.library.store import LearnedState, Store
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
 from priorseg.library.workspace import LocationHint, whole_workspace
 from priorseg.progress import SILENT, Progress
-from priorseg.registration.detection import holds_point
 from priorseg.registration.header_faults import FLIPPED, QUARTER_TURN, TURNED_BY_QUARTER
 from priorseg.registration.metrics import LocalCorrelation
 from priorseg.registration.registration_image import check_comparable
 from priorseg.result import Failure, FailureCode, Result
 from priorseg.runtime.compilation import ensure_compiled
 from priorseg.runtime.wording import counted
-from priorseg.sampling import transform_points
 from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.segments.matching import assign_layers
 from priorseg.segments.segmentation import Segmentation
 
-_AT_THE_POINT = 4  # voxels; a click may miss by as much
 _MOST_PROBABILITIES = 2**28  # voxels times structures, which is 1 GB
 
 
@@ -155,7 +153,7 @@ def _segment(
         fused, warped = _blended(fused, warped, selection, model, progress.part(0.85, 0.95))
     elif library.store is not None and parameters.method == "joint":
         fused = _corrected(fused, warped, library.store.learned_state) if selection.as_built else fused
-        notes += _notes_on_versions(library.store)
+        notes += notes_on_versions(library.store)
     fused = UsualShapes.of(warped.stack, progress.silent()).imposed(fused, progress.silent())
     segments, table = assign_layers(structures.segments, warped.classes)
     layers, confidence = selection.workspace.restore(fused, table)
@@ -164,7 +162,7 @@ def _segment(
     if may_be_flipped and sides.fits_only_mirrored(selection, library, progress.silent()):
         failure = FLIPPED
     failure = failure or _failure_if_empty(layers, hint)
-    notes += _notes_on_cases(warped) + _notes_on_rare_structures(fused, warped) + _notes_on_point(fused, selection)
+    notes += notes_on_cases(warped) + notes_on_rare_structures(fused, warped) + notes_on_point(fused, selection)
     if parameters.metric == "auto" and selection.metric is not LocalCorrelation:
         notes.append("the scan's contrast differs from the library's, so the result is less exact than usual")
     if failure is None and warped.turn > QUARTER_TURN:
@@ -281,58 +279,6 @@ def _probabilities(fused: FusedLabels, classes: Sequence[frozenset[int]], struct
     for index in range(structures):
         holds = np.array([index in group for group in classes], np.float32)
         yield holds[fused.labels] * first + holds[second] * (1 - first)
-
-
-def _notes_on_versions(store: Store) -> list[str]:
-    if store.model_version not in (None, learned_model.VERSION):
-        return ["the library's network is from another version of PriorSeg and was not used; let it learn again"]
-    if store.learned_state.is_corrector_outdated:
-        return ["the library's corrector is from another version of PriorSeg and was not used; build it again"]
-    return []
-
-
-def _notes_on_point(fused: FusedLabels, selection: AtlasSelection) -> list[str]:
-    point, grid = selection.target.point, selection.workspace.volume.grid
-    if point is None or not selection.as_hinted or not fused.labels.any():
-        return []
-    points = transform_points(grid.to_frame, np.argwhere(fused.labels))
-    distance = float(np.linalg.norm(points - point, axis=1).min())
-    if holds_point(points, point) or distance < _AT_THE_POINT * grid.spacing[grid.axes].max():
-        return []
-    return [f"the result lies {distance:.0f} mm from the point that was given; check that it is the right structure"]
-
-
-def _notes_on_cases(warped: WarpedAtlases) -> list[str]:
-    """What is special about the cases that voted. A remark that several share is made once."""
-    cases: dict[str, list[str]] = {}
-    for name in dict.fromkeys(member.name for member in warped.members):
-        for note in filter(None, (warped.structures.describe_lacking(name), *warped.notes[name])):
-            cases.setdefault(note, []).append(name)
-    return [
-        f"case {first} {note}" + (f"; so it is with {counted(len(others), 'other case')}" if others else "")
-        for note, (first, *others) in cases.items()
-    ]
-
-
-def _notes_on_rare_structures(fused: FusedLabels, warped: WarpedAtlases) -> list[str]:
-    """Why the structures that few cases have came out empty, or that they rest on those few."""
-    structures = warped.structures
-    if not (rare := [index for index in range(len(structures.segments)) if not structures.is_common(index)]):
-        return []
-    found = frozenset().union(*(warped.classes[number] for number in np.flatnonzero(np.bincount(fused.labels.ravel()))))
-    titles: dict[str, list[str]] = {}
-    for index in rare:
-        if index not in found and structures.is_absent_if_missing(index):
-            note = "came out empty, since the cases without them vote against them"
-        elif index not in found:
-            note = "came out empty, and only few cases were outlined for them"
-        elif not structures.is_absent_if_missing(index):
-            note = "are less exact than the others, since only few cases were outlined for them"
-        else:
-            continue
-        count = f"{len(structures.holders(index))} of {len(structures.cases)} cases"
-        titles.setdefault(note, []).append(f"{structures.segments[index].title} ({count})")
-    return [f"these structures {note}: {', '.join(own)}" for note, own in titles.items()]
 
 
 def _corrected(fused: FusedLabels, warped: WarpedAtlases, learned_state: LearnedState) -> FusedLabels:

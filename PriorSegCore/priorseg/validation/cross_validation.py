@@ -16,6 +16,7 @@ from priorseg.errors import InputError
 from priorseg.evaluation import evaluate, write_overlay
 from priorseg.fusion.parameters import FusionParameters
 from priorseg.geometry.size_units import NO_SLICE_DISTANCE, size_unit
+from priorseg.learning.budget import has_pytorch
 from priorseg.library import Library, build_library, segment
 from priorseg.library.outlines import as_listed, ignored, without_segments
 from priorseg.library.partial_outlines import with_gaps_ignored
@@ -36,6 +37,7 @@ _SAME_IMAGE = 1e-4  # between fingerprints; another intensity scale changes them
 MOST_SHAPES = 10
 _SIZES = (1, 2, 3, 5, 10, 20, 40, 80, 160, 320)
 _PICTURES = 6
+_NO_NETWORK = "The libraries were built without networks, as PyTorch is not installed."
 _SHAPE_METHODS: dict[str, Callable[..., Result]] = {"asm": fit_shape, "levelset": level_set}
 
 
@@ -128,8 +130,11 @@ class Fold:
     `training_errors` gives the reason for each structure, by its index, of which no shape model could be trained.
     """
 
-    def __init__(self, library: Library, structures: StructureList, scratch: Path, progress: Progress) -> None:
+    def __init__(
+        self, library: Library, structures: StructureList, scratch: Path, progress: Progress, minutes: float = 0.0
+    ) -> None:
         self._library, self._structures, self._scratch, self._progress = library, structures, scratch, progress
+        self._minutes = minutes
         self.training_errors: dict[int, str] = {}
 
     def run(self, method: str, image: sitk.Image) -> tuple[Segmentation, str | None]:
@@ -146,7 +151,7 @@ class Fold:
 
     @cached_property
     def _built(self) -> Library:
-        return build_library(self._library, self._scratch / "library", progress=self._progress)
+        return build_library(self._library, self._scratch / "library", minutes=self._minutes, progress=self._progress)
 
     @cached_property
     def _models(self) -> list[ShapeModel]:
@@ -176,7 +181,7 @@ def validate(
     Parameters
     ----------
     library
-        Of a built library only the cases are used, since its template and corrector have seen them all.
+        Of a built library only the cases are used, since its template and networks have seen them all.
     methods
         Names from `METHODS`: a fusion method on the plain cases; "built", a library built for each fold; or "asm" and
         "levelset", with a shape model of each structure trained for each fold.
@@ -227,7 +232,7 @@ def validate(
 
     costs = [one_round.cost for one_round in rounds]
     ends = 0.03 + 0.97 * np.cumsum([0, *costs]) / sum(costs)
-    runner = _TrialRunner(library, splits, structures)
+    runner = _TrialRunner(library, splits, structures, parameters.minutes)
     trials: list[Trial] = []
     curve: list[Trial] = []
     for index, one_round in enumerate(rounds):
@@ -248,7 +253,11 @@ def validate(
         trials=tuple(trials),
         curve=tuple(curve),
         overlays=tuple(runner.worst),
-        notes=(*splits.notes, *dict.fromkeys(untrained)),
+        notes=(
+            *splits.notes,
+            *dict.fromkeys(untrained),
+            *([_NO_NETWORK] if "built" in methods and not has_pytorch() else []),
+        ),
     )
 
 
@@ -267,8 +276,8 @@ def _size_curve_rounds(splits: Splits, tested: Sequence[str], method: str, seed:
 class _TrialRunner:
     """Runs trials, and keeps a picture of the `worst`."""
 
-    def __init__(self, library: Library, splits: Splits, structures: StructureList) -> None:
-        self._library, self._splits, self._structures = library, splits, structures
+    def __init__(self, library: Library, splits: Splits, structures: StructureList, minutes: float) -> None:
+        self._library, self._splits, self._structures, self._minutes = library, splits, structures, minutes
         titles = Counter(item.title for item in structures.segments)
         self._titles = [
             item.title if titles[item.title] == 1 else f"{item.title} ({index + 1})"
@@ -279,7 +288,8 @@ class _TrialRunner:
     def run(self, one_round: _Round, progress: Progress) -> list[Trial]:
         trials: list[Trial] = []
         with tempfile.TemporaryDirectory(prefix="priorseg-") as scratch:
-            fold = Fold(self._library.only(one_round.training), self._structures, Path(scratch), progress.silent())
+            cases = self._library.only(one_round.training)
+            fold = Fold(cases, self._structures, Path(scratch), progress.silent(), self._minutes)
             for index, name in enumerate(one_round.tested):
                 step = f"Testing {name} with {counted(len(one_round.training), 'case')}"
                 progress.update(index / len(one_round.tested), step)

@@ -30,3 +30,9 @@ class ValidationParameters(Parameters):
         limits=(0, 5000),
     )
     seed: int = parameter(0, "Random seed", "The same seed gives the same report.", limits=(0, 2**31 - 1))
+    minutes: float = parameter(
+        0.0,
+        "Minutes for each fold",
+        "With PyTorch, about how long each fold's built library may learn. With 0, it is as long as for a build.",
+        limits=(0, 1440),
+    )
