@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 NO_PYTORCH = "no network can be trained without PyTorch; install it with: pip install 'priorseg[learn]'"
 MINUTES_VARIABLE = "PRIORSEG_LEARNING_MINUTES"
-_MINUTES, _MINUTES_IF_LARGE, _MINUTES_TO_GO_ON = 8, 18, 1.6
+_MINUTES, _MINUTES_IF_LARGE, _MINUTES_TO_GO_ON = 11, 18, 1.6
 _LARGE = 1_500_000  # of the network's voxels in the box round the structures
 _ENOUGH = 30_000  # such voxels in all cases, for each minute; a small library is known by heart after that
 
@@ -32,7 +32,7 @@ class LearningParameters(Parameters):
     Attributes
     ----------
     minutes
-        About how much processor time learning may take. With 0, it is 8 minutes, less for a small library, 18 for
+        About how much processor time learning may take. With 0, it is 11 minutes, less for a small library, 18 for
         whole brains and the like, and under 2 to go on after an addition.
     seed
         With the same cases, seed and minutes, one computer gives the same model.
@@ -47,7 +47,7 @@ class LearningParameters(Parameters):
     minutes: float = parameter(
         0.0,
         "Minutes",
-        "About how much processor time learning may take. With 0, the library chooses: mostly 8 minutes, "
+        "About how much processor time learning may take. With 0, the library chooses: mostly 11 minutes, "
         "and under 2 after an addition.",
         limits=(0, 1440),
     )
