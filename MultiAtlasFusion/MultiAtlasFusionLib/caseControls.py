@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib import libraries, reports
 from MultiAtlasFusionLib.matchTable import MatchTable
-from MultiAtlasFusionLib.records import AddResult, CaseInfo
+from MultiAtlasFusionLib.records import AddResult, CaseInfo, RemovalResult
 from MultiAtlasFusionLib.sections import SectionedWidget, SectionJobRunner, equalButtons, listView, section
 from MultiAtlasFusionLib.settings import SEGMENT, FusionSettings
 from priorseg.library.records import AlreadyInLibrary, CaseReview, OpenQuestions
@@ -146,6 +147,8 @@ class CaseAdder:
         self.runner.notice.show(*reports.added(result))
         if not reports.isPlainMatch(result):
             self.matchTable.show(result.matches)
+        interrupts = result.replacesTeacher and self._owner.learner.isAtWorkOn(result.folder)
+        self._owner.learnAfterChange(result.folder, interrupts)
         self._owner.scrollToSoon(self.widget)
 
 
@@ -208,7 +211,9 @@ class CaseList:
         self.table.clear()
         warning = self.table.style().standardIcon(Level.WARNING.value)
         for case in sorted(cases, key=lambda case: not case.problems):
-            remarks = [*case.problems, *([_("pre-segmented")] if case.presegmented else [])]
+            remarks = list(case.problems)
+            if case.presegmented:
+                remarks.append(_("pre-segmented, completed") if case.completed else _("not completed: does not teach"))
             if case.link is not None:
                 remarks.append(_("comes from outside the folder: {file}").format(file=case.link))
             item = qt.QTreeWidgetItem(self.table)
@@ -236,14 +241,15 @@ class CaseList:
         )
 
     def _remove(self) -> None:
-        def removed(remaining: Sequence[str]) -> None:
-            self._fill([case for case in self._cases if case.name in remaining])
-            for forget in self._owner.libraryViews:
-                if forget != self.forget:  # this list keeps the findings of Check labels
-                    forget()
-            self.runner.notice.show(Level.INFO, _("Removed {cases}.").format(cases=", ".join(names)))
+        def removed(result: RemovalResult) -> None:
+            self._fill([case for case in self._cases if case.name in result.cases])
+            self._owner.libraryChanged(spared=self.forget)  # this list keeps the findings of Check labels
+            self.runner.notice.show(*reports.removed(names, result))
+            if wasLearning or result.isRetired:
+                self._owner.learnAfterChange(folder, interrupts=wasLearning)
 
-        names = self.selected
+        names, folder = self.selected, absolute(self._owner.settings.folder)
         text = _("Remove {cases} from the library?\n\nThe library may hold the only copy. This cannot be undone.")
         if confirm(text.format(cases=", ".join(names)), _("Remove")):
-            self.runner.run(lambda: start(self._owner.logic.removeCases, self._folder, names), removed)
+            wasLearning = self._owner.learner.isAtWorkOn(folder)  # it may fail once the files go, before `removed` runs
+            self.runner.run(lambda: Job(partial(libraries.remove, folder, names)), removed)

@@ -1,4 +1,4 @@
-"""What kind of folder a library is, and the jobs that build one or add a case to it."""
+"""What kind of folder a library is, and the jobs that build one, add a case to it or have it learn."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from MultiAtlasFusionLib.records import AddResult, BuildResult
+from MultiAtlasFusionLib.records import AddResult, BuildResult, LearningState, RemovalResult
 from priorseg.errors import InputError
 from priorseg.io.manifests import LIBRARY
 from priorseg.io.outputs import check_new_folder, new_folder
-from priorseg.library.records import AddOptions, numbered
+from priorseg.library.records import AddOptions, LearningReport, numbered
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Steps
+from priorseg_slicer.jobs import OutOfMemory, Steps
 from priorseg_slicer.nodes import readers
-from priorseg_slicer.nodes.inputs import CheckedCases, is_presegmented, read_cases, read_channels
+from priorseg_slicer.nodes.inputs import CheckedCases, is_completed, is_presegmented, read_cases, read_channels
 from priorseg_slicer.payload import CaseData, Cases
+
+_TASKS = "MultiAtlasFusionLib.libraryTask"
 
 
 def isBuilt(folder: Path) -> bool:
@@ -45,20 +47,54 @@ def spareFolder(parent: Path, name: str) -> Path:
 
 def call(function: str, progress: Progress, /, **arguments: object) -> Steps[Any]:
     """Run a function of `libraryTask` in the worker."""
-    return engine.call(f"MultiAtlasFusionLib.libraryTask:{function}", progress, **arguments)
+    return engine.call(f"{_TASKS}:{function}", progress, **arguments)
 
 
 def build(
-    library: CheckedCases, folder: Path, keepNames: bool, progress: Progress, **options: object
+    library: CheckedCases, folder: Path, keepNames: bool, progress: Progress, *, learning: bool, **options: object
 ) -> Steps[BuildResult]:
     """The `options` are those of `libraryTask.buildLibrary`."""
     _checkDestination(folder, library)
     yield from engine.prepare(progress)
+    lacking = (yield from notesOnPyTorch(progress)) if learning else ()
     progress.update(0.0, _("Reading the scene"))
     cases = yield from _readCases(library, keepNames)
     with new_folder(folder) as hidden:  # a worker that is killed cannot clear away its own copies of cases
-        names, notes = yield from call("buildLibrary", progress, cases=cases, folder=hidden, **options)
-    return BuildResult(folder, names, notes)
+        names, notes = yield from call(
+            "buildLibrary", progress, cases=cases, folder=hidden, learning=learning, **options
+        )
+    return BuildResult(folder, names, (*notes, *lacking))
+
+
+def notesOnPyTorch(progress: Progress) -> Steps[tuple[str, ...]]:
+    """One line if a job that would train networks has to do without."""
+    if (yield from engine.find_pytorch(progress)):
+        return ()
+    return (_("No network was trained, as PyTorch is missing. Learn now, under Learning, installs it."),)
+
+
+def learn(
+    folder: Path, minutes: float | None, seed: int, progress: Progress, background: bool = False
+) -> Steps[LearningReport]:
+    """In the `background` it has a low priority, and leaves a core free."""
+    try:
+        arguments = {"folder": folder, "minutes": minutes, "seed": seed, "sparesCore": background}
+        return (yield from engine.call_apart(f"{_TASKS}:learn", progress, background, **arguments))
+    except OutOfMemory as error:
+        text = _(
+            "Learning ended unexpectedly, most likely because memory ran out. "
+            "The library is as it was. Close other programs, and press Learn now."
+        )
+        raise OutOfMemory(text, error.details) from None
+
+
+def learningState(folder: Path, progress: Progress) -> Steps[LearningState]:
+    report = yield from call("describeLearning", progress, folder=folder)
+    return LearningState(report, (yield from engine.find_pytorch(progress)))
+
+
+def remove(folder: Path, names: Sequence[str], progress: Progress) -> Steps[RemovalResult]:
+    return call("removeCases", progress, folder=folder, names=names)
 
 
 def add(
@@ -77,11 +113,11 @@ def add(
     progress.update(0.0, _("Reading the scene"))
     scan = yield from read_channels(volumes)
     case = CaseData(scan, (yield from readers.read_labels(outline, volumes[0])))
-    options = replace(options, presegmented=is_presegmented(outline))
+    options = replace(options, presegmented=is_presegmented(outline), completed=is_completed(outline))
 
     def store(cases: Cases | None, folder: Path, hidden: Path | None) -> Steps[AddResult]:
         copying = cases is not None and hidden is not None
-        report, names, notes = yield from call(
+        report, names, notes, replacesTeacher = yield from call(
             "addCase",
             progress.saying(_("Copying the library once; later additions are quick")) if copying else progress,
             case=case,
@@ -100,6 +136,8 @@ def add(
             notes=(*notes, *report.notes),
             problems=report.problems,
             matches=report.matches,
+            teaches=options.completed or not options.presegmented,
+            replacesTeacher=replacesTeacher,
         )
 
     if isinstance(library, Path) and isBuilt(library):

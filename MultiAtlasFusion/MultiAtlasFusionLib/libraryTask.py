@@ -1,4 +1,4 @@
-"""The part of building, listing, changing and validating a library that runs in the worker."""
+"""The part of building, listing, changing, teaching and validating a library that runs in the worker."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from MultiAtlasFusionLib.records import CaseInfo, Headline, ValidationResult
+from MultiAtlasFusionLib.records import CaseInfo, Headline, RemovalResult, ValidationResult
 from priorseg import library as libraries
 from priorseg.errors import InputError
 from priorseg.io import check_writable
@@ -16,15 +16,18 @@ from priorseg.library import (
     AddOptions,
     add_to_library,
     build_library,
+    describe_learning,
     find_suspects,
     list_structures,
     open_library,
     remove_cases,
 )
 from priorseg.library.outlines import as_listed
-from priorseg.library.records import AdditionReport, StructureInfo
+from priorseg.library.records import AdditionReport, LearningReport, StructureInfo
+from priorseg.library.store import NETWORK
 from priorseg.library.structure_discovery import structures_of
 from priorseg.progress import Progress
+from priorseg.runtime import resources, threads
 from priorseg.segments.segmentation import Case
 from priorseg.validation import ValidationParameters, people_by_pattern, read_people, validate, write_report
 from priorseg.validation.report import groups, mean_dice
@@ -39,6 +42,7 @@ def buildLibrary(
     folder: Path,
     *,
     learning: bool,
+    minutes: float | None,
     copyLinked: bool,
     structures: str | Sequence[str],
     series: str | None,
@@ -46,15 +50,32 @@ def buildLibrary(
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the built library's cases, and notes on them."""
     library, notes = to_library(cases, progress, copyLinked, series)
-    built = build_library(library.with_structures(structures), folder, learning=learning, progress=progress)
+    library = library.with_structures(structures)
+    built = build_library(library, folder, learning=learning, minutes=minutes, progress=progress)
     return built.names, tuple(notes)
+
+
+def learn(folder: Path, minutes: float | None, seed: int, sparesCore: bool, progress: Progress) -> LearningReport:
+    if sparesCore:
+        threads.set_threads(min(max(resources.usable_cores() - 1, 1), threads.MAX_THREADS))
+    return describe_learning(libraries.learn(open_library(folder), minutes=minutes, seed=seed, progress=progress))
+
+
+def describeLearning(folder: Path, progress: Progress) -> LearningReport:
+    return describe_learning(open_library(folder))
 
 
 def listCases(folder: Path, check: bool, progress: Progress) -> tuple[CaseInfo, ...]:
     library = open_library(folder)
     problems = find_suspects(library, progress=progress) if check else {}
     return tuple(
-        CaseInfo(name, name in library.presegmented, tuple(problems.get(name, ())), library.links.get(name))
+        CaseInfo(
+            name,
+            presegmented=name in library.presegmented,
+            problems=tuple(problems.get(name, ())),
+            link=library.links.get(name),
+            completed=name in library.completed,
+        )
         for name in library.names
     )
 
@@ -66,12 +87,15 @@ def readCase(folder: Path, name: str, progress: Progress) -> CaseData:
     case = library.case(name)
     if library.store is not None:
         case = as_listed(case, structures_of(library, progress))
-    return CaseData(*from_case(case, progress), name in library.presegmented)
+    return CaseData(*from_case(case, progress), name in library.presegmented, completed=name in library.completed)
 
 
-def removeCases(folder: Path, names: Sequence[str], progress: Progress) -> tuple[str, ...]:
+def removeCases(folder: Path, names: Sequence[str], progress: Progress) -> RemovalResult:
     progress.update(0.0, "Removing")
-    return remove_cases(open_library(folder), names, progress=progress).names
+    network = folder / NETWORK
+    hadLearned = network.exists()
+    remaining = remove_cases(open_library(folder), names, progress=progress).names
+    return RemovalResult(remaining, hadLearned and not network.exists())
 
 
 def addCase(
@@ -83,17 +107,18 @@ def addCase(
     newFolder: Path | None,
     copyLinked: bool,
     progress: Progress,
-) -> tuple[AdditionReport, tuple[str, ...], tuple[str, ...]]:
+) -> tuple[AdditionReport, tuple[str, ...], tuple[str, ...], bool]:
     """Add to the built library `cases`, or build them, if any, together with the new case in `newFolder`.
 
-    Returns the report, the names of all cases, and notes on reading the scene.
+    Returns the report, the names of all cases, notes on reading the scene, and whether a case that counted is replaced.
     """
     progress.update(0.0, "Preparing the case")
     library, notes = (None, []) if cases is None else to_library(cases, progress, copyLinked)
     segmentation, remarks = to_segmentation(case.scan, case.labels)
     added = Case(name, scan_image(case.scan), segmentation)
+    counting = set(library.names) - library.unreviewed if library else set()
     library, report = add_to_library(library, added, options, new_folder=newFolder, progress=progress)
-    return report, library.names, (*notes, *remarks)
+    return report, library.names, (*notes, *remarks), not counting.isdisjoint(report.replaced)
 
 
 def listStructures(folder: Path, progress: Progress) -> tuple[StructureInfo, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from MultiAtlasFusionLib import cohorts, libraries
@@ -12,9 +13,10 @@ from priorseg.cohort.records import Record
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
-from priorseg.library.records import AddOptions, StructureInfo, Unlisted
+from priorseg.library.records import AddOptions, LearningReport, StructureInfo, Unlisted
 from priorseg.progress import SILENT, Progress
 from priorseg.validation.parameters import ValidationParameters
+from priorseg_slicer import engine
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps, blocking
 from priorseg_slicer.nodes import readers
@@ -142,19 +144,19 @@ class FusionLogic(MethodLogic):
         if peopleFile is not None and personPattern is not None:
             raise InputError(_("Give only one of peopleFile and personPattern."))
         cases = yield from read_cases(check_cases(library))
-        return (
-            yield from libraries.call(
-                "validateLibrary",
-                progress,
-                cases=cases,
-                report=absolute(report),
-                methods=_listed(methods),
-                parameters=parameters_or_defaults(parameters, ValidationParameters),
-                peopleFile=None if peopleFile is None else absolute(peopleFile),
-                personPattern=personPattern,
-                copyLinked=copyLinked,
-            )
+        lacking = (yield from libraries.notesOnPyTorch(progress)) if "built" in _listed(methods) else ()
+        result: ValidationResult = yield from libraries.call(
+            "validateLibrary",
+            progress,
+            cases=cases,
+            report=absolute(report),
+            methods=_listed(methods),
+            parameters=parameters_or_defaults(parameters, ValidationParameters),
+            peopleFile=None if peopleFile is None else absolute(peopleFile),
+            personPattern=personPattern,
+            copyLinked=copyLinked,
         )
+        return replace(result, notes=(*result.notes, *lacking))
 
     @blocking
     def buildLibrary(
@@ -168,12 +170,13 @@ class FusionLogic(MethodLogic):
         copyLinked: bool = False,
         structures: str | Sequence[str] = (),
         series: str | None = None,
+        minutes: float | None = None,
     ) -> Steps[BuildResult]:
         """Prepare a copy of the cases in a new or empty folder, as `priorseg.library.build_library` does.
 
         Cases from the scene take the names of their volumes if `keepNames`, and are numbered otherwise.
         `structures` picks some, as in `FusionParameters`. In a DICOM export, `series` is the number or description of
-        the scans or outlines to take.
+        the scans or outlines to take. `learning` trains networks for about so many `minutes`, if PyTorch is installed.
         """
         return libraries.build(
             check_cases(library),
@@ -181,10 +184,29 @@ class FusionLogic(MethodLogic):
             keepNames,
             progress,
             learning=learning,
+            minutes=minutes,
             copyLinked=copyLinked,
             structures=structures,
             series=series,
         )
+
+    @blocking
+    def learn(
+        self, folder: Folder, minutes: float | None = None, seed: int = 0, progress: Progress = SILENT
+    ) -> Steps[LearningReport]:
+        """Train a built library's networks, or go on from what they know, as `priorseg.library.learn` does."""
+        if not (yield from engine.find_pytorch(progress)):
+            text = _(
+                "Learning needs PyTorch. Press Learn now to install it, "
+                "or run: from priorseg_slicer.engine import install_pytorch; install_pytorch()"
+            )
+            raise InputError(text)
+        return (yield from libraries.learn(absolute(folder), minutes, seed, progress))
+
+    @blocking
+    def describeLearning(self, folder: Folder, progress: Progress = SILENT) -> Steps[LearningReport]:
+        """What a library has learned, from how many cases, and what it has yet to learn. This needs no PyTorch."""
+        return libraries.call("describeLearning", progress, folder=absolute(folder))
 
     @blocking
     def addCase(
@@ -208,6 +230,8 @@ class FusionLogic(MethodLogic):
 
         Segments are matched to the library's structures by code, name and place. A conflict raises `OpenQuestions`,
         whose `review` has the proposals. Then give `matches` from segments' names to structures', or `accept` those.
+
+        A result of PriorSeg's teaches only if all its segments that are not empty are completed. Call `learn` next.
         """
         readers.require_segmentation(segmentationNode)
         return libraries.add(
@@ -277,7 +301,7 @@ class FusionLogic(MethodLogic):
     @blocking
     def removeCases(self, folder: Folder, names: Sequence[str], progress: Progress = SILENT) -> Steps[tuple[str, ...]]:
         """Delete a built library's copies of some cases, and return the names of the rest."""
-        return libraries.call("removeCases", progress, folder=absolute(folder), names=_listed(names))
+        return (yield from libraries.remove(absolute(folder), _listed(names), progress)).cases
 
     @blocking
     def classify(

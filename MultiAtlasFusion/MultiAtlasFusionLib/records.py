@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from priorseg.cohort.records import Record
-from priorseg.library.records import SegmentMatch
+from priorseg.library.records import LearningReport, SegmentMatch
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class AddResult:
 
     There are several where a library of crops is given both sides of a head. `isNew` says that the
     library was made by this addition, and `problems` how the new cases differ from the rest. `matches` says which
-    structure each segment was taken for.
+    structure each segment was taken for. A result whose segments were not all completed never `teaches`.
+    `replacesTeacher` says that a case is gone that the library may have learned from.
     """
 
     folder: Path
@@ -35,16 +36,38 @@ class AddResult:
     notes: tuple[str, ...]
     problems: tuple[str, ...]
     matches: tuple[SegmentMatch, ...]
+    teaches: bool
+    replacesTeacher: bool
+
+
+@dataclass(frozen=True)
+class RemovalResult:
+    """The `cases` that are left, and whether the networks were deleted, as they had learned from one that is gone."""
+
+    cases: tuple[str, ...]
+    isRetired: bool
+
+
+@dataclass(frozen=True)
+class LearningState:
+    """What a library has learned, and whether there is a PyTorch to learn more with."""
+
+    report: LearningReport
+    hasPyTorch: bool
 
 
 @dataclass(frozen=True)
 class CaseInfo:
-    """One case of a library. `problems` are reasons to look at it. `link` is where it lies, if not in the folder."""
+    """One case of a library. `problems` are reasons to look at it. `link` is where it lies, if not in the folder.
+
+    A case that is `presegmented` teaches only if it is `completed`.
+    """
 
     name: str
     presegmented: bool
     problems: tuple[str, ...] = ()
     link: str | None = None
+    completed: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,17 @@ from pathlib import Path
 
 from slicer.i18n import tr as _
 
-from MultiAtlasFusionLib.records import AddResult, BuildResult, CaseInfo, FolderResult, Headline, ValidationResult
+from MultiAtlasFusionLib.records import (
+    AddResult,
+    BuildResult,
+    CaseInfo,
+    FolderResult,
+    Headline,
+    RemovalResult,
+    ValidationResult,
+)
 from priorseg.cohort.records import Status
+from priorseg.library.records import FEWEST_TO_LEARN, LearningReport
 from priorseg_slicer.panels.notice import Level, Report
 
 
@@ -61,7 +70,51 @@ def added(result: AddResult) -> Report:
     text = text.format(name=", ".join(result.names), old=", ".join(result.replaced), count=len(result.cases))
     moved = [_("From now on the library is {folder}").format(folder=result.folder)] if result.isNew else []
     matched = [_("Each segment is the library's structure of the same name.")] if isPlainMatch(result) else []
-    return Level.WARNING if result.problems else Level.INFO, text, [*result.problems, *moved, *result.notes, *matched]
+    unreviewed = _(
+        "The library will not learn from this case, as some of its segments are not completed. "
+        "Tick Completed for each, press Add to library again, and replace the case."
+    )
+    details = [*result.problems, *([] if result.teaches else [unreviewed]), *moved, *result.notes, *matched]
+    return Level.WARNING if result.problems else Level.INFO, text, details
+
+
+def removed(names: Sequence[str], result: RemovalResult) -> Report:
+    retired = [_("What the library had learned is deleted too.")] if result.isRetired else []
+    return Level.INFO, _("Removed {cases}.").format(cases=", ".join(names)), retired
+
+
+def learned(report: LearningReport) -> Report:
+    if any(row.trust for row in report.structures):
+        text = _("Learned from {count} cases. Apply now uses the network.")
+    else:
+        text = _("Learned from {count} cases. The network does not help yet, so it is not used.")
+    return Level.INFO, text.format(count=report.learned), ()
+
+
+def learningSummary(report: LearningReport) -> str:
+    """`LearningReport.summary` in sentences that can be translated."""
+    helped = sum(row.trust > 0 for row in report.structures)
+    if not report.learned:
+        sentences = [_("No network has been trained.")]
+        if not report.can_learn:
+            sentences.append(_("That needs {fewest} cases. Cases that count so far: {counting}."))
+    else:
+        sentences = [_("Learned from {learned} cases.")]
+        if not helped:
+            sentences.append(_("On {held_out} held-out cases the network did not help, so it is not used."))
+        else:
+            if report.decides_alone:
+                sentences.append(_("The network decides alone on {helped} of {count} structures."))
+            else:
+                sentences.append(_("The network has a say in {helped} of {count} structures."))
+            sentences.append(_("On {held_out} held-out cases, Dice goes from {before:.3f} to {after:.3f}."))
+        if report.waiting:
+            sentences.append(_("Cases yet to be learned: {waiting}."))
+    if report.unreviewed:
+        sentences.append(_("Cases that do not count, as their segments were not completed: {unreviewed}."))
+    _cases, before, after = report.history[-1] if report.history else (0, 0.0, 0.0)
+    figures = {"fewest": FEWEST_TO_LEARN, "helped": helped, "count": len(report.structures)}
+    return " ".join(sentences).format(**vars(report), **figures, before=before, after=after)
 
 
 def isPlainMatch(result: AddResult) -> bool:

@@ -10,6 +10,7 @@ import ctk
 import qt
 from slicer.i18n import tr as _
 
+from MultiAtlasFusionLib.backgroundLearning import BackgroundLearner, LearningRequest
 from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.library.records import AlreadyInLibrary, OpenQuestions
 from priorseg_slicer.jobs import Job
@@ -28,7 +29,10 @@ class SectionedWidget(ModuleWidget):
     """The part of the module's widget that its sections use.
 
     Each section adds its `SectionJobRunner` to `runners`, and to `libraryViews` what makes it read the library anew.
+    The `learner` is not among the runners, so it never makes the panel `busy`.
     """
+
+    learner: BackgroundLearner
 
     def __init__(self, parent: Any = None) -> None:
         self.runners: list[SectionJobRunner] = []
@@ -45,7 +49,7 @@ class SectionedWidget(ModuleWidget):
         return self.jobPanel.running or any(runner.running for runner in self.runners)
 
     def cleanup(self) -> None:
-        for runner in self.runners:
+        for runner in (*self.runners, self.learner):
             runner.cleanup()
         super().cleanup()
 
@@ -69,8 +73,22 @@ class SectionedWidget(ModuleWidget):
         """Choose a library that has just been made or changed."""
         self.settings.source, self.settings.folder = FOLDER, str(folder)
         qt.QSettings().setValue(LAST_FOLDER, str(folder))
+        self.libraryChanged()
+
+    def libraryChanged(self, spared: Callable[[], None] | None = None) -> None:
+        """Have the `libraryViews` read it anew, but for one that is up to date."""
         for forget in self.libraryViews:
-            forget()
+            if forget != spared:
+                forget()
+
+    def learnAfterChange(self, folder: Path, interrupts: bool = False) -> None:
+        """Have a library learn what is new, if the user wants that. With `interrupts`, a job on it begins again."""
+        request = LearningRequest(folder, self.settings.learningParameters.minutes)
+        self.learner.outcomes.pop(folder, None)
+        if interrupts:
+            self.learner.restart(request)
+        elif self.settings.learning:
+            self.learner.request(request)
 
 
 class SectionJobRunner(JobRunner):

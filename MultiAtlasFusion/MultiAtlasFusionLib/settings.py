@@ -9,6 +9,7 @@ from typing import Any
 from MultiAtlasFusionLib import libraries
 from MultiAtlasFusionLib.raterSettings import NODES, RaterSettings
 from priorseg.io.outputs import real_path
+from priorseg.learning.budget import LearningParameters
 from priorseg.methods import METHODS, Family, Input, InputKind, Method
 from priorseg.validation.parameters import METHODS as TESTABLE, ValidationParameters
 from priorseg_slicer.i18n import tr as _
@@ -40,6 +41,7 @@ class FusionSettings(CaseSettings):
     buildFolder = TextSetting()
     casesSeries = TextSetting()
     learning = FlagSetting(True)
+    learningParameters = ParametersSetting(lambda _settings: LearningParameters)
     scansFolder = TextSetting()
     series = TextSetting()
     resultsFolder = TextSetting()

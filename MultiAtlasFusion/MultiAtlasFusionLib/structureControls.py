@@ -180,6 +180,7 @@ class StructureSection:
     def _change(self, makeJob: Callable[[], Job[Any]]) -> None:
         def changed(rows: Sequence[StructureInfo]) -> None:
             self._fill(rows)
+            self._owner.libraryChanged(spared=self.forget)
             self.runner.notice.show(Level.INFO, _("Saved. The next result follows this list."))
 
         self.runner.run(makeJob, changed)

@@ -8,11 +8,12 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from MultiAtlasFusionLib import examples, reports
+from MultiAtlasFusionLib import examples
+from MultiAtlasFusionLib.backgroundLearning import BackgroundLearner
 from MultiAtlasFusionLib.caseControls import CaseAdder, CaseList
 from MultiAtlasFusionLib.cohortControls import FolderSegmenter
+from MultiAtlasFusionLib.learningControls import LearningSection
 from MultiAtlasFusionLib.libraryControls import LibraryBuilder
-from MultiAtlasFusionLib.records import BuildResult
 from MultiAtlasFusionLib.sections import LAST_FOLDER, SectionedWidget
 from MultiAtlasFusionLib.settings import PRIORS, SEGMENT, FusionSettings
 from MultiAtlasFusionLib.structureControls import StructureSection
@@ -21,7 +22,7 @@ from MultiAtlasFusionLib.validationControls import LibraryValidator
 from priorseg.methods import Family, InputKind, methods_of
 from priorseg.progress import Progress
 from priorseg_slicer.i18n import tr_core
-from priorseg_slicer.jobs import Job, Steps, start
+from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import lookup
 from priorseg_slicer.nodes.inputs import Pair
 from priorseg_slicer.nodes.results import NodeResult
@@ -81,7 +82,9 @@ class FusionWidget(SectionedWidget):
             method.name: ParameterForm(method.parameters, self.edit(self.storeParameters), method.main, self.rows)
             for method in self.methods
         }
-        self.builder = LibraryBuilder(self, lambda: self.jobPanel.run(self._startBuilding, self._showLibrary))
+        self.learner = BackgroundLearner(self.refreshSoon)
+        self.learning = LearningSection(self)
+        self.builder = LibraryBuilder(self)
         self.cases = CaseList(self)
         self.structures = StructureSection(self)
         self.adder = CaseAdder(self)
@@ -98,8 +101,9 @@ class FusionWidget(SectionedWidget):
         )
         self.review = ReviewPanel(self)
         self.table = TableView()
-        below = [self.review.widget, self.table.widget, self.adder.widget]
+        below = [self.review.widget, self.table.widget, self.adder.widget, self.learning.lineWidget]
         collapsed = [
+            self.learning.widget,
             self.folder.widget,
             self.validator.widget,
             self.cases.widget,
@@ -168,6 +172,7 @@ class FusionWidget(SectionedWidget):
         self.validator.show(settings)
         self.builder.widget.visible = method is SEGMENT
         self.builder.show(settings)
+        self.learning.show(settings)
         self.showForm(method.name)
         missing = settings.missing() or self.forms[method.name].problem
         if self.folder.runner.running or self.validator.runner.running:
@@ -218,26 +223,6 @@ class FusionWidget(SectionedWidget):
     def _startJob(self) -> Job[Any]:
         self.scrollToSoon(self.jobPanel.widget)
         return self.startMethod()
-
-    def _startBuilding(self) -> Job[BuildResult]:
-        self.scrollToSoon(self.jobPanel.widget)
-        settings = self.settings
-        return start(
-            self.logic.buildLibrary,
-            settings.library(),
-            settings.buildFolder,
-            settings.learning,
-            keepNames=False,
-            copyLinked=self.jobPanel.copy_linked,
-            structures=settings.parameters.structures,
-            series=settings.casesSeries.strip() or None,
-        )
-
-    def _showLibrary(self, result: BuildResult) -> None:
-        self.useLibrary(result.folder)
-        self.settings.buildFolder = self.settings.casesSeries = ""
-        self.builder.widget.collapsed = True
-        self.jobPanel.notice.show(*reports.built(result))
 
     def _showResult(self, result: NodeResult) -> None:
         settings = self.settings

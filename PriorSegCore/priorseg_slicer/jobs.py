@@ -34,6 +34,10 @@ class WorkerError(RuntimeError):
         self.details = details
 
 
+class OutOfMemory(WorkerError):
+    """The worker lacked memory, or ended without a word, as it does when the system kills it for that reason."""
+
+
 class SetupNeeded(RuntimeError):
     """The worker lacks a package, and the user has yet to agree to installing it."""
 

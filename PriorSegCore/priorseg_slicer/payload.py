@@ -116,13 +116,14 @@ class RegionData:
 class CaseData:
     """An outlined scan. `presegmented` says that the outline began as PriorSeg's own result.
 
-    Without `has_image`, the scan is only the outline's grid.
+    Such a case teaches only if it is `completed`. Without `has_image`, the scan is only the outline's grid.
     """
 
     scan: ScanData
     labels: SegmentationData
     presegmented: bool = False
     has_image: bool = True
+    completed: bool = False
 
 
 Cases = Path | list[CaseData]

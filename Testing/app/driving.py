@@ -10,6 +10,7 @@ import slicer
 
 from priorseg_slicer import engine, installation
 from priorseg_slicer.jobs import Job, SetupNeeded
+from priorseg_slicer.panels.dialogs import PYTORCH_REFUSED
 
 
 def idle(seconds=0.05):
@@ -34,6 +35,7 @@ def open_module(name="MultiAtlasFusion"):
     slicer.util.selectModule(name)
     widget = getattr(slicer.modules, f"{name}Widget")
     qt.QSettings().remove("PriorSeg")
+    qt.QSettings().setValue(PYTORCH_REFUSED, True)  # or a library that can learn would stop the test with a question
     slicer.mrmlScene.Clear()
     wait_until(lambda: not widget.jobPanel.running)
     idle()

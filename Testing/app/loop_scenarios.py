@@ -11,7 +11,7 @@ from app import mouse
 from app.driving import apply, choose, click_in_dialog, idle, open_module, wait_until
 from priorseg_slicer import review
 from priorseg_slicer.examples import add_phantoms
-from priorseg_slicer.nodes import tags
+from priorseg_slicer.nodes import readers, tags
 from priorseg_slicer.panels.notice import Level
 
 
@@ -74,11 +74,16 @@ def check_a_library_grows_from_one_case_and_an_empty_folder(scan, library):
         settle(widget)
         widget.adder.nameEdit.text = "<b>second</b>"
         press(widget, widget.adder.button)
-        assert listed(widget) == {"<b>second</b>": "pre-segmented", "case-001": ""}
+        assert listed(widget) == {"<b>second</b>": "not completed: does not teach", "case-001": ""}
+        assert "will not learn from this case" in widget.adder.runner.notice.text
+        for segment in readers.segments_of(result).values():
+            tags.set_completed(segment, True)
         press(widget, widget.adder.button)
         assert "in the library already" in widget.adder.runner.notice.text
         press(widget, widget.adder.replaceButton)
-        assert (list(listed(widget)), widget.adder.replaceButton.visible) == (["<b>second</b> v2", "case-001"], False)
+        assert listed(widget) == {"<b>second</b> v2": "pre-segmented, completed", "case-001": ""}
+        assert "will not learn" not in widget.adder.runner.notice.text
+        assert not widget.adder.replaceButton.visible
         press(widget, widget.cases.checkButton)
         assert widget.cases.runner.notice.text.startswith("No case stands out")
 

@@ -1,6 +1,7 @@
 """The modules in the real application. One Slicer serves all tests but one. The steps are in the scenario files."""
 
 import ast
+import os
 import shutil
 from pathlib import Path
 
@@ -130,3 +131,24 @@ def test_sample_data_gives_a_library_and_a_scan_that_need_only_apply(ready, tmp_
     with serving(archive) as (address, _):
         names = ready.call("app.sample_scenarios:download_and_segment", address, checksum(archive))
     assert names == ["Anterior", "Posterior", "Third"]
+
+
+def test_pytorch_is_asked_for_once(ready, files):
+    if ready.call("app.learning_scenarios:has_pytorch"):
+        pytest.skip("this Slicer has PyTorch")
+    ready.call("app.learning_scenarios:refuse_pytorch", files / "scan.nrrd", files / "library")
+
+
+@pytest.fixture(scope="module")
+def with_pytorch(ready, files):
+    """It stays installed, so its tests come last."""
+    if not ready.call("app.learning_scenarios:has_pytorch"):
+        if not (wheels := os.environ.get("PRIORSEG_PYTORCH_WHEELS")):
+            pytest.skip("needs PyTorch in Slicer, or its wheels in the folder PRIORSEG_PYTORCH_WHEELS")
+        ready.call("app.learning_scenarios:install_pytorch_offline", files / "scan.nrrd", files / "library", wheels)
+    return ready
+
+
+@pytest.mark.parametrize("scenario", checks("learning_scenarios"))
+def test_learning(with_pytorch, files, scenario):
+    with_pytorch.call(f"app.learning_scenarios:{scenario}", files / "scan.nrrd", files / "library")

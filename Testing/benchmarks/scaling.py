@@ -65,7 +65,7 @@ COMMANDS = {
         for name in FUSION_RULES
     },
     "register": Command(f"register scan.nii cases/images/1.nii --labels cases/labels/1.nii {_OUT}", _LABELS),
-    "library build": Command("library build cases -o built", _BOTH),
+    "library build": Command("library build cases -o built --quick", _BOTH),
     "segment, built": Command(f"segment scan.nii --library built {_OUT}", _BOTH, "library build"),
     "shape train": Command("shape train cases --labels 1 -o model", ("atlases",)),
     **{

@@ -16,6 +16,7 @@ from priorseg.errors import Cancelled, InputError
 from priorseg.fusion import FusionParameters
 from priorseg.io import write_image, write_segmentation
 from priorseg.learning import ensemble
+from priorseg.learning.budget import LearningParameters
 from priorseg.library import (
     add_case,
     build_library,
@@ -269,6 +270,22 @@ def test_the_commands_learn_after_an_addition_and_say_what_was_learned(learned, 
     for words, expected in (("learn", learned.folder), 1), (("build", learned.folder, "-o", tmp_path / "copy"), 0):
         status, _, err = run(*words)
         assert (status, len(err.splitlines()), "without PyTorch" in err) == (expected, 1, True)
+
+
+def test_a_library_that_is_grown_by_the_command_begins_to_learn_with_its_fourth_case(tmp_path, capsys):
+    folder = build_library(library_from_cases([organ(seed) for seed in range(3)]), tmp_path / "library").folder
+    write_image(organ(3).image, tmp_path / "scan.nrrd")
+    write_segmentation(organ(3).segmentation, tmp_path / "new.seg.nrrd")
+    assert main(["library", "add", str(folder), str(tmp_path / "scan.nrrd"), str(tmp_path / "new.seg.nrrd")]) == 0
+    assert "Learned from 4 cases" in capsys.readouterr().out
+
+
+def test_going_on_takes_time_for_each_new_case_but_no_more_than_a_fresh_start(learned):
+    plan, minutes = learned.store.model.plan, LearningParameters().minutes_for
+    fresh, none, one, three, many = (minutes(plan, 500, new) for new in (None, 0, 1, 3, 400))
+    assert none == one < 2
+    assert (three, many) == (pytest.approx(3 * one), fresh)
+    assert LearningParameters(minutes=40).minutes_for(plan, 500, 1) == 40
 
 
 def test_validation_trains_each_fold_anew_without_the_cases_that_it_tests(learned, monkeypatch):

@@ -67,6 +67,19 @@ def test_the_documented_command_fills_a_folder_that_suits_every_slicer(system, t
         assert_resolves(version, system, tmp_path, *offline)
 
 
+@pytest.mark.parametrize("system", installation.WHEEL_PLATFORMS)
+def test_the_manual_has_the_command_for_pytorchs_wheels(system):
+    command = installation.pytorch_packages(system, PYTHON).download_command
+    assert command in (ROOT / "docs" / "getting-started" / "installing.md").read_text("utf-8")
+
+
+@pytest.mark.network
+def test_the_package_index_has_a_pytorch_for_intel_macs(tmp_path):
+    platforms = [f"--platform={name}" for name in installation.WHEEL_PLATFORMS["darwin"]]
+    wanted = installation.pip_arguments(installation.pytorch_packages("darwin"), None)
+    assert chosen_versions(tmp_path, "--no-deps", "--python-version", PYTHON, *platforms, *wanted) == {"torch": "2.2.2"}
+
+
 @pytest.mark.network
 def test_the_readmes_installation_needs_no_compiler_on_an_intel_mac(tmp_path):
     """pip takes the newest numba, wheel or not. It would judge markers by this computer, so that is done here."""

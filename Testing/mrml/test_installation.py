@@ -134,6 +134,23 @@ def test_a_failed_installation_changes_nothing(packages, wheels, version, error,
     assert contents(packages) == before
 
 
+def test_pytorch_goes_into_a_folder_of_its_own_but_only_if_it_computes(packages, wheels):
+    (packages / "numba.py").unlink()
+    before = contents(packages)
+    with pytest.raises(InputError, match=r"holds no torch wheel.*pip download"):
+        engine.install_pytorch(wheels)
+    write_wheel(wheels, "torch", "2.3.0", "raise OSError('a library is missing')")
+    with pytest.raises(WorkerError, match="do not work in this Slicer: a library is missing"):
+        engine.install_pytorch(wheels)
+    assert contents(packages) == before
+
+    write_wheel(wheels, "torch", "2.4.0", "from numpy import ones")
+    engine.install_pytorch(wheels)
+    assert run(engine.find_pytorch(SILENT))
+    found = Path(run(engine.shared_worker().call("mrml.worker_tasks:locate", module="torch")))
+    assert installation.pytorch_folder() in found.parents
+
+
 def test_an_interrupted_installation_changes_nothing(packages, wheels):
     repack_installed_numba(wheels)
     before = contents(packages)
@@ -226,3 +243,4 @@ def test_the_extension_asks_for_the_versions_that_the_package_does():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
     *packages, _numpy = map(Requirement, installation.requirements())
     assert set(packages) <= set(map(Requirement, project["dependencies"]))
+    assert list(installation.pytorch_packages().requirements) == project["optional-dependencies"]["learn"]

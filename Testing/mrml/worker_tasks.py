@@ -30,6 +30,10 @@ def hold_the_gil(progress):
     ctypes.PyDLL(None).sleep(600)
 
 
+def niceness(progress):
+    return os.nice(0)
+
+
 def crash(progress):
     os.abort()
 

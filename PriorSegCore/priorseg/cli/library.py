@@ -217,6 +217,7 @@ def _add(args: argparse.Namespace) -> int:
         args.presegmented, matches, args.accept, args.same_scan, only_listed=is_dicom, completed=args.completed
     )
     had_learned = _has_learned(args.library)
+    chose_not_to_learn = library.store is not None and not had_learned and describe_learning(library).can_learn
     console.set_up(args.threads)
     try:
         with console.progress_bar() as progress:
@@ -244,9 +245,9 @@ def _add(args: argparse.Namespace) -> int:
         _say_if_retired(args.library, had_learned)
     if args.quick:
         return console.ALL_WELL
-    # The case is stored by now, so interrupting this loses nothing. A library that never learned is not made to.
+    # The case is stored by now, so interrupting this loses nothing.
     learning = describe_learning(library)
-    if (args.output or learning.learned) and learning.can_learn and learning.waiting and has_pytorch():
+    if (args.output or not chose_not_to_learn) and learning.can_learn and learning.waiting and has_pytorch():
         with console.progress_bar() as progress:
             library = learn(library, minutes=args.minutes, seed=args.seed, progress=progress)
     _show_learning(library)

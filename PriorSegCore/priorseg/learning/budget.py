@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 NO_PYTORCH = "no network can be trained without PyTorch; install it with: pip install 'priorseg[learn]'"
 MINUTES_VARIABLE = "PRIORSEG_LEARNING_MINUTES"
-_MINUTES, _MINUTES_IF_LARGE, _MINUTES_TO_GO_ON = 11, 18, 1.6
+_MINUTES, _MINUTES_IF_LARGE, _MINUTES_A_NEW_CASE = 11, 18, 1.6
 _LARGE = 1_500_000  # of the network's voxels in the box round the structures
 _ENOUGH = 30_000  # such voxels in all cases, for each minute; a small library is known by heart after that
 
@@ -33,7 +33,7 @@ class LearningParameters(Parameters):
     ----------
     minutes
         About how much processor time learning may take. With 0, it is 11 minutes, less for a small library, 18 for
-        whole brains and the like, and under 2 to go on after an addition.
+        whole brains and the like, and under 2 for each case that was added since.
     seed
         With the same cases, seed and minutes, one computer gives the same model.
 
@@ -63,8 +63,9 @@ class LearningParameters(Parameters):
                 raise InputError(f"{MINUTES_VARIABLE} must be a number of minutes, not {text!r}") from None
         return cls(minutes or 0.0, seed)
 
-    def minutes_for(self, plan: Plan, cases: int, goes_on: bool) -> float:
-        """The minutes that were given, or else those that suit a library."""
+    def minutes_for(self, plan: Plan, cases: int, new_cases: int | None) -> float:
+        """The minutes that were given, or else those that suit a library. `new_cases` is None if it starts afresh."""
         voxels = float((2 * plan.radii[plan.axes] / plan.spacing + 1).prod())
-        usual = _MINUTES_TO_GO_ON if goes_on else _MINUTES_IF_LARGE if voxels > _LARGE else _MINUTES
-        return self.minutes or min(usual, max(cases * voxels / _ENOUGH, 1))
+        usual = _MINUTES_IF_LARGE if voxels > _LARGE else _MINUTES
+        to_go_on = usual if new_cases is None else _MINUTES_A_NEW_CASE * max(new_cases, 1)
+        return self.minutes or min(usual, to_go_on, max(cases * voxels / _ENOUGH, 1))

@@ -16,7 +16,7 @@ from priorseg.errors import InputError
 from priorseg.parameters import Parameters
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Pause, Steps
-from priorseg_slicer.nodes import readers
+from priorseg_slicer.nodes import readers, sizes, tags
 from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.nodes.writers import PRESEGMENTED, is_result
 from priorseg_slicer.payload import CaseData, Cases, Coordinates, ScanData
@@ -100,6 +100,14 @@ def is_presegmented(segmentation: Any) -> bool:
     return is_result(segmentation) or segmentation.GetAttribute(PRESEGMENTED) is not None
 
 
+def is_completed(segmentation: Any) -> bool:
+    """Whether the outline began as a result, and each of its segments that is not empty has been completed since."""
+    return is_presegmented(segmentation) and all(
+        tags.is_completed(segment) or not sizes.millilitres(segmentation, segment)
+        for segment in readers.segments_of(segmentation).values()
+    )
+
+
 def read_cases(library: CheckedCases, alone: bool = False) -> Steps[Cases]:
     """With `alone`, a segmentation that has no scan may stand in its place."""
     if isinstance(library, Path):
@@ -108,7 +116,8 @@ def read_cases(library: CheckedCases, alone: bool = False) -> Steps[Cases]:
     for volume, segmentation in library:
         scan = yield from (readers.read_frame if alone and volume is segmentation else readers.read_scan)(volume)
         labels = yield from readers.read_labels(segmentation, volume)
-        cases.append(CaseData(scan, labels, is_presegmented(segmentation), volume is not segmentation))
+        has_image = volume is not segmentation
+        cases.append(CaseData(scan, labels, is_presegmented(segmentation), has_image, is_completed(segmentation)))
         yield Pause.BUSY
     names = distinct([case.scan.name for case in cases])  # one scan may have been outlined twice
     return [replace(case, scan=replace(case.scan, name=name)) for case, name in zip(cases, names, strict=True)]

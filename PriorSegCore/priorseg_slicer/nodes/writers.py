@@ -356,4 +356,7 @@ def add_case_nodes(scene: Any, case: CaseData) -> Steps[tuple[Any, Any]]:
     outline.SetReferenceImageGeometryParameterFromVolumeNode(volume)
     if case.presegmented:
         outline.SetAttribute(PRESEGMENTED, "1")
+    if case.completed:
+        for key in segments.GetSegmentIDs():
+            tags.set_completed(segments.GetSegment(key), True)
     return volume, outline

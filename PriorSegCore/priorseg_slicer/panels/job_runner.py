@@ -24,6 +24,14 @@ _HURRIED_POLL_SECONDS = 0.001
 _log = logging.getLogger(__name__)
 
 
+class AnswerNeeded(Exception):
+    """A job has ended so that `ask` can put a question to the user. That starts it again if need be."""
+
+    def __init__(self, ask: Callable[[], None]) -> None:
+        super().__init__()
+        self.ask = ask
+
+
 class JobRunner:
     """Runs one job at a time from a timer, and does the set-up first if the user agrees. Its controls are in `widget`.
 
@@ -32,6 +40,8 @@ class JobRunner:
 
     If a job would copy linked scans and the user agrees, `copy_linked` is set for `make_job`, which is called again.
     """
+
+    poll_seconds = POLL_SECONDS  # how long to leave a waiting job alone
 
     def __init__(
         self, make_job: Callable[[], Job[Any]], succeeded: Callable[[Any], None], changed: Callable[[], None]
@@ -115,7 +125,7 @@ class JobRunner:
         pause = job.advance()
         if not job.done:
             self._show_progress()
-            self._timer.start(0 if pause is Pause.BUSY else round(1000 * POLL_SECONDS))
+            self._timer.start(0 if pause is Pause.BUSY else round(1000 * self.poll_seconds))
             return None
         was_cancelled = self._cancelling
         self.job, self._cancelling = None, False
@@ -124,6 +134,8 @@ class JobRunner:
             self._then(job.result())
         except SetupNeeded:
             return self._offer_setup
+        except AnswerNeeded as question:
+            return question.ask
         except LinkedCases as error:
             return partial(self._offer_copying, error.links)
         except Superseded:

@@ -20,7 +20,7 @@ from typing import Any
 from priorseg.errors import Cancelled
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Pause, Steps, Superseded, WorkerError
+from priorseg_slicer.jobs import OutOfMemory, Pause, Steps, Superseded, WorkerError
 from priorseg_slicer.worker import wire
 from priorseg_slicer.worker.wire import Message, MessageKind
 
@@ -32,10 +32,11 @@ _LOG_TAIL_BYTES = 8000
 class Worker:
     """A Python process that starts when needed, stays warm between calls, and is replaced if it dies.
 
-    Packages in `folders` take precedence in it over Slicer's own.
+    Packages in `folders` take precedence in it over Slicer's own. One in the `background` has a low priority.
     """
 
-    def __init__(self, folders: Sequence[Path] = ()) -> None:
+    def __init__(self, folders: Sequence[Path] = (), background: bool = False) -> None:
+        self._background = background
         self._folders = (*folders, _import_folder("priorseg_slicer"))
         self._process: WorkerProcess | None = None
         self._busy = False
@@ -50,7 +51,8 @@ class Worker:
             self.stop()
         if self._process is None:
             try:
-                self._process = WorkerProcess((*self._folders, *map(_import_folder, preload)), preload)
+                folders = (*self._folders, *map(_import_folder, preload))
+                self._process = WorkerProcess(folders, preload, self._background)
             except OSError as error:
                 raise WorkerError(_("The worker process could not be started: {cause}").format(cause=error)) from error
         return self._process
@@ -98,7 +100,7 @@ class Worker:
                     "The worker process ended unexpectedly, most likely because memory ran out. "
                     "The scene is unchanged. Close other programs or use a smaller region, and try again."
                 )
-                raise WorkerError(text, process.output()) from None
+                raise OutOfMemory(text, process.output()) from None
             if message is None:
                 yield Pause.BUSY if process.transferring else Pause.WAITING
             elif message.kind is MessageKind.PROGRESS:
@@ -132,7 +134,7 @@ def _result(reply: Message) -> Any:
         raise Cancelled
     if reply.kind is MessageKind.OUT_OF_MEMORY:
         text = _("There is not enough memory for this job. Close other programs or use a smaller region.")
-        raise WorkerError(text, content)
+        raise OutOfMemory(text, content)
     line, details = content
     raise WorkerError(_("The job failed unexpectedly. {cause}").format(cause=line), details)
 
@@ -148,19 +150,21 @@ def _import_folder(module: str) -> Path:
 class WorkerProcess:
     """Two threads serve the pipes. In Slicer they run only while the main thread waits in `receive`."""
 
-    def __init__(self, folders: Sequence[Path], preload: Sequence[str]) -> None:
+    def __init__(self, folders: Sequence[Path], preload: Sequence[str], background: bool) -> None:
         self.pid: int | None = None  # the interpreter's own: what Slicer starts is only a launcher
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - open for as long as the process lives
         # A process that is killed cannot clear away its temporary copies of scans, so all go into one folder.
         self._scratch = tempfile.TemporaryDirectory(prefix="priorseg-worker-", ignore_cleanup_errors=True)
         script = Path(__file__).with_name("main.py")
+        priority = "background" if background else "normal"
+        windows_priority = getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0) if background else 0
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", script, self._scratch.name, ",".join(preload) or ",", *folders],
+            [sys.executable, "-P", script, self._scratch.name, ",".join(preload) or ",", priority, *folders],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0) | windows_priority,
         )
         self._outbox: queue.Queue[Message | None] = queue.Queue()
         self._inbox: queue.SimpleQueue[Message | EOFError] = queue.SimpleQueue()

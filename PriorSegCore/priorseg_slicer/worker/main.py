@@ -1,15 +1,21 @@
-"""The script that starts the worker: `main.py SCRATCH MODULES FOLDER...`.
+"""The script that starts the worker: `main.py SCRATCH MODULES PRIORITY FOLDER...`.
 
-SCRATCH is the folder for temporary files. MODULES, separated by commas, are imported ahead of the first call. The
-folders go first on the import path. They cannot travel in PYTHONPATH, because Slicer's Python launcher puts its own
-packages in front of that.
+SCRATCH is the folder for temporary files. MODULES, separated by commas, are imported ahead of the first call.
+PRIORITY is "normal" or "background". The folders go first on the import path. They cannot travel in PYTHONPATH, because
+Slicer's Python launcher puts its own packages in front of that.
 """
 
 import os
 import sys
 
+_NICENESS = 15
+
 if __name__ == "__main__":
-    sys.path[:0] = sys.argv[3:]
+    sys.path[:0] = sys.argv[4:]
+    if sys.argv[3] == "background":
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy would take every core
+        if hasattr(os, "nice"):
+            os.nice(_NICENESS)  # before any other thread starts, as Linux keeps a priority for each
     # The launcher sets this to the plug-ins of Slicer's own ITK, which SimpleITK must not load.
     os.environ.pop("ITK_AUTOLOAD_PATH", None)
 

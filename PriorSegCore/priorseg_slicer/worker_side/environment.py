@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import importlib.util
 import re
+import sys
 
 from priorseg.progress import Progress
 
 MINIMUM_NUMBA = "0.62.1"
+MINIMUM_PYTORCH = "2.2.2"
 # The packages that read and write files: pip's name, the oldest version that will do, and the module to import.
 FILE_PACKAGES = (
     ("nibabel", "5.3", "nibabel"),
@@ -59,6 +62,29 @@ def installation_problem(progress: Progress) -> str | None:
         for _name, _minimum, module in FILE_PACKAGES:
             importlib.import_module(module)
         importlib.import_module("numba").njit(lambda number: number + 1)(1)
+    except Exception as error:
+        return str(error)
+    return None
+
+
+def find_pytorch(progress: Progress) -> bool:
+    """Whether there is a PyTorch to train with. It is not imported, and one that is too old is hidden from the core."""
+    importlib.invalidate_caches()  # it may have been installed since this process started
+    if "torch" in sys.modules and sys.modules["torch"] is None:
+        del sys.modules["torch"]
+    try:
+        if _release(importlib.metadata.version("torch")) >= _release(MINIMUM_PYTORCH):
+            return importlib.util.find_spec("torch") is not None
+    except importlib.metadata.PackageNotFoundError:
+        pass
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    return False
+
+
+def pytorch_problem(progress: Progress) -> str | None:
+    """Why PyTorch cannot be loaded or cannot compute, or None if it can."""
+    try:
+        importlib.import_module("torch").ones(2).sum()
     except Exception as error:
         return str(error)
     return None

@@ -94,6 +94,7 @@ def to_library(
         notes += remarks
     library = library_from_cases(converted)
     library.presegmented = {item.scan.name for item in cases if item.presegmented}
+    library.completed = {item.scan.name for item in cases if item.completed}
     return library, notes
 
 
