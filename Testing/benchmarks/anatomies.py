@@ -34,6 +34,15 @@ def most_pieces(segmentation: Segmentation) -> int:
     return max((ndimage.label(labels[box] == value, np.ones((3, 3, 3)))[1] for value, box in boxes if box), default=0)
 
 
+def innermost_point(segmentation: Segmentation) -> tuple[float, ...]:
+    """Where a user would click on the structures."""
+    layer = segmentation.layers[0]
+    depth = ndimage.distance_transform_edt(sitk.GetArrayFromImage(layer) > 0)
+    return layer.TransformIndexToPhysicalPoint(
+        [int(own) for own in np.unravel_index(depth.argmax(), depth.shape)[::-1]]
+    )
+
+
 def measure(folder: Path, args: argparse.Namespace, scratch: Path) -> str:
     """The set's row of the table."""
     library = priorseg.open_library(min(folder.glob(args.library), key=lambda path: (len(path.name), path.name)))
@@ -56,8 +65,9 @@ def measure(folder: Path, args: argparse.Namespace, scratch: Path) -> str:
     for index in evenly_spaced(len(cases.names), args.cases):
         case = cases.case(cases.names[index])
         own = library.only(set(library.names) - {case.name}) if args.leave_one_out else library
+        point = innermost_point(case.segmentation) if args.click else None
         start = time.process_time()
-        result = priorseg.segment(case.image, own, priorseg.FusionParameters(args.method))
+        result = priorseg.segment(case.image, own, priorseg.FusionParameters(args.method), point=point)
         seconds.append(time.process_time() - start)
         scores = [score for score in priorseg.evaluate(result.segmentation, case.segmentation) if score.reference_ml]
         scores = [score for score in scores if score.value in _SCORED.get(folder.name, [score.value])]
@@ -89,6 +99,7 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="keep built libraries there, and use those that are"
     )
+    parser.add_argument("--click", action="store_true", help="give a point deep in the true outline")
     parser.add_argument("--method", default="joint")
     parser.add_argument("--overlays", type=Path, metavar="FOLDER", help="write a picture of each result there")
     parser.add_argument("--verbose", action="store_true", help="also print each case")

@@ -74,6 +74,21 @@ def _darken(pair: Pair, random: np.random.Generator) -> Pair:
     return image_like((sitk.GetArrayFromImage(pair[0]) * (1 - inside * 2 / 3)).astype(np.float32), pair[0]), pair[1]
 
 
+def _add_lesion(pair: Pair, random: np.random.Generator) -> Pair:
+    """In place of the outline, a dark lobed lesion of any size anywhere in the tissue of an ultrasound picture."""
+    picture = sitk.GetArrayFromImage(pair[0])[0].astype(np.float32)
+    radius = len(picture) * random.uniform(0.05, 0.16)
+    echo = ndimage.gaussian_filter(picture, radius / 2)
+    places = np.argwhere(echo > np.quantile(echo, 0.7))
+    y, x = np.indices(picture.shape) - places[random.integers(len(places))].reshape(2, 1, 1)
+    lobes = sum(random.normal(0, 0.06) * np.cos(k * np.arctan2(y, x) + random.uniform(0, 7)) for k in range(2, 7))
+    inside = np.hypot(y * random.uniform(1, 1.6), x) < radius * (1 + lobes)
+    share = ndimage.gaussian_filter(inside.astype(np.float32), random.uniform(0.03, 0.1) * radius)
+    lesion = random.uniform(0.2, 0.55) * np.minimum(picture, 1.3 * echo)
+    picture += share * (lesion - picture)
+    return image_like(picture[None].astype(np.uint8), pair[0]), image_like(inside[None].astype(np.uint8), pair[0])
+
+
 def _smooth_field(shape: tuple[int, ...], wavelength: float, size: float, random: np.random.Generator) -> np.ndarray:
     """A random displacement in voxels, shape (3, z, y, x), whose components have about this standard deviation."""
     nodes = np.ceil(np.divide(shape, wavelength)).astype(int) + 2
@@ -162,6 +177,7 @@ SETS: dict[str, Callable[[Path], Cases]] = {
     "oblique-hearts": partial(_public, name="heart-cine", change=_turn_header),
     "resized-hearts": partial(_public, name="heart-cine", change=_resize),
     "darkened-hearts": partial(_public, name="heart-cine", change=_darken),
+    "lesions": partial(_public, name="fetal-head-us", change=_add_lesion),
     "sliding-organs": partial(_patients, values=_ORGANS),
     "large-organs": _large_patients,
     "vertebrae": partial(_patients, values=_VERTEBRAE),

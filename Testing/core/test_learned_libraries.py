@@ -282,10 +282,10 @@ def test_a_library_that_is_grown_by_the_command_begins_to_learn_with_its_fourth_
 
 def test_going_on_takes_time_for_each_new_case_but_no_more_than_a_fresh_start(learned):
     plan, minutes = learned.store.model.plan, LearningParameters().minutes_for
-    fresh, none, one, three, many = (minutes(plan, 500, new) for new in (None, 0, 1, 3, 400))
+    fresh, none, one, three, many = (minutes(plan, 2, 500, new) for new in (None, 0, 1, 3, 400))
     assert none == one < 2
     assert (three, many) == (pytest.approx(3 * one), fresh)
-    assert LearningParameters(minutes=40).minutes_for(plan, 500, 1) == 40
+    assert LearningParameters(minutes=40).minutes_for(plan, 2, 500, 1) == 40
 
 
 def test_validation_trains_each_fold_anew_without_the_cases_that_it_tests(learned, monkeypatch):

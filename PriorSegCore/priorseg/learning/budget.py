@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 NO_PYTORCH = "no network can be trained without PyTorch; install it with: pip install 'priorseg[learn]'"
 MINUTES_VARIABLE = "PRIORSEG_LEARNING_MINUTES"
 _MINUTES, _MINUTES_IF_LARGE, _MINUTES_A_NEW_CASE = 11, 18, 1.6
-_LARGE = 1_500_000  # of the network's voxels in the box round the structures
+_LARGE, _MANY = 1_500_000, 50  # of the network's voxels in the box round the structures, and of structures
 _ENOUGH = 30_000  # such voxels in all cases, for each minute; a small library is known by heart after that
 
 
@@ -63,9 +63,9 @@ class LearningParameters(Parameters):
                 raise InputError(f"{MINUTES_VARIABLE} must be a number of minutes, not {text!r}") from None
         return cls(minutes or 0.0, seed)
 
-    def minutes_for(self, plan: Plan, cases: int, new_cases: int | None) -> float:
+    def minutes_for(self, plan: Plan, structures: int, cases: int, new_cases: int | None) -> float:
         """The minutes that were given, or else those that suit a library. `new_cases` is None if it starts afresh."""
         voxels = float((2 * plan.radii[plan.axes] / plan.spacing + 1).prod())
-        usual = _MINUTES_IF_LARGE if voxels > _LARGE else _MINUTES
+        usual = _MINUTES_IF_LARGE if voxels > _LARGE and structures > _MANY else _MINUTES
         to_go_on = usual if new_cases is None else _MINUTES_A_NEW_CASE * max(new_cases, 1)
         return self.minutes or min(usual, to_go_on, max(cases * voxels / _ENOUGH, 1))

@@ -102,7 +102,7 @@ def trained_model(
         starts = [_with_classes(weights, earlier.classes, teachers.class_ids) for weights in earlier.networks]
 
     new_cases = None if earlier is None else len(set(map(case_id, teachers.names)) - set(earlier.cases))
-    seconds = 60 * parameters.minutes_for(plan, len(teachers.names), new_cases)
+    seconds = 60 * parameters.minutes_for(plan, len(teachers.classes), len(teachers.names), new_cases)
     seconds = max(seconds - _SECONDS_A_VOXEL * sum(case.work for case in jury.cases), _LEAST_TRAINING * seconds)
     lessons = [_lesson(teachers, own, start, earlier) for own, start in zip(held_out, starts, strict=True)]
     networks = train_ensemble(
