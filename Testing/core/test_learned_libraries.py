@@ -18,14 +18,18 @@ from priorseg.io import write_image, write_segmentation
 from priorseg.learning import ensemble
 from priorseg.learning.budget import LearningParameters
 from priorseg.library import (
+    AddOptions,
     add_case,
+    add_to_library,
     build_library,
     describe_learning,
+    drop_structures,
     learn,
     library_from_cases,
     merge_structures,
     open_library,
     remove_cases,
+    restore_structures,
     segment,
 )
 from priorseg.library.store import case_id
@@ -126,6 +130,7 @@ def test_merged_and_dropped_structures_keep_what_was_learned(learned):
     assert spot_dice(learned, parameters=FusionParameters(structures=["Spot"])) > 0.8
     merged = labels_of(segment(case.image, merge_structures(learned, ["Spot"], "Organ")))
     assert dice(merged, labels_of(replace_spot(case)), [1]) > 0.98
+    assert [row.name for row in describe_learning(open_library(learned.folder)).structures] == ["Organ"]
 
 
 def test_the_model_depends_on_the_seed_but_not_on_the_threads(tmp_path, set_threads):
@@ -225,6 +230,7 @@ def test_weights_are_plain_arrays_and_another_version_is_left_out_with_a_note(le
         write_arrays(learned.folder / "network.npz", arrays | damage)
         with pytest.raises(InputError, match=r"network\.npz: the library is damaged"):
             segment(organ(20).image, open_library(learned.folder))
+    assert describe_learning(open_library(learned.folder)).waiting == 6
     assert describe_learning(learn(open_library(learned.folder), minutes=0.001)).learned == 6
 
 
@@ -246,6 +252,8 @@ def test_lesions_with_no_usual_place_are_left_to_the_network_and_a_click_chooses
         array(labels_of(segment(case.image, library, point=(x, y, 0))))[0] for y, x in ((row, column), (15, 80))
     )
     assert (own[int(row), int(column)], own[15, 80], other[int(row), int(column)], other[15, 80]) == (1, 0, 0, 1)
+    coarse = segment(sitk.BinShrink(case.image, (4, 4, 1)), library)
+    assert any("network was not used" in note for note in coarse.notes)
 
 
 def test_the_commands_learn_after_an_addition_and_say_what_was_learned(learned, tmp_path, capsys, monkeypatch):
@@ -299,3 +307,69 @@ def test_validation_trains_each_fold_anew_without_the_cases_that_it_tests(learne
     trials = validate(learned, ["built"], ValidationParameters(folds=3, curve=0, minutes=0.001)).trials
     assert [(len(names), goes_on) for names, goes_on in taught_by] == [(4, False)] * 3
     assert all(trial.case not in taught_by[index // 2][0] for index, trial in enumerate(trials))
+
+
+def test_a_structure_that_came_later_or_was_restored_is_judged_and_learned(tmp_path):
+    library = build_library(
+        library_from_cases([replace_spot(organ(seed)) for seed in range(4)]), tmp_path, minutes=0.001
+    )
+    for seed in 4, 5, 6:
+        library, _ = add_to_library(library, organ(seed), AddOptions(accept=True))
+    library = learn(library, minutes=0.001)
+    assert [row.name for row in describe_learning(library).structures] == ["Organ", "Spot"]
+    library = learn(drop_structures(library, ["Spot"]), minutes=0.001)
+    assert describe_learning(library).waiting == 0
+    assert describe_learning(restore_structures(library, ["Spot"])).waiting == 3
+
+
+def test_cases_with_one_image_are_held_out_together_and_do_not_segment_one_another(tmp_path):
+    cases = [replace(organ(seed), name=f"{seed}{rater}") for seed in range(4) for rater in "ab"]
+    library = build_library(library_from_cases(cases), tmp_path, minutes=0.001)
+    held_out = [[name for name in library.names if case_id(name) in own] for own in library.store.model.held_out]
+    assert [(first[0] == second[0], len(others)) for first, second, *others in held_out] == [(True, 0)] * 2
+    assert describe_learning(library).structures[1].atlas_dice < 0.9  # from its twin it would be 1
+
+
+def test_one_mislabelled_judge_does_not_take_the_atlases_away(learned, tmp_path):
+    judge = next(seed for seed in range(6) if case_id(f"case-{seed}") in learned.store.model.held_out[0])
+    labels, cases = np.zeros((1, 64, 72), "u1"), [organ(seed) for seed in range(6)]
+    labels[0, 22:40, 66:], labels[0, 28:32, 67:70] = 1, 2
+    cases[judge] = replace(cases[judge], segmentation=Segmentation((sitk.GetImageFromArray(labels),), (ORGAN, SPOT)))
+    model = build_library(library_from_cases(cases), tmp_path / "other", minutes=0.001).store.model
+    assert (model.held_out, model.plan.is_placed) == (learned.store.model.held_out, True)
+
+
+def test_two_judges_do_not_cut_the_atlases_and_a_cut_keeps_those_with_a_say_on_each_structure(learned):
+    assert learned.store.model.verdict.atlases == FusionParameters().atlases
+    library = learned
+    for seed in range(6, 10):
+        library, _ = add_to_library(library, replace_spot(organ(seed)), AddOptions(accept=True))
+    model = library.store.model
+    library.store.write_model(replace(model, verdict=replace(model.verdict, atlases=1)))
+    result = segment(organ(7).image, open_library(library.folder))
+    assert [int(title[5]) < 6 for title in (*result.used, *result.left_out)] == [False, True]
+
+
+@pytest.mark.parametrize("meanwhile", ["replaced", "learned"])
+def test_what_another_program_does_during_learning_is_not_overwritten(learned, meanwhile):
+    library, done = add_case(learned, organ(6)), []
+
+    def interfere(fraction, message):
+        if message.startswith("Weighing") and not done:
+            done.append(message)
+            if meanwhile == "replaced":
+                add_case(remove_cases(library, ["case-6"]), organ(6))
+            else:
+                learn(add_case(library, organ(7)), minutes=0.001)
+
+    if meanwhile == "replaced":
+        with pytest.raises(InputError, match="removed while it was learning"):
+            learn(library, minutes=0.001, progress=Progress(interfere))
+    else:
+        assert describe_learning(learn(library, minutes=0.001, progress=Progress(interfere))).learned == 8
+
+
+def test_learning_anew_forgets_the_earlier_weights(learned):
+    before = spot_dice(learned)
+    assert main(["library", "learn", str(learned.folder), "--anew", "--minutes", "0.0001"]) == 0
+    assert spot_dice(open_library(learned.folder)) < 0.9 < before

@@ -34,6 +34,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
     learn = actions.add_parser("learn", help="train a built library's network, or go on from what it has learned")
     learn.add_argument("library", type=Path, metavar="LIBRARY", help="a built library")
+    learn.add_argument("--anew", action="store_true", help="start from nothing, with new held-out cases")
     learn.set_defaults(run=_learn)
 
     add = actions.add_parser("add", help="add an outlined case")
@@ -87,7 +88,7 @@ def _learn(args: argparse.Namespace) -> int:
     library = open_library(args.library)
     console.set_up(args.threads)
     with console.progress_bar() as progress:
-        library = learn(library, minutes=args.minutes, seed=args.seed, progress=progress)
+        library = learn(library, minutes=args.minutes, seed=args.seed, anew=args.anew, progress=progress)
     _show_learning(library)
     return console.ALL_WELL
 
@@ -241,16 +242,15 @@ def _add(args: argparse.Namespace) -> int:
     replaced = f", in place of {', '.join(report.replaced)}" if report.replaced else ""
     console.show(f"Added {', '.join(report.names)}{replaced}")
     console.show(f"{args.output or args.library}: {console.counted(len(library.names), 'case')}")
-    if args.output is None:
-        _say_if_retired(args.library, had_learned)
-    if args.quick:
-        return console.ALL_WELL
-    # The case is stored by now, so interrupting this loses nothing.
-    learning = describe_learning(library)
-    if (args.output or not chose_not_to_learn) and learning.can_learn and learning.waiting and has_pytorch():
+    # The case is stored by now, so interrupting what follows loses nothing.
+    learning, may_learn = describe_learning(library), not args.quick and (args.output or not chose_not_to_learn)
+    if may_learn and learning.can_learn and learning.waiting and has_pytorch():
         with console.progress_bar() as progress:
             library = learn(library, minutes=args.minutes, seed=args.seed, progress=progress)
-    _show_learning(library)
+    elif args.output is None:
+        _say_if_retired(args.library, had_learned)
+    if not args.quick:
+        _show_learning(library)
     return console.ALL_WELL
 
 

@@ -78,6 +78,8 @@ def train_ensemble(
             missing = [name for name in turn if name not in cases]
             cases |= zip(missing, threads.map_in_order(read, missing, progress.silent()), strict=True)
             threads.map_in_order(train, pupils, progress.silent())
+    if not all(np.isfinite(array).all() for pupil in pupils for array in pupil.trainer.weights.values()):
+        raise InputError("the training diverged, so nothing was kept; try another seed")
     return [pupil.trainer.weights for pupil in pupils]
 
 

@@ -83,8 +83,12 @@ class AtlasSelection:
     joint: JointPlacement | None = None
 
     def fewer(self, count: int) -> AtlasSelection:
-        """With only so many of the most similar cases, and those that are needed."""
-        members = [member for rank, member in enumerate(self.starts) if rank < count or member in self.needed]
+        """With those that are needed, and for each structure so many of the best cases that have a say on it."""
+        lacking = {member: set(self.structures.lacking(member.name)) for member in self.starts}
+        kept = {*self.needed, *list(self.starts)[:count]}
+        for index in set().union(*lacking.values()):
+            kept.update([own for own in self.starts if not own.mirrored and index not in lacking[own]][:count])
+        members = [member for member in self.starts if member in kept]
         return replace(self, starts={member: self.starts[member] for member in members})
 
 
@@ -95,15 +99,15 @@ def select_atlases(
     structures: StructureList,
     parameters: FusionParameters,
     progress: Progress,
-    without: str | None = None,
+    without: Collection[str] = (),
 ) -> AtlasSelection:
     """Rank through a built library's template if that serves, or else by placing every case.
 
-    `without` names a case that must not be used.
+    `without` names the cases that must not be used.
     """
     store = library.store
     sides = (False, True) if store is not None and store.learned_state.mirror else (False,)
-    names = [name for name in library.names if name != without and name in structures.cases]
+    names = [name for name in library.names if name not in without and name in structures.cases]
     if not (members := [Member(name, side) for name in names for side in sides]):
         raise library.error("none of its cases has anything outlined")
     inputs = _SelectionInputs(image, hint, library, structures, members, parameters)

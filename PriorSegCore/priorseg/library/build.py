@@ -109,7 +109,7 @@ def build_library(
 
         threads.map_in_order(add, range(len(starts)), progress.part(0.7, 1), "Aligning the cases")
         if trains_networks:
-            if model := trained_model(library.stored_in(store), store, parameters, for_learning):
+            if model := trained_model(library.stored_in(store), store, None, parameters, for_learning):
                 store.write_model(model)
         elif learning:
             store.write_learned_state(train_corrector(library.stored_in(store), structures, store, for_learning))

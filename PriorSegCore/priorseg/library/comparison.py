@@ -186,5 +186,5 @@ def _typical_score(library: Library, structures: StructureList, progress: Progre
         return LocalCorrelation.poor_score / _WEAK
     name = names[len(names) // 2]
     image, _ = _binned(library.case(name))
-    selection = select_atlases(image, LocationHint(), library, structures, _FEW, progress.part(0, 0.5), without=name)
+    selection = select_atlases(image, LocationHint(), library, structures, _FEW, progress.part(0, 0.5), without=[name])
     return warp_atlases(selection, library, FUSION_RULES["vote"], progress.part(0.5, 1)).score

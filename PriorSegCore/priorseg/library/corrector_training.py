@@ -15,6 +15,7 @@ from priorseg.library.cases import Library
 from priorseg.library.partial_outlines import DRAWN
 from priorseg.library.store import LearnedState, Store, case_id
 from priorseg.library.structure_list import StructureList
+from priorseg.library.twins import find_twins
 from priorseg.library.workspace import LocationHint
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
@@ -31,21 +32,29 @@ def train_corrector(library: Library, structures: StructureList, store: Store, p
     if len(names) < FOLDS:
         return store.learned_state
     count = min(len(names), _MOST_CASES, max(_MOST_VOXELS // store.template.detail.grid.size, FOLDS))
-    samples = []
+    samples, twins = [], find_twins(library, progress.silent())
     for done, index in enumerate(evenly_spaced(len(names), count)):
         progress.update(0.9 * done / count, "Segmenting each case from the others")
-        if sample := _training_sample(library, structures, store.learned_state, names[index], progress.silent()):
+        name = names[index]
+        if sample := _training_sample(library, structures, store.learned_state, name, twins[name], progress.silent()):
             samples.append(sample)
     corrector = learn_corrector(samples, progress.part(0.9, 1))
     return replace(store.learned_state, corrector=corrector, taught_by=tuple(map(case_id, library.names)))
 
 
 def _training_sample(
-    library: Library, structures: StructureList, learned_state: LearnedState, name: str, progress: Progress
+    library: Library,
+    structures: StructureList,
+    learned_state: LearnedState,
+    name: str,
+    twins: list[str],
+    progress: Progress,
 ) -> TrainingSample | None:
     """Leave-one-out joint fusion of a case, as a training sample. None if its registration failed."""
+    if set(structures.cases) <= set(twins):
+        return None
     selection = select_atlases(
-        library.case(name).image, LocationHint(), library, structures, FusionParameters(), progress, without=name
+        library.case(name).image, LocationHint(), library, structures, FusionParameters(), progress, without=twins
     )
     if not selection.as_built:
         return None

@@ -19,6 +19,7 @@ from priorseg.library.atlas_selection import select_atlases
 from priorseg.library.atlas_warping import warp_atlases
 from priorseg.library.inference import ClassMap, opinions_of, segment_alone
 from priorseg.library.learned_model import ATLASES_FAIL, Verdict
+from priorseg.library.quality_control import class_agreements
 from priorseg.library.training_cases import Teachers, drawn_labels
 from priorseg.library.workspace import LocationHint, Workspace, whole_workspace
 from priorseg.progress import Progress
@@ -29,7 +30,9 @@ from priorseg.sampling.label_kernels import ABSTAIN
 _TRUSTS = np.array([0, 0.15, 0.25, 0.35, 0.5, 0.7, 1])  # that are tried
 _POOLING = 1.0  # the weight of all structures' mean Dice in one's own choice, which rests on few cases
 _AS_WELL = 0.002  # of Dice, that fewer atlases may cost
-_FEWEST_ATLASES = 5
+_FEWEST_ATLASES, _FEWEST_JUDGES = 5, 4  # with fewer held-out cases, all atlases are used
+_SCATTERED = 0.3  # Dice between atlases; a few of them may then all miss the structure
+_ASKED = 8  # cases that say whether the structures have a usual place, if the held-out ones leave that in doubt
 _LOST, _FOUND = 0.25, 0.75  # the Dice of a case's best structure, if the atlases miss and if they find the anatomy
 
 
@@ -73,16 +76,20 @@ class HeldOutCase:
     shapes: UsualShapes
     reference: _Reference
     work: int  # voxels times atlases
+    is_scattered: np.ndarray  # for each of the network's classes, whether the atlases hardly overlap on it
 
     @classmethod
     def of(cls, teachers: Teachers, name: str, progress: Progress) -> HeldOutCase:
         """Register the other cases once, and fuse ever fewer of them."""
         library, structures, image = teachers.library, teachers.structures, teachers.library.case(name).image
-        selection = select_atlases(image, LocationHint(), library, structures, FusionParameters(), progress, name)
+        twins = teachers.twins[name]
+        selection = select_atlases(image, LocationHint(), library, structures, FusionParameters(), progress, twins)
         warped = warp_atlases(selection, library, FUSION_RULES["joint"], progress)
         classes = ClassMap.of(teachers.class_ids, structures, warped.classes)
         stack, members = replace(warped.stack, classes=len(classes.classes)), warped.members
         shapes, work = UsualShapes.of(stack, progress), stack.labels.size
+        shared, sizes = class_agreements(stack)
+        is_scattered = (shared < _SCATTERED * sizes)[classes.means]
         fusions: list[FusedLabels] = []
         for count in atlas_counts(len(library.names)):
             best = selection.fewer(count).starts
@@ -93,7 +100,9 @@ class HeldOutCase:
             fusions.append(fused)
         workspace = selection.workspace
         reference = _Reference.of(teachers, name, workspace.volume.grid, classes)
-        return cls(name, workspace.box, workspace.spacing, selection.pose, fusions, shapes, reference, work)
+        return cls(
+            name, workspace.box, workspace.spacing, selection.pose, fusions, shapes, reference, work, is_scattered
+        )
 
     def dice(self, fused: FusedLabels, progress: Progress) -> np.ndarray:
         """Of the result that a user would get from this vote."""
@@ -116,14 +125,19 @@ class Jury:
         for done, name in enumerate(self._networks):
             progress.update(done / len(self._networks), "Segmenting some cases from the others")
             self.cases.append(HeldOutCase.of(teachers, name, self._progress))
-        self._by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
-        self.atlas_dice = _mean(self._by_case)
+        by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
+        self.atlas_dice, self.work = _mean(by_case), sum(case.work for case in self.cases)
+        self.atlases_find_the_anatomy = self._have_a_usual_place(np.nan_to_num(by_case).max(axis=1).tolist())
 
-    @property
-    def atlases_find_the_anatomy(self) -> bool:
-        """Whether the structures have a usual place, so that the atlases can place a network."""
-        best = np.nan_to_num(self._by_case).max(axis=1)
-        return bool(np.median(best) >= _FOUND or np.quantile(best, 0.25) >= _LOST)
+    def _have_a_usual_place(self, best: list[float]) -> bool:
+        """Whether the atlases can place a network, given the Dice of each held-out case's `best` structure."""
+        if min(best) >= _FOUND:
+            return True
+        others = [name for name in self._teachers.names if name not in self._networks]
+        for name in others[: max(_ASKED - len(best), 0)]:
+            case = HeldOutCase.of(self._teachers, name, self._progress)
+            best.append(np.nan_to_num(case.dice(case.fusions[0], self._progress)).max())
+        return bool(np.median(best) >= _FOUND or np.count_nonzero(np.less(best, _LOST)) < max(len(best) / 4, 2))
 
     def verdict(self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress) -> Verdict:
         """How far each structure should follow these networks, and how few atlases then do as well as all."""
@@ -148,10 +162,19 @@ class Jury:
         counts = atlas_counts(len(self._teachers.library.names))
         progress.update(0.5, "Weighing the network against the atlases")
         best, *others = (self._blend([own[rung] for own in opinions], rung, count) for rung, count in enumerate(counts))
-        for fewer in reversed(others):
-            if fewer.means[1] >= best.means[1] - _AS_WELL / 2 and not (fewer.dice < self.atlas_dice - _AS_WELL).any():
-                return fewer if fewer.helps else best
-        return best
+        return next((fewer for fewer in reversed(others) if self._does_as_well(fewer, best)), best)
+
+    def _does_as_well(self, fewer: Verdict, best: Verdict) -> bool:
+        """Whether the held-out cases show, for every structure, that fewer atlases lose nothing."""
+        is_scattered = np.mean([case.is_scattered for case in self.cases], axis=0) > 0.5
+        is_at_risk = np.isnan(fewer.dice) | (is_scattered & (fewer.trust < 0.5))
+        is_worse = fewer.dice < self.atlas_dice - _AS_WELL
+        return (
+            len(self.cases) >= _FEWEST_JUDGES
+            and fewer.helps
+            and fewer.means[1] >= best.means[1] - _AS_WELL / 2
+            and not (is_at_risk | is_worse)[1:].any()
+        )
 
     def _blend(self, opinions: Sequence[Opinions], rung: int, atlases: int) -> Verdict:
         def dice(trust: np.ndarray, finished: bool) -> np.ndarray:

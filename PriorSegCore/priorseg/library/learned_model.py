@@ -9,6 +9,7 @@ import numpy as np
 
 from priorseg.learning.plan import Plan
 from priorseg.learning.unet import UNet, Weights
+from priorseg.library.structure_list import StructureList
 from priorseg.sampling.npz import Arrays, finite
 
 # Raise it with any change to the architecture, to what a network is shown, or to what the arrays mean.
@@ -74,6 +75,10 @@ class LearnedModel:
     def network(self) -> UNet:
         """The architecture."""
         return self.plan.network(len(self.classes))
+
+    def known_structures(self, structures: StructureList) -> frozenset[int]:
+        """Those of today's structures for which it has a class."""
+        return structures.of_ids(own for group in self.classes for own in group)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that store it. All hold plain numbers."""

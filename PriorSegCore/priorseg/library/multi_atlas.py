@@ -36,6 +36,7 @@ from priorseg.registration.registration_image import check_comparable
 from priorseg.result import Failure, FailureCode, Result
 from priorseg.runtime.compilation import ensure_compiled
 from priorseg.runtime.wording import counted
+from priorseg.sampling import Frame
 from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.segments.matching import assign_layers
 from priorseg.segments.segmentation import Segmentation
@@ -112,7 +113,7 @@ def segment(
             f"{_MOST_PROBABILITIES:,} voxels in all; ask for fewer structures"
         )
     model = _model_to_use(library, parameters)
-    if library.store is not None and model is not None and not model.plan.is_placed:
+    if library.store is not None and model is not None and _decides_alone(model, image, parameters):
         return _segment_alone(image, hint, library.store, model, structures, parameters, progress)
     run = partial(_segment, library=library, structures=structures, parameters=parameters)
     if not (samples := sides.samples_if_crops(image, library)):
@@ -211,13 +212,17 @@ def _segment_alone(
     segments, table = assign_layers(structures.segments, classes.classes)
     layers, confidence = workspace.restore(fused, table)
     shares = _probabilities(fused, classes.classes, len(segments)) if parameters.probabilities else ()
+    notes = ["the library's structures have no usual place, so the scan's anatomy could not be checked"]
+    known = model.known_structures(structures)
+    if unknown := [own.title for index, own in enumerate(structures.segments) if index not in known]:
+        notes.append(f"these structures were not sought, as the library has yet to learn them: {', '.join(unknown)}")
     progress.update(1, "Done")
     return Result(
         Segmentation(layers, segments),
         confidence=confidence,
         probabilities=tuple(workspace.restore_map(share, elsewhere=0) for share in shares),
         failure=_failure_if_empty(layers, hint),
-        notes=("the library's structures have no usual place, so the scan's anatomy could not be checked",),
+        notes=tuple(notes),
         summary=(f"{counted(len(segments), 'structure')} from a network of {counted(len(model.cases), 'case')}",),
         figures={"used": (), "case_count": len(model.cases), "left_out": {}},
     )
@@ -228,11 +233,17 @@ def _model_to_use(library: Library, parameters: FusionParameters) -> LearnedMode
     return model if model is not None and model.verdict.helps else None
 
 
+def _decides_alone(model: LearnedModel, image: sitk.Image, parameters: FusionParameters) -> bool:
+    """Whether the network needs no atlases to place it, and the scan is like those that it has seen."""
+    is_other_contrast = parameters.metric == "mutual-information"
+    return not model.plan.is_placed and not is_other_contrast and model.plan.fits(np.eye(4), Frame(image).grid)
+
+
 def _why_not(model: LearnedModel, selection: AtlasSelection) -> str | None:
     """How a scan is unlike all that the network has seen, if it is."""
     if selection.metric is not LocalCorrelation:
         return "it has seen only the cases' own contrast"
-    if not model.plan.fits(selection.pose, selection.workspace.frame.grid):
+    if not model.plan.is_placed or not model.plan.fits(selection.pose, selection.workspace.frame.grid):
         return "the scan's voxels are much coarser than the cases', or its slices lie in another plane"
     return None
 

@@ -15,6 +15,7 @@ from priorseg.result import Failure, FailureCode
 from priorseg.sampling.label_kernels import ABSTAIN
 
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
+_COMPARED, _PARTNERS = 300_000, 4  # voxels of each atlas, and other atlases that it is compared with
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
 _POOR_AGREEMENT = 0.3  # Dice between atlases
 _MARGINAL = 1.3  # a score below this multiple of the poor one needs the other signs to be clearly good:
@@ -47,6 +48,19 @@ def agreements(stack: AtlasStack, held: Sequence[frozenset[int]] | None = None) 
     if held is not None:
         compared &= np.array([[bool(own & other) for other in held] for own in held])
     return np.array([typical(row[others]) for row, others in zip(dice, compared, strict=True)])
+
+
+def class_agreements(stack: AtlasStack) -> tuple[np.ndarray, np.ndarray]:
+    """For each class, the voxels that two atlases both give it, and those that one gives it, summed over pairs."""
+    labels = stack.labels.reshape(len(stack.labels), -1)[:, :: (stack.grid.size // _COMPARED) | 1]
+    labels = labels[:, ((labels != 0) & (labels != ABSTAIN)).any(axis=0)]
+    shared, sizes = np.zeros((2, stack.classes))
+    for shift in range(1, max(min(len(labels), _PARTNERS + 1), 2)):
+        others = np.roll(labels, shift, axis=0)
+        judged = (labels != ABSTAIN) & (others != ABSTAIN)
+        shared += np.bincount(labels[judged & (labels == others)], minlength=stack.classes)
+        sizes += np.bincount(labels[judged], minlength=stack.classes)
+    return shared, sizes
 
 
 def typical(agreement: np.ndarray) -> float:

@@ -8,11 +8,10 @@ import SimpleITK as sitk
 from priorseg.fusion.stack import AtlasStack
 from priorseg.fusion.voting import patch_of
 from priorseg.library.atlas_warping import WarpedAtlases
+from priorseg.library.quality_control import class_agreements
 from priorseg.review import expected_dice
-from priorseg.sampling.label_kernels import ABSTAIN
 from priorseg.segments.segmentation import Segment, Segmentation
 
-_SAMPLES = 300_000  # voxels of each atlas
 _PATCHES = 1000  # of each atlas
 _PARTNERS = 4  # other atlases that each is compared with
 # A power law for one minus Dice. It was fitted to library cases of T1 hippocampi and of head and neck CT together.
@@ -30,24 +29,11 @@ def reliabilities(segmentation: Segmentation, confidence: sitk.Image, warped: Wa
     """The estimated Dice of each segment of a fusion of `warped`."""
     expected = np.array(list(expected_dice(segmentation, confidence).values()))
     holds = np.array([[index in group for group in warped.classes] for index in range(len(expected))], float)
-    shared, sizes = (holds @ counts for counts in _class_agreements(warped.stack))
+    shared, sizes = (holds @ counts for counts in class_agreements(warped.stack))
     estimates = _estimate(
         expected, shared / np.maximum(sizes, 1), len(warped.members), warped.score, _residual(warped.stack)
     )
     return dict(zip(segmentation.segments, estimates.tolist(), strict=True))
-
-
-def _class_agreements(stack: AtlasStack) -> tuple[np.ndarray, np.ndarray]:
-    """For each class, the voxels that two atlases both give it, and those that one gives it, summed over pairs."""
-    labels = stack.labels.reshape(len(stack.labels), -1)[:, :: (stack.grid.size // _SAMPLES) | 1]
-    labels = labels[:, ((labels != 0) & (labels != ABSTAIN)).any(axis=0)]
-    shared, sizes = np.zeros((2, stack.classes))
-    for shift in range(1, max(min(len(labels), _PARTNERS + 1), 2)):
-        others = np.roll(labels, shift, axis=0)
-        judged = (labels != ABSTAIN) & (others != ABSTAIN)
-        shared += np.bincount(labels[judged & (labels == others)], minlength=stack.classes)
-        sizes += np.bincount(labels[judged], minlength=stack.classes)
-    return shared, sizes
 
 
 def _residual(stack: AtlasStack) -> float:

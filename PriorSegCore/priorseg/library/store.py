@@ -316,6 +316,17 @@ class Store:
             cases, generation = set(map(case_id, self.entries)), self.manifest.template.generation
             return None if learned_model.is_retired(arrays, cases, generation) else int(arrays["version"])
 
+    @property
+    def sound_model(self) -> LearnedModel | None:
+        """As `model`, but None if its file is damaged. Learning then makes it anew."""
+        with suppress(InputError):
+            return self.model
+        return None
+
+    def stamps(self) -> dict[str, tuple[int, int] | None]:
+        """For each case's ID, what tells its voxels from those of a case that replaces it."""
+        return {case_id(name): _file_stamp(self._case_folder(name) / "voxels.npz") for name in self.entries}
+
     def write_model(self, model: LearnedModel) -> None:
         """Replace the networks by one rename."""
         with atomic_path(self.folder / NETWORK) as path:
@@ -324,10 +335,8 @@ class Store:
 
     def retire_what_was_learned(self, names: Collection[str]) -> None:
         """Delete the networks and the corrector, unless they are known to have learned nothing from these cases."""
-        ids, spared = set(map(case_id, names)), False
-        with suppress(InputError):  # a damaged file cannot tell
-            spared = self.model is not None and ids.isdisjoint(self.model.cases)
-        if not spared:
+        ids, model = set(map(case_id, names)), self.sound_model
+        if model is None or not ids.isdisjoint(model.cases):
             (self.folder / NETWORK).unlink(missing_ok=True)
         with self._reading(self.folder / "learned.json") as path:
             fields = read_json(path)
@@ -463,9 +472,13 @@ class Store:
 
 
 def _last_change(folder: Path) -> tuple[int, int] | None:
-    """What tells one manifest file from the one that replaces it."""
+    return _file_stamp(folder / LIBRARY.manifest)
+
+
+def _file_stamp(path: Path) -> tuple[int, int] | None:
+    """What tells a file from the one that replaces it."""
     try:
-        status = (folder / LIBRARY.manifest).stat()
+        status = path.stat()
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns

@@ -14,9 +14,11 @@ from priorseg.learning.plan import NetworkView, Plan
 from priorseg.library.atlas import Atlas, Member
 from priorseg.library.atlas_selection import held_structures, lacking_structures, structures_of_member
 from priorseg.library.cases import Library
+from priorseg.library.learned_model import LearnedModel
 from priorseg.library.partial_outlines import DRAWN
-from priorseg.library.store import Store
+from priorseg.library.store import Store, case_id
 from priorseg.library.structure_list import StructureList
+from priorseg.library.twins import find_twins
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.sampling import Grid, Scan, Volume, transform_points
@@ -30,13 +32,15 @@ _NEARLY_ALL = 0.9
 
 
 class Teachers:
-    """The cases of a built `library` that count for learning, by their `names`, and the `classes` that they have."""
+    """The cases of a built `library` that count for learning, by their `names`, and the `classes` that they have.
+
+    `twins` gives, for each case, all those that have its image.
+    """
 
     def __init__(self, library: Library, store: Store, structures: StructureList, progress: Progress) -> None:
         self.library, self.store, self.structures = library, store, structures
-        reviewed = (name for name in library.names if name not in library.unreviewed)
-        self.names = [name for name in reviewed if held_structures(Member(name), structures, {})]
-        atlases = library.coarse_atlases(progress)
+        self.names, atlases = counting_cases(library, structures), library.coarse_atlases(progress)
+        self.twins = find_twins(library, progress.silent())
         found = {structures.of(name, own) for name in self.names for own in atlases[name].classes}
         self.classes = sorted(found | {frozenset()}, key=sorted)
         self._numbers = {group: number for number, group in enumerate(self.classes)}
@@ -122,6 +126,22 @@ class Teachers:
     @staticmethod
     def _sample(names: Sequence[str]) -> list[str]:
         return [names[index] for index in evenly_spaced(len(names), _MEASURED)]
+
+
+def counting_cases(library: Library, structures: StructureList) -> list[str]:
+    """The cases that can teach: they are not this product's own unchecked result, and have a structure in use."""
+    reviewed = (name for name in library.names if name not in library.unreviewed)
+    return [name for name in reviewed if held_structures(Member(name), structures, {})]
+
+
+def waiting_cases(names: Sequence[str], structures: StructureList, model: LearnedModel) -> list[str]:
+    """Those of these cases that a model has not seen, or that have a structure for which it has no class."""
+    known = model.known_structures(structures)
+    return [
+        name
+        for name in names
+        if case_id(name) not in model.cases or not held_structures(Member(name), structures, {}) <= known
+    ]
 
 
 def drawn_labels(atlas: Atlas) -> np.ndarray:

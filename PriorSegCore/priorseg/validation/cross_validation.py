@@ -22,9 +22,9 @@ from priorseg.library.outlines import as_listed, ignored, without_segments
 from priorseg.library.partial_outlines import with_gaps_ignored
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
+from priorseg.library.twins import find_twins
 from priorseg.progress import SILENT, Progress
 from priorseg.result import Result
-from priorseg.runtime import threads
 from priorseg.runtime.compilation import ensure_compiled
 from priorseg.runtime.wording import counted
 from priorseg.segments.matching import match_segments
@@ -33,7 +33,6 @@ from priorseg.shape import ShapeModel, fit_shape, level_set, train_model
 from priorseg.validation.parameters import FUSION_METHODS, LEARNED_METHODS, METHODS, ValidationParameters
 from priorseg.validation.results import Trial, Validation
 
-_SAME_IMAGE = 1e-4  # between fingerprints; another intensity scale changes them only by rounding
 MOST_SHAPES = 10
 _SIZES = (1, 2, 3, 5, 10, 20, 40, 80, 160, 320)
 _PICTURES = 6
@@ -71,19 +70,12 @@ class Splits:
     @classmethod
     def of(cls, library: Library, people: Mapping[str, str], seed: int, progress: Progress) -> Splits:
         """Cases without a given person are one each, but copies of one image are always the same person."""
-
-        def fingerprint(name: str) -> np.ndarray | None:
-            atlas = library.atlas(name)
-            return _fingerprint(atlas.image.overview.array) if atlas else None
-
         if unknown := set(people) - set(library.names):
             raise InputError(f"a person is given for {min(unknown)}, which is no case of the library")
-        prints = threads.map_in_order(fingerprint, library.names, progress, "Reading the library")
-        known = {name: numbers for name, numbers in zip(library.names, prints, strict=True) if numbers is not None}
+        known = find_twins(library, progress)
         notes = [f"Case {name} has nothing outlined, and was left out." for name in library.names if name not in known]
-        own, names, table = {name: people.get(name, name) for name in known}, list(known), np.array([*known.values()])
-        for name, numbers in known.items():
-            twin = names[int((np.abs(table - numbers).max(axis=1) < _SAME_IMAGE).argmax())]
+        own = {name: people.get(name, name) for name in known}
+        for name, (twin, *_) in known.items():
             if own[twin] != own[name]:
                 notes.append(f"Cases {twin} and {name} have the same image, so they count as one person.")
                 own = {case: own[twin] if person == own[name] else person for case, person in own.items()}
@@ -116,12 +108,6 @@ class Splits:
         for name in tested:
             groups.setdefault((name in self.presegmented, fold[self.people[name]]), []).append(name)
         return list(groups.values())
-
-
-def _fingerprint(standardised: np.ndarray) -> np.ndarray:
-    """A few random projections, whose differences between two images are about those of their voxels."""
-    values, random = standardised.ravel(), np.random.default_rng(0)
-    return np.array([random.standard_normal(values.size, np.float32) @ values for _ in range(8)]) / values.size**0.5
 
 
 class Fold:
