@@ -13,9 +13,12 @@ from priorseg.library.atlas import Atlas, Member
 from priorseg.library.atlas_registration import MovingAtlas, register_atlases
 from priorseg.library.atlas_selection import AtlasSelection, held_structures, lacking_structures, structures_of_member
 from priorseg.library.cases import Library
+from priorseg.library.extents import Extents
+from priorseg.library.library_fit import LibraryFit, find_failure
 from priorseg.library.missing_labels import abstain_where_guessed, complete_labels
 from priorseg.library.partial_outlines import EXTRAPOLATED
 from priorseg.library.structure_list import StructureList
+from priorseg.library.witnesses import Witnesses
 from priorseg.progress import Progress
 from priorseg.registration.contrast import match_contrast
 from priorseg.registration.header_faults import turn_against_headers
@@ -46,6 +49,10 @@ class WarpedAtlases:
         What is special about each case.
     left_out
         The reason for each case that could not vote.
+    extents
+        Those of each member's classes, in its own scan.
+    witnesses, fit
+        What judges a result, and what it says of the library's fit to the scan.
     score
         The members' typical match with the scan.
     turn
@@ -61,6 +68,9 @@ class WarpedAtlases:
     lacking: list[frozenset[int]]
     notes: dict[str, tuple[str, ...]]
     left_out: dict[str, str]
+    extents: list[Extents]
+    witnesses: Witnesses
+    fit: LibraryFit
     score: float
     turn: float
     failure: Failure | None
@@ -121,20 +131,25 @@ def warp_atlases(selection: AtlasSelection, library: Library, method: FusionRule
     left_out = {name: nothing for name in library.names if name not in structures.cases}
     left_out |= {members[index].title: reason for index, reason in sorted(outliers.items())}
     score, turn = float(np.median(np.take(scores, kept))), float(np.quantile(turns[kept], 0.25))
-    failure = quality_control.find_failure(selection, score, quality_control.typical(agreement[kept]), turn)
+    witnesses = Witnesses.of(stack := stack.keep(kept))
+    fit = LibraryFit.of(selection, witnesses, classes, score, quality_control.typical(agreement[kept]), progress.silent())
+    extents = [Extents.of_atlas(moving[index].labels, moving[index].label_grid, len(numbers)) for index in kept]
     members, lacking = [members[index] for index in kept], [lacking[index] for index in kept]
     notes = {name: atlas.notes for name, atlas in atlases.items()}
     return WarpedAtlases(
-        stack=stack.keep(kept),
+        stack=stack,
         members=members,
         structures=structures,
         classes=classes,
         lacking=lacking,
         notes=notes,
         left_out=left_out,
+        extents=extents,
+        witnesses=witnesses,
+        fit=fit,
         score=score,
         turn=turn,
-        failure=failure,
+        failure=find_failure(selection, fit, turn, library.store.yardstick if library.store else None),
     )
 
 

@@ -23,7 +23,6 @@ from priorseg.library.atlas_warping import WarpedAtlases, warp_atlases
 from priorseg.library.cases import Library
 from priorseg.library.inference import ClassMap, opinions_of, segment_alone
 from priorseg.library.learned_model import ATLASES_FAIL, LearnedModel
-from priorseg.library.reliability import reliabilities
 from priorseg.library.result_notes import notes_on_cases, notes_on_point, notes_on_rare_structures, notes_on_versions
 from priorseg.library.store import LearnedState, Store
 from priorseg.library.structure_discovery import structures_of
@@ -170,7 +169,7 @@ def _segment(
         notes.append(TURNED_BY_QUARTER)
     progress.update(1, "Done")
     segmentation = Segmentation(layers, segments)
-    reliability = None if failure else reliabilities(segmentation, confidence, warped)
+    reliability = None
     shares = (
         _probabilities(_with_runners_up(fused, warped), warped.classes, len(segments))
         if parameters.probabilities

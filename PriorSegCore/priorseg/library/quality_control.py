@@ -1,4 +1,4 @@
-"""Notice atlases whose registration failed, and scans for which all of them did."""
+"""Notice atlases whose registration failed."""
 
 from __future__ import annotations
 
@@ -7,23 +7,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from priorseg.fusion.stack import AtlasStack
-from priorseg.library.atlas_selection import AtlasSelection
-from priorseg.registration.header_faults import HALF_TURN, TURNED_BY_HALF
-from priorseg.registration.linear import MOST_DISTORTION
-from priorseg.registration.metrics import MutualInformation
-from priorseg.result import Failure, FailureCode
+from priorseg.registration.header_faults import HALF_TURN
 from priorseg.sampling.label_kernels import ABSTAIN
 
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
 _COMPARED, _PARTNERS = 300_000, 4  # voxels of each atlas, and other atlases that it is compared with
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
-_POOR_AGREEMENT = 0.3  # Dice between atlases
-_MARGINAL = 1.3  # a score below this multiple of the poor one needs the other signs to be clearly good:
-_FAIR_DISTORTION, _FAIR_AGREEMENT = 1.55, 0.45  # no more stretch than this, and no less Dice
-_CLEAR_IN_2D = 0.7  # a slice with a lower score is allowed only the fair distortion
-_FEWEST_AGREEING = 3  # atlases; fewer may agree by chance
-_CLEAR_AGREEMENT_MI = 0.6  # the Dice between atlases that excuses a low score, under mutual information
-_CLEAR_AGREEMENT_CORRELATION = 0.8  # the same under local correlation
 
 
 def agreements(stack: AtlasStack, held: Sequence[frozenset[int]] | None = None) -> np.ndarray:
@@ -89,41 +78,3 @@ def turned_atlases(turns: np.ndarray, outliers: Collection[int]) -> dict[int, st
     turned = [index for index in others if turns[index] > HALF_TURN]
     reason = "it fits only when turned by half; its header may have a reversed axis"
     return dict.fromkeys(turned, reason) if 2 * len(turned) < len(others) else {}
-
-
-def find_failure(selection: AtlasSelection, score: float, agreement: float, turn: float) -> Failure | None:
-    """Why a result must not be trusted, given its atlases' typical score, agreement and turn against the headers.
-
-    Noise in flat regions lowers any score, and mutual information varies much with the two contrasts. So atlases that
-    each found the same place, or whose matched filter confirms theirs, may have half the usual score.
-    """
-    poor, joint = selection.metric.poor_score, selection.joint
-    is_confirmed = joint is not None and joint.is_confirmed
-    marginal = score < _MARGINAL * poor and not is_confirmed
-    flat = not selection.workspace.volume.grid.axes.all()  # a slice can be deformed onto almost any other
-    unclear_slice = flat and score < _CLEAR_IN_2D and not is_confirmed
-    clear_agreement = _CLEAR_AGREEMENT_MI if selection.metric is MutualInformation else _CLEAR_AGREEMENT_CORRELATION
-    agree_clearly = len(selection.starts) >= _FEWEST_AGREEING and agreement >= clear_agreement
-    if is_confirmed or (agree_clearly and (joint is None or joint.are_independent)):
-        poor /= 2
-    if score < poor:
-        code = FailureCode.POOR_MATCH
-        sign = f"they match it poorly (score {score:.2f})"
-    elif selection.distortion > (_FAIR_DISTORTION if marginal or unclear_slice else MOST_DISTORTION):
-        code = FailureCode.IMPLAUSIBLE_SHAPE
-        sign = f"they fit only when stretched {selection.distortion:.1f} times out of shape"
-    elif agreement < (_FAIR_AGREEMENT if marginal else _POOR_AGREEMENT):
-        code = FailureCode.ATLASES_DISAGREE
-        sign = f"their labels do not land in the same place (Dice {agreement:.2f})"
-    elif joint is not None and joint.is_forced:
-        code = FailureCode.ATLASES_DISAGREE
-        sign = "each finds another place, and what they have in common is not clearly seen anywhere"
-    elif not selection.as_hinted:
-        code = FailureCode.WRONG_PLACE
-        sign = "they match best away from the place that was given"
-    else:
-        return TURNED_BY_HALF if turn > HALF_TURN else None
-    if turn > HALF_TURN:
-        sign += ", and fit best when turned by half"
-    advice = "Check that both show the same anatomy, and that no axis is reversed in the scan's header"
-    return Failure(code, f"the library's cases do not fit this scan: {sign}. {advice}")

@@ -323,6 +323,8 @@ class Store:
             return self.model
         return None
 
+    yardstick = None
+
     def stamps(self) -> dict[str, tuple[int, int] | None]:
         """For each case's ID, what tells its voxels from those of a case that replaces it."""
         return {case_id(name): _file_stamp(self._case_folder(name) / "voxels.npz") for name in self.entries}
