@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 NETWORKS = 2
 # Steps are counted out beforehand, and not by the clock, so that the model does not depend on what else is running.
-_VOXELS_A_SECOND, _WITHOUT_BFLOAT16_2D, _WITHOUT_BFLOAT16_3D = 950_000, 260_000, 400_000  # on one core
+_WITH_BFLOAT16, _WITHOUT_BFLOAT16 = (1_700_000, 950_000), (400_000, 260_000)  # voxels a second on a core, in 3D and 2D
 _CLASSES_THAT_DOUBLE, _MOST_IN_A_BATCH = 60, 35  # the time of a step
 _HELD_BYTES = 800_000_000  # of cases; a larger library takes turns
 _TURNS = 3  # that each case then has
@@ -60,8 +60,8 @@ def train_ensemble(
     first = cases[names[0]][0]
     turns = _turns(names, _HELD_BYTES // (first.view.volume.array.nbytes + first.labels.nbytes), random)
     patch, cost = first.view.plan.patch, 1 + min(network.classes, _MOST_IN_A_BATCH) / _CLASSES_THAT_DOUBLE
-    slow = _WITHOUT_BFLOAT16_2D if network.is_flat else _WITHOUT_BFLOAT16_3D
-    voxels = seconds * (_VOXELS_A_SECOND if unet_training.has_bfloat16() else slow) / cost / len(lessons)
+    rate = (_WITH_BFLOAT16 if unet_training.has_bfloat16() else _WITHOUT_BFLOAT16)[network.is_flat]
+    voxels = seconds * rate / cost / len(lessons)
     steps = max(round(voxels / batch_size(patch) / np.prod(patch)), 1)
     pupils = [
         _Pupil(unet_training.Trainer(network, lesson.weights), lesson, own, steps, goes_on)

@@ -23,7 +23,7 @@ from priorseg.progress import SILENT, Progress
 from priorseg.runtime.compilation import ensure_compiled
 
 _ONE_IN, _MOST_HELD_OUT = 6, 5  # cases, for each network
-_SECONDS_A_VOXEL = 2e-6  # of each atlas that a held-out case is segmented from, with all that is tried on it
+_SECONDS_A_VOXEL = 5e-7  # of each atlas that a held-out case is segmented from, with all that is tried on it
 _LEAST_TRAINING = 0.4  # of the time
 
 
