@@ -63,7 +63,7 @@ class LearningSection:
             _("Learning"),
             _("See what the library has learned from its cases, and have it learn more."),
             *(self.summary, self.table, self.plot, self.missing, self.runner.widget),
-            *(side_by_side(self.automatic, rows.widget), self.button, self._progress),
+            *(self.automatic, rows.widget, self.button, self._progress),
         )
         self.widget.connect("contentsCollapsed(bool)", lambda _collapsed: self.forget())
         owner.libraryViews.append(self.forget)

@@ -104,7 +104,9 @@ def learningSummary(report: LearningReport) -> str:
             sentences.append(_("On {held_out} held-out cases the network did not help, so it is not used."))
         else:
             if report.decides_alone:
-                sentences.append(_("The network decides alone on {helped} of {count} structures."))
+                sentences.append(_("The network decides alone, as the structures have no usual place."))
+            elif helped == len(report.structures):
+                sentences.append(_("The network has a say in every structure."))
             else:
                 sentences.append(_("The network has a say in {helped} of {count} structures."))
             sentences.append(_("On {held_out} held-out cases, Dice goes from {before:.3f} to {after:.3f}."))

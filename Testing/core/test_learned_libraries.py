@@ -155,8 +155,8 @@ def test_it_goes_on_from_its_weights_with_completed_cases_and_never_trains_on_it
 
     owners, shown, read, draw = {}, {}, Teachers.training_cases, ensemble.random_batch
 
-    def recorded(teachers, name, plan):
-        owners[id((cases := read(teachers, name, plan))[0])] = name
+    def recorded(teachers, name, *others):
+        owners[id((cases := read(teachers, name, *others))[0])] = name
         return cases
 
     def spied(cases, shapes, random):
@@ -373,3 +373,20 @@ def test_learning_anew_forgets_the_earlier_weights(learned):
     before = spot_dice(learned)
     assert main(["library", "learn", str(learned.folder), "--anew", "--minutes", "0.0001"]) == 0
     assert spot_dice(open_library(learned.folder)) < 0.9 < before
+
+
+@pytest.mark.parametrize("wider_on_the_left", [0, 0.45])
+def test_mirror_images_are_left_out_where_the_two_sides_are_outlined_differently(tmp_path, wider_on_the_left):
+    def pair(seed):
+        random, (z, y, x) = np.random.default_rng(seed), np.indices((24, 32, 48))
+        body = np.linalg.norm([(z - 11.5) / 10, (y - 15.5) / 14, (x - 23.5) / 22], axis=0) < 1
+        right, left = (np.linalg.norm([z - 12, y - 14 - random.normal(0, 0.5), x - own], axis=0) for own in (13, 34))
+        picture = body * (0.5 + 0.3 * (y > 23)) + 0.4 * np.exp(-(np.minimum(right, left) ** 2) / 30)
+        image = sitk.GetImageFromArray((picture + random.normal(0, 0.01, z.shape)).astype("f4"))
+        labels = sitk.GetImageFromArray(((right < 5) + 2 * (left < 5 + wider_on_the_left)).astype("u1"))
+        return Case(f"case-{seed}", image, Segmentation((labels,), (Segment(1), Segment(2))))
+
+    library = build_library(library_from_cases([pair(seed) for seed in range(4)]), tmp_path, minutes=0.001)
+    assert library.store.learned_state.mirror
+    used = segment(pair(9).image, library).used
+    assert any("mirrored" in title for title in used) == (not wider_on_the_left)

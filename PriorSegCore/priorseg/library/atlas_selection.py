@@ -100,13 +100,14 @@ def select_atlases(
     parameters: FusionParameters,
     progress: Progress,
     without: Collection[str] = (),
+    mirrors: bool = True,
 ) -> AtlasSelection:
     """Rank through a built library's template if that serves, or else by placing every case.
 
-    `without` names the cases that must not be used.
+    `without` names the cases that must not be used. With `mirrors`, they also serve in mirror image, if that is safe.
     """
     store = library.store
-    sides = (False, True) if store is not None and store.learned_state.mirror else (False,)
+    sides = (False, True) if mirrors and store is not None and store.learned_state.mirror else (False,)
     names = [name for name in library.names if name not in without and name in structures.cases]
     if not (members := [Member(name, side) for name in names for side in sides]):
         raise library.error("none of its cases has anything outlined")

@@ -66,30 +66,40 @@ class _Reference:
 
 @dataclass(frozen=True, eq=False)
 class HeldOutCase:
-    """A case as the other cases segment it, by each number of atlases from `atlas_counts`. It holds no scan."""
+    """A case as the other cases segment it, by each number of atlases from `atlas_counts`. It holds no scan.
+
+    `unmirrored` is the fusion of those among all atlases that are not mirror images.
+    """
 
     name: str
     box: Box
     spacing: float
     pose: np.ndarray
     fusions: list[FusedLabels]
+    unmirrored: FusedLabels
     shapes: UsualShapes
     reference: _Reference
     work: int  # voxels times atlases
     is_scattered: np.ndarray  # for each of the network's classes, whether the atlases hardly overlap on it
 
     @classmethod
-    def of(cls, teachers: Teachers, name: str, progress: Progress) -> HeldOutCase:
+    def of(cls, teachers: Teachers, name: str, mirrors: bool, progress: Progress) -> HeldOutCase:
         """Register the other cases once, and fuse ever fewer of them."""
         library, structures, image = teachers.library, teachers.structures, teachers.library.case(name).image
         twins = teachers.twins[name]
-        selection = select_atlases(image, LocationHint(), library, structures, FusionParameters(), progress, twins)
+        selection = select_atlases(
+            image, LocationHint(), library, structures, FusionParameters(), progress, twins, mirrors
+        )
         warped = warp_atlases(selection, library, FUSION_RULES["joint"], progress)
         classes = ClassMap.of(teachers.class_ids, structures, warped.classes)
         stack, members = replace(warped.stack, classes=len(classes.classes)), warped.members
         shapes, work = UsualShapes.of(stack, progress), stack.labels.size
         shared, sizes = class_agreements(stack)
         is_scattered = (shared < _SCATTERED * sizes)[classes.means]
+        unmirrored, plain = None, [index for index, member in enumerate(members) if not member.mirrored]
+        if 0 < len(plain) < len(members):
+            own = replace(stack, images=stack.images[plain], labels=stack.labels[plain])
+            unmirrored = joint_label_fusion(own, progress)
         fusions: list[FusedLabels] = []
         for count in atlas_counts(len(library.names)):
             best = selection.fewer(count).starts
@@ -101,7 +111,16 @@ class HeldOutCase:
         workspace = selection.workspace
         reference = _Reference.of(teachers, name, workspace.volume.grid, classes)
         return cls(
-            name, workspace.box, workspace.spacing, selection.pose, fusions, shapes, reference, work, is_scattered
+            name,
+            workspace.box,
+            workspace.spacing,
+            selection.pose,
+            fusions,
+            unmirrored or fusions[0],
+            shapes,
+            reference,
+            work,
+            is_scattered,
         )
 
     def dice(self, fused: FusedLabels, progress: Progress) -> np.ndarray:
@@ -112,22 +131,33 @@ class HeldOutCase:
 def atlas_counts(cases: int) -> list[int]:
     """The numbers of atlases that are tried, the usual one first."""
     usual = FusionParameters().atlases
-    return [usual, *(max(min(cases, usual) * twelfths // 12, _FEWEST_ATLASES) for twelfths in (8, 4))]
+    counts = [usual, *(max(min(cases, usual) * twelfths // 12, _FEWEST_ATLASES) for twelfths in (12, 8, 4))]
+    return list(dict.fromkeys(counts))
 
 
 class Jury:
-    """Each network's held-out `cases`, which judge it beside the atlases."""
+    """Each network's held-out `cases`, which judge it beside the atlases, and say whether `mirrors` do harm."""
 
     def __init__(self, teachers: Teachers, names: Sequence[Sequence[str]], progress: Progress) -> None:
         self._teachers, self._progress = teachers, progress.silent()
         self._networks = {name: index for index, own in enumerate(names) for name in own}
-        self.cases = []
+        self.mirrors, self.cases = True, self._segmented(True, progress.part(0, 0.7))
+        self.work = sum(case.work for case in self.cases)
+        by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
+        if any(case.unmirrored is not case.fusions[0] for case in self.cases):
+            gains = np.array([case.dice(case.unmirrored, self._progress) for case in self.cases]) - by_case
+            if _mean(gains.reshape(-1, 1))[0] > _AS_WELL:  # the two sides differ, or were outlined in different ways
+                self.mirrors, self.cases = False, self._segmented(False, progress.part(0.7, 1))
+                by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
+        self.atlas_dice = _mean(by_case)
+        self.atlases_find_the_anatomy = self._have_a_usual_place(np.nan_to_num(by_case).max(axis=1).tolist())
+
+    def _segmented(self, mirrors: bool, progress: Progress) -> list[HeldOutCase]:
+        cases = []
         for done, name in enumerate(self._networks):
             progress.update(done / len(self._networks), "Segmenting some cases from the others")
-            self.cases.append(HeldOutCase.of(teachers, name, self._progress))
-        by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
-        self.atlas_dice, self.work = _mean(by_case), sum(case.work for case in self.cases)
-        self.atlases_find_the_anatomy = self._have_a_usual_place(np.nan_to_num(by_case).max(axis=1).tolist())
+            cases.append(HeldOutCase.of(self._teachers, name, mirrors, self._progress))
+        return cases
 
     def _have_a_usual_place(self, best: list[float]) -> bool:
         """Whether the atlases can place a network, given the Dice of each held-out case's `best` structure."""
@@ -135,7 +165,7 @@ class Jury:
             return True
         others = [name for name in self._teachers.names if name not in self._networks]
         for name in others[: max(_ASKED - len(best), 0)]:
-            case = HeldOutCase.of(self._teachers, name, self._progress)
+            case = HeldOutCase.of(self._teachers, name, self.mirrors, self._progress)
             best.append(np.nan_to_num(case.dice(case.fusions[0], self._progress)).max())
         return bool(np.median(best) >= _FOUND or np.count_nonzero(np.less(best, _LOST)) < max(len(best) / 4, 2))
 

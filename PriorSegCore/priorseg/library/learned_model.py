@@ -55,6 +55,8 @@ class LearnedModel:
         The structures of each class, by their IDs in the library's list. The first is the background.
     is_single
         Which classes are in one piece in nearly every case.
+    mirrors
+        Whether mirror images may teach and vote. They do not where the held-out cases are worse for them.
     cases
         All that taught or judged. The model is void without any of them, or with a template of another `generation`.
     history
@@ -67,6 +69,7 @@ class LearnedModel:
     classes: tuple[tuple[int, ...], ...]
     is_single: np.ndarray
     verdict: Verdict
+    mirrors: bool
     cases: tuple[str, ...]
     generation: int
     history: np.ndarray
@@ -95,6 +98,7 @@ class LearnedModel:
             "anchors": plan.anchors,
             "verdict": np.array([verdict.trust, verdict.atlas_dice, verdict.dice]),
             "atlases": np.array(verdict.atlases),
+            "mirrors": np.array(self.mirrors),
             "history": self.history,
         } | {name: np.array([weights[name] for weights in self.networks]) for name in self.network.shapes()}
 
@@ -127,6 +131,7 @@ class LearnedModel:
             classes=classes,
             is_single=finite(arrays["is_single"], (len(classes),)) > 0,
             verdict=Verdict(trust, atlas_dice, dice, int(arrays["atlases"])),
+            mirrors=bool(arrays["mirrors"]),
             cases=cases,
             generation=int(arrays["generation"]),
             history=finite(arrays["history"], (len(arrays["history"]), 3)),

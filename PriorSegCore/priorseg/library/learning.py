@@ -113,7 +113,7 @@ def trained_model(
     networks = train_ensemble(
         network,
         [_lesson(teachers, own, start, new) for own, start in zip(held_out, starts, strict=True)],
-        lambda name: teachers.training_cases(name, plan),
+        lambda name: teachers.training_cases(name, plan, jury.mirrors),
         seconds=seconds,
         goes_on=earlier is not None,
         random=random,
@@ -131,6 +131,7 @@ def trained_model(
         classes=teachers.class_ids,
         is_single=is_single,
         verdict=verdict,
+        mirrors=jury.mirrors,
         cases=tuple(map(case_id, teachers.names)),
         generation=store.manifest.template.generation,
         history=np.array([(len(teachers.names), *verdict.means)]),

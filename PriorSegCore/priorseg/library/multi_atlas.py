@@ -142,8 +142,9 @@ def _segment(
     parameters: FusionParameters,
     may_be_flipped: bool = False,
 ) -> Result:
-    selection = select_atlases(image, hint, library, structures, parameters, progress.part(0, 0.2))
     method, model, notes = FUSION_RULES[parameters.method], _model_to_use(library, parameters), []
+    mirrors = library.store is None or (learned := library.store.sound_model) is None or learned.mirrors
+    selection = select_atlases(image, hint, library, structures, parameters, progress.part(0, 0.2), mirrors=mirrors)
     if model is not None and (reason := _why_not(model, selection)):
         model, notes = None, [f"the library's network was not used, as {reason}"]
     if model is not None and parameters.atlases == FusionParameters().atlases:

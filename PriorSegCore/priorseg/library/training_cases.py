@@ -84,8 +84,8 @@ class Teachers:
         fields = (self.store.read_warp(Member(name)).displacement for name in self._sample(names))
         return [field.at(2 * field.grid.finest) for field in fields]
 
-    def training_cases(self, name: str, plan: Plan) -> list[TrainingCase]:
-        """A case, and its mirror image if the library has those."""
+    def training_cases(self, name: str, plan: Plan, mirrors: bool) -> list[TrainingCase]:
+        """A case, and with `mirrors` its mirror image, if the library has those."""
         atlas, scan = self.library.outlined_atlas(name), Scan(self.library.case(name).image)
         if plan.is_placed:
             pose = self.pose(Member(name))
@@ -94,7 +94,7 @@ class Teachers:
             view = NetworkView.of(plan, scan, np.eye(4), scan.frame.grid.cropped(scan.content).corners())
         points = _points_of_each(self._whole_labels(atlas), atlas.label_grid)
         cases = [TrainingCase(view, drawn_labels(atlas), atlas.label_grid, *self._table(Member(name), atlas), points)]
-        if plan.is_placed and self.store.learned_state.mirror:
+        if mirrors and plan.is_placed and self.store.learned_state.mirror:
             table, judged = self._table(mirrored := Member(name, True), atlas)
             cases.append(replace(cases[0], view=replace(view, pose=self.pose(mirrored)), table=table, judged=judged))
         return cases
