@@ -168,7 +168,9 @@ class FolderSegmenter:
         warning = self.table.style().standardIcon(Level.WARNING.value)
         for index, record in enumerate(self.records):
             name = Path(record.output).name.removesuffix(".seg.nrrd")
-            tooltip = qt.Qt.convertFromPlainText("\n".join(filter(None, (record.scan, record.message, *record.notes))))
+            concerns = (f"{item.name}: {own.reasons}" for item, own in record.assessed_measures if own.concerns)
+            lines = (record.scan, record.message, *(record.notes or concerns))  # an earlier run keeps no notes
+            tooltip = qt.Qt.convertFromPlainText("\n".join(filter(None, lines)))
             for *texts, doubtful in _rows(record):
                 item = qt.QTreeWidgetItem(self.table)
                 item.setData(SCAN, qt.Qt.UserRole, index)
@@ -219,17 +221,19 @@ def _rows(record: Record) -> list[tuple[str, str, str, bool]]:
     """The structure, volume and reliability of each of a scan's rows, and whether it needs a warning sign."""
     if record.status is not Status.OK:
         return [("", "", _("failed") if record.status is Status.FAILED else _("no result"), True)]
-    figures = [(item.name, item.volume_ml, item.reliability) for item in record.measures]
+    figures = [
+        (item.name, item.volume_ml, item.reliability, bool(own.concerns)) for item, own in record.assessed_measures
+    ]
     if not 0 < len(figures) <= _MOST_STRUCTURES:
-        lowest = min((value for _name, _volume, value in figures if value is not None), default=None)
+        lowest = min((item.reliability for item in record.measures if item.reliability is not None), default=None)
         name = _("{count} structures").format(count=len(figures))
-        figures = [(name, sum(volume for _name, volume, _value in figures), lowest)]
+        figures = [(name, sum(item.volume_ml for item in record.measures), lowest, any(own[3] for own in figures))]
     return [
         (
             name,
             size_text(volume) if record.unit.is_millilitres else record.unit.text(volume, 5),
             "" if value is None else f"{value:.2f}",
-            value is not None and value < LOW_RELIABILITY,
+            isDoubted or (value is not None and value < LOW_RELIABILITY),
         )
-        for name, volume, value in figures
+        for name, volume, value, isDoubted in figures
     ]

@@ -76,7 +76,11 @@ def readResult(record: Record, progress: Progress) -> tuple[ScanData, ResultData
     named = (replace(item, name=item.name or names.get(item.value)) for item in segmentation.segments)
     segmentation = replace(segmentation, segments=tuple(named))  # the command line's label maps hold no names
     scan, labels = from_case(Case(result_stem(output), image, segmentation), progress)
-    known = {(item.value, item.name): item.reliability for item in record.measures if item.reliability is not None}
+    known = {
+        (item.value, item.name): own
+        for item, own in record.assessed_measures
+        if record.assessments or own.dice is not None
+    }
     estimates = {item: known[key] for item in segmentation.segments if (key := (item.value, item.title)) in known}
     with contextlib.suppress(InputError):  # the map is a help, and may have been deleted to save room
         confidence = _confidence(output) if estimates else None
@@ -84,7 +88,7 @@ def readResult(record: Record, progress: Progress) -> tuple[ScanData, ResultData
             labels = with_review(labels, segmentation, confidence, scan, estimates)
             return scan, ResultData(labels, on_scan(confidence, scan))
     pairs = zip(labels.structures, segmentation.segments, strict=True)
-    structures = tuple(replace(structure, reliability=estimates.get(item)) for structure, item in pairs)
+    structures = tuple(replace(structure, assessment=estimates.get(item)) for structure, item in pairs)
     return scan, ResultData(replace(labels, structures=structures))
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from priorseg.assessment import Assessment
 from priorseg.segments.segmentation import Segment, Segmentation
 
 if TYPE_CHECKING:
@@ -89,8 +90,8 @@ class Result:
         Further images by name. One that was not asked for is None.
     figures
         Further values by name. None of them holds an image.
-    estimated_dice
-        The method's own estimate for each segment, if it has one. Read it as `reliability`.
+    assessed
+        What the method itself thinks of each segment, if anything. Read it as `assessments` or `reliability`.
 
     Examples
     --------
@@ -110,7 +111,7 @@ class Result:
     summary: tuple[str, ...] = ()
     maps: Mapping[str, sitk.Image | None] = field(default_factory=dict)
     figures: Mapping[str, Any] = field(default_factory=dict)
-    estimated_dice: Mapping[Segment, float] | None = field(default=None, repr=False)
+    assessed: Mapping[Segment, Assessment] | None = field(default=None, repr=False)
 
     @property
     def segmentation(self) -> Segmentation:
@@ -120,17 +121,23 @@ class Result:
         return self.output
 
     @cached_property
-    def reliability(self) -> dict[Segment, float]:
-        """Each segment's expected Dice with the unknown truth. It is 0 after a failure, and empty if unknown."""
+    def assessments(self) -> dict[Segment, Assessment]:
+        """For each segment, its expected Dice with the unknown truth, a range, and any reasons for doubt."""
+        segments = self.segmentation.segments
         if self.failure is not None:
-            return dict.fromkeys(self.segmentation.segments, 0.0)
-        if self.estimated_dice is not None:
-            return dict(self.estimated_dice)
-        if self.confidence is None:
-            return {}
+            return dict.fromkeys(segments, Assessment(0.0))
+        if self.assessed is not None or self.confidence is None:
+            return {segment: (self.assessed or {}).get(segment, Assessment()) for segment in segments}
         from priorseg.review import expected_dice
 
-        return expected_dice(self.segmentation, self.confidence)
+        return {
+            segment: Assessment(dice) for segment, dice in expected_dice(self.segmentation, self.confidence).items()
+        }
+
+    @property
+    def reliability(self) -> dict[Segment, float]:
+        """Each segment's expected Dice. It is 0 after a failure, and a segment is left out if it cannot be known."""
+        return {segment: own.dice for segment, own in self.assessments.items() if own.dice is not None}
 
     def __getattr__(self, name: str) -> Any:
         for values in self._own_values():

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from priorseg.assessment import Assessment
 from priorseg.result import Failure
 
 Coordinates = tuple[tuple[float, float, float], ...]
@@ -77,7 +78,7 @@ class Doubt:
 class SegmentData:
     """One segment: the voxels of `layer` that hold `value`, or, without a layer, the inside of `surface`.
 
-    `reliability` is the Dice to be expected of a result.
+    `assessment` says how far a result can be trusted, and `doubts` where to look first.
     """
 
     value: int
@@ -86,7 +87,7 @@ class SegmentData:
     terminology: str | None
     layer: int | None
     surface: MeshData | None = None
-    reliability: float | None = None
+    assessment: Assessment | None = None
     doubts: tuple[Doubt, ...] = ()
 
 

@@ -17,7 +17,10 @@ from priorseg_slicer.nodes.transforms import transform_between
 
 @dataclass(frozen=True)
 class ReviewRow:
-    """One segment as it is now. `reliability` is the Dice that was expected of it before it was `edited`, or None."""
+    """One segment as it is now. `reliability` is the Dice that was expected of it before it was `edited`, or None.
+
+    `range` holds that Dice in nine results of ten, and `concerns` says why the segment was doubted, if it was.
+    """
 
     segment_id: str
     name: str
@@ -27,6 +30,8 @@ class ReviewRow:
     edited: bool
     completed: bool
     unit: SizeUnit = MILLILITRES  # in which `millilitres` is shown
+    range: tuple[float, float] | None = None
+    concerns: str = ""
 
     @property
     def status(self) -> str:
@@ -60,6 +65,8 @@ def rows(node: Any) -> list[ReviewRow]:
             tags.is_in_progress(segment) or tags.number(segment, "Voxels") != sizes.voxel_count(segment),
             tags.is_completed(segment),
             unit,
+            (assessment := tags.assessment(segment)).range,
+            assessment.reasons,
         )
         for key, segment in readers.segments_of(node).items()
     ]
@@ -91,10 +98,11 @@ def export_csv(node: Any, file: str | os.PathLike[str]) -> None:
     table: list[list[str | float | None]] = [
         [_("Segment"), size_title, _("Reliability (expected Dice)"), _("Status"), _("Method"), _("Version")]
     ]
+    table[0] += [_("Lowest likely Dice"), _("Highest likely Dice"), _("Concerns")]
     for row in rows(node):
         made = [tags.read(node.GetSegmentation().GetSegment(row.segment_id), key) for key in ("Method", "Version")]
-        size = row.unit.convert(row.millilitres)
-        table.append([row.name, size, None if row.failed else row.reliability, row.status, *made])
+        size, ends = row.unit.convert(row.millilitres), row.range or (None, None)
+        table.append([row.name, size, None if row.failed else row.reliability, row.status, *made, *ends, row.concerns])
     try:
         write_csv(table, absolute(file))
     except OSError as error:

@@ -46,7 +46,9 @@ def other_contrast(pair: Pair, random: np.random.Generator) -> Pair:
     """Bright is dark and dark is bright, by a curve."""
     voxels = sitk.GetArrayFromImage(pair[0]).astype(np.float32)
     low, high = np.percentile(voxels, (0.5, 99.5))
-    return image_like(1 - ((voxels - low) / (high - low)).clip(0, 1) ** np.float32(random.uniform(0.6, 1.5)), pair[0]), pair[1]
+    return image_like(
+        1 - ((voxels - low) / (high - low)).clip(0, 1) ** np.float32(random.uniform(0.6, 1.5)), pair[0]
+    ), pair[1]
 
 
 def removed(pair: Pair, random: np.random.Generator, is_put_back: bool = False) -> Pair:

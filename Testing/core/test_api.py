@@ -14,6 +14,7 @@ import SimpleITK as sitk
 
 import priorseg
 from core.manual import ROOT
+from priorseg.assessment import Assessment
 from priorseg.atlas_em import AtlasParameters
 from priorseg.fusion import FusionParameters
 from priorseg.intensity import KMeansParameters, MixtureParameters
@@ -89,7 +90,7 @@ def test_reliability_is_the_methods_own_or_else_from_the_confidence_and_0_after_
     confidence = np.where(sitk.GetArrayFromImage(block().layers[0]), 0.75, 1).astype(np.float32)
     result = Result(block(), confidence=sitk.GetImageFromArray(confidence))
     assert result.reliability == {segment: pytest.approx(2 * 0.75 / (2 * 0.75 + 0.25))}
-    own = replace(result, estimated_dice={segment: 0.5})
+    own = replace(result, assessed={segment: Assessment(0.5)})
     assert own.reliability == {segment: 0.5}
     assert replace(own, failure=Failure(FailureCode.EMPTY, "nothing")).reliability == {segment: 0}
     assert Result(block()).reliability == {}

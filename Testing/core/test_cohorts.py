@@ -128,7 +128,7 @@ def test_the_other_commands_make_a_table_and_resume(command, tmp_path, capsys, r
     assert main([*arguments, "--csv", str(tmp_path / "all.csv")]) == 0
     rows = [row for row in table(tmp_path / "all.csv") if row["structure"] == "Right nucleus"]
     assert [float(row["size"]) for row in rows] == pytest.approx([73 * 1.5**2] * 2, rel=0.15)
-    assert all(0.7 < float(row["reliability"]) <= 1 for row in rows)
+    assert [row["reliability"] for row in rows] == ["", ""]
     assert main([*arguments, "--resume"]) == 0
     assert capsys.readouterr().out.count("kept from an earlier run") == 2
 

@@ -243,7 +243,6 @@ def test_a_failure_stays_one_until_it_is_corrected(run, first):
         assert "FAILED" in (said := run(f"{SEGMENT} --resume", 3))
     assert "--overwrite" in said
     assert (rows("status", "failure_code"), RESULT.read_bytes()) == ({("failed", "poor-match")}, saved)
-    assert list(table(Path("out/volumes.csv"))[0])[-1] == "failure_code"
     write_segmentation(TRUTH, RESULT)
     assert [(record.status, record.failure_code) for record in list_results(Path("out"))] == [("ok", None)]
 

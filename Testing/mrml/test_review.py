@@ -9,6 +9,7 @@ import slicer
 import vtk
 
 from mrml import scenes
+from priorseg.assessment import Assessment
 from priorseg.errors import InputError
 from priorseg_slicer import review
 from priorseg_slicer.meshes import to_points
@@ -31,7 +32,7 @@ def land(scan, boxes=(FIRST, SECOND), **record):
     for value, (name, box) in enumerate(zip(NAMES, boxes, strict=True), 1):
         voxels[box] = value
         doubts = (Doubt(2 - value, (value, 0.0, 0.0), 0.5, True),)
-        structures.append(SegmentData(value, name, (1, 0, 0), None, 0, None, 1 - value / 4, doubts))
+        structures.append(SegmentData(value, name, (1, 0, 0), None, 0, None, Assessment(1 - value / 4), doubts))
     read = scenes.run(readers.read_scan(scan))
     segmentation = scenes.run(
         writers.build_segmentation(SegmentationData((VolumeData(voxels, read.ijk_to_ras),), tuple(structures)))
@@ -49,7 +50,7 @@ def test_a_2d_result_has_an_area(scene, tmp_path, spacing, title, size):
     scan = scenes.add_volume(scene, voxels, scenes.pose(180, (0, 0, 0), spacing))
     read = scenes.run(readers.read_scan(scan))
     labels = SegmentationData(
-        (VolumeData(voxels, read.ijk_to_ras),), (SegmentData(1, "head", (1, 0, 0), None, 0, None, 1.0, ()),)
+        (VolumeData(voxels, read.ijk_to_ras),), (SegmentData(1, "head", (1, 0, 0), None, 0, None, Assessment(1.0), ()),)
     )
     with writers.ResultWriter(scan, read, {"Method": "test"}) as writer:
         node = writer.add_segmentation("result", scenes.run(writers.build_segmentation(labels)))

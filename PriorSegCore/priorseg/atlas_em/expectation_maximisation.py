@@ -381,6 +381,7 @@ def atlas_em(
         summary=_summary(segments, classes, size_unit(image)),
         maps={"bias_field": None if field is None else selection.image(field if len(field) > 1 else field[0], fill=1)},
         figures={"classes": tuple(classes)},
+        assessed={},  # the posteriors are as sure under a misplaced atlas
     )
     if alignment.is_crop:
         result = check_named_side(result, image)

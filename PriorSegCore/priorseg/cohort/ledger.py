@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.assessment import notes_on_concerns
 from priorseg.cohort.fingerprints import Recipe, file_digest, sampled_scan_digest, scan_digest
 from priorseg.cohort.notes import Note, check_notes_folder, forget, pending_note, read_note
 from priorseg.cohort.records import OVERWRITE_HINT, Record, Status
@@ -201,10 +202,12 @@ class Ledger:
             )
         left_out = [f"left out case {name}: {reason}" for name, reason in result.figures.get("left_out", {}).items()]
         notes = (*record.notes, *header_notes(entry.scan.channels[0]), *left_out, *result.notes)
+        notes += tuple(notes_on_concerns(result.assessed or {})) if result.failure is None else ()
         unit = scan_size_unit(_grid(result), entry.scan.channels[0], entry.scan.series)
         record = replace(record, summary=tuple(result.summary), notes=notes)
         if isinstance(result.output, Segmentation) and self._is_listed(result):
-            return replace(record, measures=measure_segments(result.output, result.reliability), unit=unit)
+            measures, assessments = measure_segments(result.output, result.reliability), result.assessments
+            return replace(record, measures=measures, unit=unit, assessments=tuple(assessments.values()))
         return record
 
     def _note(self, entry: Entry, scan: str, record: Record, result: Result, files: Mapping[Path, Path]) -> Note:
@@ -318,7 +321,8 @@ def _has_scan(entry: Entry, scan: str, note: Note) -> bool:
 def _kept(entry: Entry, note: Note, output: Path) -> Record:
     now = note.current(output, entry.scan.channels)
     record = entry.record(output, now.status, now.message)
-    return replace(record, measures=now.measures, unit=now.unit, failure_code=now.failure_code, resumed=True)
+    record = replace(record, measures=now.measures, assessments=now.assessments, unit=now.unit)
+    return replace(record, failure_code=now.failure_code, resumed=True)
 
 
 def save_correction(segmentation: Segmentation, record: Record) -> None:

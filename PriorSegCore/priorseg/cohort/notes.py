@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from priorseg.assessment import Assessment
 from priorseg.cohort.fingerprints import Recipe, file_digest
 from priorseg.cohort.records import NOTES_FOLDER, Measure, Record, Status
 from priorseg.cohort.result_files import measure_segments, read_result, result_digest, result_exists
@@ -77,7 +78,7 @@ class Note:
             segmentation = read_result(output, channels or record.channels, record.measures)
         except InputError as error:
             message = f"{error}; delete it to have it made again"
-            return replace(record, status=Status.ERROR, message=message, measures=(), failure_code=None)
+            return replace(record, status=Status.ERROR, message=message, measures=(), failure_code=None, assessments=())
         if self.is_still_failed(segmentation):
             return record
         names = {measure.value: measure.name for measure in record.measures}  # which a label map cannot hold
@@ -85,7 +86,7 @@ class Note:
             measure._replace(name=segment.name or names.get(segment.value, measure.name))
             for measure, segment in zip(measure_segments(segmentation, {}), segmentation.segments, strict=True)
         )
-        return replace(record, status=Status.OK, message=_EDITED, measures=measures, failure_code=None)
+        return replace(record, status=Status.OK, message=_EDITED, measures=measures, failure_code=None, assessments=())
 
 
 def read_note(output: Path) -> Note | None:
@@ -154,6 +155,7 @@ def _read(path: Path) -> Note | None:
         scan, output, message = (str(stored[key]) for key in ("scan", "output", "message"))
         channels = tuple(map(str, stored.get("channels", ())))
         record = Record(scan, output, Status(stored["status"]), message, measures=measures, channels=channels)
+        record = replace(record, assessments=tuple(map(Assessment.from_json, stored.get("assessments", ()))))
         if series := stored.get("series"):
             record = replace(record, series=str(series))
         if stored.get("failure_code") in list(FailureCode):  # a later version may know more

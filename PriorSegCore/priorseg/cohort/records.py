@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from priorseg.assessment import Assessment
 from priorseg.geometry.size_units import MILLILITRES, SizeUnit
 from priorseg.result import FailureCode
 
@@ -56,6 +57,8 @@ class Record:
         The unit in which to show the sizes, since a 2D image or a picture has no volume.
     series
         The choice among the scan's DICOM series.
+    assessments
+        For each of the measures, the range of its reliability and any concerns. A corrected result has none.
     failure_code
         The kind of failure, such as "poor-match". It is None unless the status is "failed".
     """
@@ -72,6 +75,13 @@ class Record:
     unit: SizeUnit = MILLILITRES
     series: str | None = None
     failure_code: FailureCode | None = None
+    assessments: tuple[Assessment, ...] = ()
+
+    @property
+    def assessed_measures(self) -> list[tuple[Measure, Assessment]]:
+        """Each measure with its assessment, which is bare if there is none."""
+        bare = [Assessment(measure.reliability) for measure in self.measures]
+        return list(zip(self.measures, self.assessments if len(self.assessments) == len(bare) else bare, strict=True))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from priorseg.io.tables import write_csv
 
 _COLUMNS = ("scan", "result", "status", "label", "structure", "volume_ml", "reliability", "message")
 _SIZE_COLUMNS = ("size", "unit")  # only in a table with a 2D image or a picture
-_CODE_COLUMN = "failure_code"
+_LATER_COLUMNS = ("failure_code", "reliability_low", "reliability_high", "concerns", "concern_codes")
 _SPARE_NAMES = 9
 
 
@@ -55,7 +55,7 @@ def write_table(folder: Path, records: Sequence[Record], path: Path, overwrite: 
     """
     listed = list_results(folder, records)
     sizes = () if all(record.unit.is_millilitres for record in listed) else _SIZE_COLUMNS
-    columns = [*_COLUMNS, *sizes, _CODE_COLUMN]
+    columns = [*_COLUMNS, *sizes, *_LATER_COLUMNS]
     rows = [columns, *([row.get(column) for column in columns] for record in listed for row in _rows(record))]
     obstacle = _try_to_write(rows, path, overwrite=overwrite, only_ours=path.name == TABLE)
     if obstacle is None:
@@ -96,10 +96,13 @@ def _has_our_columns(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            header = file.readline(1000).strip().removesuffix(f",{_CODE_COLUMN}")  # which older tables lack
+            header = file.readline(1000).strip().split(",")
     except OSError:
         return False
-    return tuple(header.split(",")) in (_COLUMNS, _COLUMNS + _SIZE_COLUMNS)
+    return any(  # an older table ends earlier
+        len(header) >= len(first) and tuple(header) == (*first, *_LATER_COLUMNS)[: len(header)]
+        for first in (_COLUMNS, _COLUMNS + _SIZE_COLUMNS)
+    )
 
 
 def _rows(record: Record) -> Iterator[dict[str, Any]]:
@@ -109,11 +112,13 @@ def _rows(record: Record) -> Iterator[dict[str, Any]]:
         "result": None if record.status is Status.ERROR else Path(record.output).name,
         "status": record.status.value,
         "message": record.message,
-        _CODE_COLUMN: record.failure_code and record.failure_code.value,
+        "failure_code": record.failure_code and record.failure_code.value,
     }
-    for measure in record.measures:
+    for measure, assessment in record.assessed_measures:
         (volume,), (size, unit) = size_cells([measure.volume_ml], record.unit)
         own = {"label": measure.value, "structure": measure.name, "reliability": measure.reliability}
+        own |= dict(zip(("reliability_low", "reliability_high"), assessment.range or (None, None), strict=True))
+        own |= {"concerns": assessment.reasons, "concern_codes": " ".join(code for code, _ in assessment.concerns)}
         yield common | own | {"volume_ml": volume, "size": size, "unit": unit}
     if not record.measures:
         yield common

@@ -35,6 +35,13 @@ class Opinions:
         none = cls(np.empty(0, np.intp), np.empty((3, 0), np.uint16), *np.empty((2, 3, 0), np.float32))
         return cls(*(np.concatenate([getattr(part, own.name) for part in (none, *parts)], -1) for own in fields(cls)))
 
+    def overlaps(self, fused: FusedLabels, classes: int) -> np.ndarray:
+        """For each class, the Dice between the atlases' labels and the network's own. It is 1 if both have none."""
+        theirs = np.take_along_axis(self.classes, self.probabilities.argmax(axis=0)[None], 0)[0]
+        differs, sizes = theirs != self.classes[0], np.bincount(fused.labels.ravel(), minlength=classes)
+        lost, gained = (np.bincount(own[differs], minlength=classes) for own in (self.classes[0], theirs))
+        return (2 * (sizes - lost) + 1) / (2 * sizes - lost + gained + 1)
+
     def blended(self, fused: FusedLabels, trust: np.ndarray) -> FusedLabels:
         """The weighted geometric mean of the two. `trust` has the network's share for each class but the background.
 

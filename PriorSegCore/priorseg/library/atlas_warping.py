@@ -13,7 +13,7 @@ from priorseg.library.atlas import Atlas, Member
 from priorseg.library.atlas_registration import MovingAtlas, register_atlases
 from priorseg.library.atlas_selection import AtlasSelection, held_structures, lacking_structures, structures_of_member
 from priorseg.library.cases import Library
-from priorseg.library.extents import Extents
+from priorseg.library.extents import StructureExtents
 from priorseg.library.library_fit import LibraryFit, find_failure
 from priorseg.library.missing_labels import abstain_where_guessed, complete_labels
 from priorseg.library.partial_outlines import EXTRAPOLATED
@@ -49,12 +49,10 @@ class WarpedAtlases:
         What is special about each case.
     left_out
         The reason for each case that could not vote.
-    extents
-        Those of each member's classes, in its own scan.
+    extents, matrices
+        Those of each member's classes in its own scan, and the affine map from there into this scan.
     witnesses, fit
         What judges a result, and what it says of the library's fit to the scan.
-    score
-        The members' typical match with the scan.
     turn
         Most members are turned against the headers by at least so many degrees.
     failure
@@ -68,10 +66,10 @@ class WarpedAtlases:
     lacking: list[frozenset[int]]
     notes: dict[str, tuple[str, ...]]
     left_out: dict[str, str]
-    extents: list[Extents]
+    extents: list[StructureExtents]
+    matrices: list[np.ndarray]
     witnesses: Witnesses
     fit: LibraryFit
-    score: float
     turn: float
     failure: Failure | None
 
@@ -132,8 +130,17 @@ def warp_atlases(selection: AtlasSelection, library: Library, method: FusionRule
     left_out |= {members[index].title: reason for index, reason in sorted(outliers.items())}
     score, turn = float(np.median(np.take(scores, kept))), float(np.quantile(turns[kept], 0.25))
     witnesses = Witnesses.of(stack := stack.keep(kept))
-    fit = LibraryFit.of(selection, witnesses, classes, score, quality_control.typical(agreement[kept]), progress.silent())
-    extents = [Extents.of_atlas(moving[index].labels, moving[index].label_grid, len(numbers)) for index in kept]
+    fit = LibraryFit.of(
+        selection,
+        witnesses,
+        classes,
+        score=score,
+        agreement=quality_control.typical(agreement[kept]),
+        progress=progress.silent(),
+    )
+    extents = [
+        StructureExtents.of_atlas(moving[index].labels, moving[index].label_grid, len(numbers)) for index in kept
+    ]
     members, lacking = [members[index] for index in kept], [lacking[index] for index in kept]
     notes = {name: atlas.notes for name, atlas in atlases.items()}
     return WarpedAtlases(
@@ -145,9 +152,9 @@ def warp_atlases(selection: AtlasSelection, library: Library, method: FusionRule
         notes=notes,
         left_out=left_out,
         extents=extents,
+        matrices=[np.linalg.inv(moving[index].start.matrix) for index in kept],
         witnesses=witnesses,
         fit=fit,
-        score=score,
         turn=turn,
         failure=find_failure(selection, fit, turn, library.store.yardstick if library.store else None),
     )

@@ -109,10 +109,11 @@ def build_library(
 
         threads.map_in_order(add, range(len(starts)), progress.part(0.7, 1), "Aligning the cases")
         if trains_networks:
-            if model := trained_model(library.stored_in(store), store, None, parameters, for_learning):
-                store.write_model(model)
+            if trained := trained_model(library.stored_in(store), store, None, parameters, for_learning):
+                store.write_model(trained[0])
+                store.write_yardstick(trained[1])
         elif learning:
-            store.write_learned_state(train_corrector(library.stored_in(store), structures, store, for_learning))
+            train_corrector(library.stored_in(store), structures, store, for_learning)
     return open_library(folder)
 
 

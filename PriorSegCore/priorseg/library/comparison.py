@@ -109,7 +109,7 @@ def compare_case(case: Case, library: Library, structures: StructureList, progre
         _header_fault(selection, warped, library, progress.silent()),
     )
     return CaseComparison(
-        overlaps, _usual_overlaps(warped, members), warped.score, bool(warped.failure), same_contrast, fault
+        overlaps, _usual_overlaps(warped, members), warped.fit.score, bool(warped.failure), same_contrast, fault
     )
 
 
@@ -187,4 +187,4 @@ def _typical_score(library: Library, structures: StructureList, progress: Progre
     name = names[len(names) // 2]
     image, _ = _binned(library.case(name))
     selection = select_atlases(image, LocationHint(), library, structures, _FEW, progress.part(0, 0.5), without=[name])
-    return warp_atlases(selection, library, FUSION_RULES["vote"], progress.part(0.5, 1)).score
+    return warp_atlases(selection, library, FUSION_RULES["vote"], progress.part(0.5, 1)).fit.score

@@ -11,7 +11,7 @@ from priorseg.sampling.label_kernels import ABSTAIN
 
 
 @dataclass(frozen=True, eq=False)
-class Extents:
+class StructureExtents:
     """For each class, its `sizes`, and along each axis the `faces` that it has on the scan's edge.
 
     They are in cubic and square millimetres, or in 2D in square and plain ones.
@@ -21,7 +21,7 @@ class Extents:
     faces: np.ndarray
 
     @classmethod
-    def of(cls, labels: np.ndarray, grid: Grid, is_edge: np.ndarray, classes: int) -> Extents:
+    def of(cls, labels: np.ndarray, grid: Grid, is_edge: np.ndarray, classes: int) -> StructureExtents:
         """`is_edge` says, for each axis, whether the scan ends with the first and with the last slice of `labels`."""
 
         def counts(part: np.ndarray) -> np.ndarray:
@@ -33,16 +33,16 @@ class Extents:
         return cls(counts(labels) * voxel, faces)
 
     @classmethod
-    def of_atlas(cls, labels: np.ndarray, grid: Grid, classes: int) -> Extents:
+    def of_atlas(cls, labels: np.ndarray, grid: Grid, classes: int) -> StructureExtents:
         """An atlas's labels have a rim, which abstains where the scan has ended."""
         is_edge = np.array([[(labels.take(end, axis) == ABSTAIN).mean() > 0.5 for end in (0, -1)] for axis in range(3)])
         inner = tuple(slice(1, -1) if length > 2 else slice(None) for length in labels.shape)
         return cls.of(labels[inner], Grid(labels.shape, grid.spacing, grid.origin), is_edge, classes)
 
-    def of_structures(self, holds: np.ndarray) -> Extents:
+    def of_structures(self, holds: np.ndarray) -> StructureExtents:
         """The same for structures. `holds` has a row for each, that flags its classes, of which there may be more."""
         own = holds[:, : len(self.sizes)]
-        return Extents(own @ self.sizes, own @ self.faces)
+        return StructureExtents(own @ self.sizes, own @ self.faces)
 
     def openness(self, dimensions: int) -> np.ndarray:
         """The faces, over those of a cube of the same size. It is about 2 for half a ball."""

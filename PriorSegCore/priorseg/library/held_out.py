@@ -15,17 +15,20 @@ from priorseg.fusion.stack import FusedLabels
 from priorseg.fusion.usual_shapes import UsualShapes
 from priorseg.learning.plan import Plan
 from priorseg.learning.unet import Weights
+from priorseg.library.assessing import Hearing
 from priorseg.library.atlas_selection import select_atlases
 from priorseg.library.atlas_warping import warp_atlases
 from priorseg.library.inference import ClassMap, opinions_of, segment_alone
 from priorseg.library.learned_model import ATLASES_FAIL, Verdict
 from priorseg.library.quality_control import class_agreements
-from priorseg.library.training_cases import Teachers, drawn_labels
+from priorseg.library.store import case_id
+from priorseg.library.training_cases import Teachers
+from priorseg.library.true_labels import TrueLabels
 from priorseg.library.workspace import LocationHint, Workspace, whole_workspace
+from priorseg.library.yardstick import LeftOutCase, Yardstick
 from priorseg.progress import Progress
-from priorseg.sampling import Grid, Scan, Warp
+from priorseg.sampling import Scan
 from priorseg.sampling.grid import Box
-from priorseg.sampling.label_kernels import ABSTAIN
 
 _TRUSTS = np.array([0, 0.15, 0.25, 0.35, 0.5, 0.7, 1])  # that are tried
 _POOLING = 1.0  # the weight of all structures' mean Dice in one's own choice, which rests on few cases
@@ -34,34 +37,6 @@ _FEWEST_ATLASES, _FEWEST_JUDGES = 5, 4  # with fewer held-out cases, all atlases
 _SCATTERED = 0.3  # Dice between atlases; a few of them may then all miss the structure
 _ASKED = 8  # cases that say whether the structures have a usual place, if the held-out ones leave that in doubt
 _LOST, _FOUND = 0.25, 0.75  # the Dice of a case's best structure, if the atlases miss and if they find the anatomy
-
-
-@dataclass(frozen=True, eq=False)
-class _Reference:
-    """A case's true `labels` on a grid, its classes' `sizes` within and beyond that, and those that it `judges`."""
-
-    labels: np.ndarray
-    sizes: np.ndarray
-    classes: ClassMap
-    judges: np.ndarray
-
-    @classmethod
-    def of(cls, teachers: Teachers, name: str, grid: Grid, classes: ClassMap) -> _Reference:
-        structures, atlas = teachers.structures, teachers.library.outlined_atlas(name)
-        numbers = [classes.classes.index(structures.of(name, group)) for group in atlas.classes]
-        own = replace(atlas, labels=drawn_labels(atlas)).labels_as(numbers)
-        labels = Warp().resample_labels(own, atlas.label_grid, grid)
-        sizes = _sizes(own, len(classes.classes)) * atlas.label_grid.spacing.prod() / grid.spacing.prod()
-        lacking = set(structures.lacking(name))
-        judges = np.array([bool(group) and not group & lacking for group in teachers.classes])
-        return cls(labels, np.maximum(sizes, _sizes(labels, len(sizes))), classes, judges)
-
-    def dice(self, labels: np.ndarray) -> np.ndarray:
-        """For each of the network's classes. It is NaN for one that cannot be judged, or is rightly absent."""
-        count, known = len(self.sizes), self.labels != ABSTAIN
-        sizes = (self.sizes + _sizes(labels[known], count))[self.classes.means]
-        shared = _sizes(labels[labels == self.labels], count)[self.classes.means]
-        return np.where(self.judges & (sizes > 0), 2 * shared / np.maximum(sizes, 1e-9), np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +53,9 @@ class HeldOutCase:
     fusions: list[FusedLabels]
     unmirrored: FusedLabels
     shapes: UsualShapes
-    reference: _Reference
+    truth: TrueLabels
+    classes: ClassMap
+    hearing: Hearing
     work: int  # voxels times atlases
     is_scattered: np.ndarray  # for each of the network's classes, whether the atlases hardly overlap on it
 
@@ -109,23 +86,34 @@ class HeldOutCase:
                 fused = joint_label_fusion(stack, progress)
             fusions.append(fused)
         workspace = selection.workspace
-        reference = _Reference.of(teachers, name, workspace.volume.grid, classes)
         return cls(
-            name,
-            workspace.box,
-            workspace.spacing,
-            selection.pose,
-            fusions,
-            unmirrored or fusions[0],
-            shapes,
-            reference,
-            work,
-            is_scattered,
+            name=name,
+            box=workspace.box,
+            spacing=workspace.spacing,
+            pose=selection.pose,
+            fusions=fusions,
+            unmirrored=unmirrored or fusions[0],
+            shapes=shapes,
+            truth=TrueLabels.of(library.outlined_atlas(name), structures, classes.classes, workspace.volume.grid),
+            classes=classes,
+            hearing=replace(Hearing.of(warped), classes=classes.classes),
+            work=work,
+            is_scattered=is_scattered,
         )
 
     def dice(self, fused: FusedLabels, progress: Progress) -> np.ndarray:
-        """Of the result that a user would get from this vote."""
-        return self.reference.dice(self.shapes.imposed(fused, progress).labels)
+        """For each of the network's classes, that of the result which a user would get from this vote."""
+        return self.rough_dice(self.shapes.imposed(fused, progress))
+
+    def rough_dice(self, fused: FusedLabels) -> np.ndarray:
+        """The same for the vote as it is."""
+        return self.truth.of_classes(fused.labels)[self.classes.means]
+
+    def as_left_out(self, fused: FusedLabels, atlases: int, progress: Progress) -> LeftOutCase:
+        """What the witnesses say of the result from a vote of at most so many atlases, and how good it really is."""
+        result, hearing = self.shapes.imposed(fused, progress), self.hearing
+        hearing = replace(hearing, atlases=min(atlases, hearing.atlases))
+        return hearing.left_out_case(case_id(self.name), result, self.truth.of_structures(result.labels), progress)
 
 
 def atlas_counts(cases: int) -> list[int]:
@@ -169,10 +157,14 @@ class Jury:
             best.append(np.nan_to_num(case.dice(case.fusions[0], self._progress)).max())
         return bool(np.median(best) >= _FOUND or np.count_nonzero(np.less(best, _LOST)) < max(len(best) / 4, 2))
 
-    def verdict(self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress) -> Verdict:
+    def verdict(
+        self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress
+    ) -> tuple[Verdict, Yardstick]:
         """How far each structure should follow these networks, and how few atlases then do as well as all."""
+        counts = atlas_counts(len(self._teachers.library.names))
+        trials = [case.as_left_out(case.fusions[0], counts[0], self._progress) for case in self.cases]
         if not plan.is_placed:
-            return self._verdict_alone(plan, networks, is_single, progress)
+            return self._verdict_alone(plan, networks, is_single, progress), Yardstick.of(trials)
         opinions = []
         for done, case in enumerate(self.cases):
             progress.update(0.5 * done / len(self.cases), "Trying the network on the cases that it has not seen")
@@ -184,15 +176,19 @@ class Jury:
                     workspace,
                     case.fusions,
                     pose=case.pose,
-                    classes=case.reference.classes,
+                    classes=case.classes,
                     anywhere=self.atlas_dice < ATLASES_FAIL,
                     progress=self._progress,
                 )
             )
-        counts = atlas_counts(len(self._teachers.library.names))
         progress.update(0.5, "Weighing the network against the atlases")
         best, *others = (self._blend([own[rung] for own in opinions], rung, count) for rung, count in enumerate(counts))
-        return next((fewer for fewer in reversed(others) if self._does_as_well(fewer, best)), best)
+        verdict = next((fewer for fewer in reversed(others) if self._does_as_well(fewer, best)), best)
+        rung = counts.index(verdict.atlases)
+        for case, own in zip(self.cases, opinions, strict=True):
+            fused = own[rung].blended(case.fusions[rung], case.classes.trust(verdict.trust))
+            trials.append(case.as_left_out(fused, verdict.atlases, self._progress)._replace(with_network=True))
+        return verdict, Yardstick.of(trials)
 
     def _does_as_well(self, fewer: Verdict, best: Verdict) -> bool:
         """Whether the held-out cases show, for every structure, that fewer atlases lose nothing."""
@@ -211,8 +207,8 @@ class Jury:
             rows = []
             for case, own in zip(self.cases, opinions, strict=True):
                 self._progress.check()
-                fused = own.blended(case.fusions[rung], case.reference.classes.trust(trust))
-                rows.append(case.dice(fused, self._progress) if finished else case.reference.dice(fused.labels))
+                fused = own.blended(case.fusions[rung], case.classes.trust(trust))
+                rows.append(case.dice(fused, self._progress) if finished else case.rough_dice(fused))
             return _mean(np.array(rows))
 
         table = np.array([dice(np.full(len(self.atlas_dice), trust), finished=False) for trust in _TRUSTS])
@@ -233,15 +229,13 @@ class Jury:
             workspace = whole_workspace(teachers.library.case(case.name).image, None, plan.finest)
             own = [networks[self._networks[case.name]]]
             fused = segment_alone(plan, own, workspace, classes, is_single, None, self._progress)
-            rows.append(_Reference.of(teachers, case.name, workspace.volume.grid, classes).dice(fused.labels))
+            atlas = teachers.library.outlined_atlas(case.name)
+            truth = TrueLabels.of(atlas, teachers.structures, classes.classes, workspace.volume.grid)
+            rows.append(truth.of_classes(fused.labels)[classes.means])
         dice, atlases = _mean(np.array(rows)), FusionParameters().atlases
         if np.nansum(dice) > np.nansum(self.atlas_dice):
             return Verdict(trust, np.where(np.isnan(dice), np.nan, np.nan_to_num(self.atlas_dice)), dice, atlases)
         return Verdict(0 * trust, self.atlas_dice, self.atlas_dice, atlases)
-
-
-def _sizes(labels: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(labels[labels != 0], minlength=classes)[:classes]
 
 
 def _mean(rows: np.ndarray) -> np.ndarray:

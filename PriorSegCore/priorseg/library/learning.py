@@ -19,6 +19,7 @@ from priorseg.library.store import Store, case_id
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.training_cases import Teachers, waiting_cases
 from priorseg.library.transactions import built_folder, changing
+from priorseg.library.yardstick import Yardstick
 from priorseg.progress import SILENT, Progress
 from priorseg.runtime.compilation import ensure_compiled
 
@@ -70,9 +71,9 @@ def learn(
     if not has_pytorch():
         raise InputError(NO_PYTORCH)
     ensure_compiled(progress)
-    model = trained_model(library, store, None if anew else stored, parameters, progress)
-    if model is None:
+    if not (trained := trained_model(library, store, None if anew else stored, parameters, progress)):
         raise library.error(f"learning needs {FEWEST_TO_LEARN} cases of different scans, with structures in use")
+    model, yardstick = trained
     with changing(store.folder, progress.part(1, 1)) as now:
         present = now.stamps()
         is_intact = all(present.get(case) == stamps[case] for case in model.cases)
@@ -82,13 +83,14 @@ def learn(
         if other is None or set(other.cases) <= set(model.cases):
             earlier_rows = [row for row in (other.history if other else ()) if row[0] < len(model.cases)]
             now.write_model(replace(model, history=np.array([*earlier_rows, *model.history])))
+            now.write_yardstick(yardstick)
     return open_library(store.folder)
 
 
 def trained_model(
     library: Library, store: Store, earlier: LearnedModel | None, parameters: LearningParameters, progress: Progress
-) -> LearnedModel | None:
-    """The model that `store` should have after the `earlier` one, or None if too few cases count.
+) -> tuple[LearnedModel, Yardstick] | None:
+    """The model that `store` should have after the `earlier` one and its yardstick, or None if too few cases count.
 
     `library` reads the same cases.
     """
@@ -119,12 +121,12 @@ def trained_model(
         random=random,
         progress=progress.part(0.15, 0.94),
     )
-    verdict = jury.verdict(plan, networks, is_single, progress.part(0.94, 0.97))
+    verdict, yardstick = jury.verdict(plan, networks, is_single, progress.part(0.94, 0.97))
     if earlier is not None:
         before = jury.verdict(plan, starts, is_single, progress.part(0.97, 1))
-        if before.means[1] > verdict.means[1]:
-            networks, verdict = starts, before
-    return LearnedModel(
+        if before[0].means[1] > verdict.means[1]:
+            networks, (verdict, yardstick) = starts, before
+    model = LearnedModel(
         plan=plan,
         networks=tuple(networks),
         held_out=tuple(tuple(map(case_id, own)) for own in held_out),
@@ -136,6 +138,7 @@ def trained_model(
         generation=store.manifest.template.generation,
         history=np.array([(len(teachers.names), *verdict.means)]),
     )
+    return model, yardstick
 
 
 def _held_out(teachers: Teachers, earlier: LearnedModel | None, random: np.random.Generator) -> list[list[str]]:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.assessment import Assessment
 from priorseg.consensus.majority_vote import vote
 from priorseg.errors import InputError
 from priorseg.fusion.corrector import corrector_features
@@ -18,15 +19,25 @@ from priorseg.fusion.stack import FusedLabels
 from priorseg.fusion.usual_shapes import UsualShapes
 from priorseg.geometry.region import Region
 from priorseg.library import sides
+from priorseg.library.assessing import assess
 from priorseg.library.atlas_selection import AtlasSelection, select_atlases
 from priorseg.library.atlas_warping import WarpedAtlases, warp_atlases
 from priorseg.library.cases import Library
 from priorseg.library.inference import ClassMap, opinions_of, segment_alone
 from priorseg.library.learned_model import ATLASES_FAIL, LearnedModel
-from priorseg.library.result_notes import notes_on_cases, notes_on_point, notes_on_rare_structures, notes_on_versions
+from priorseg.library.reliability import Calibration
+from priorseg.library.result_notes import (
+    notes_on_cases,
+    notes_on_estimates,
+    notes_on_point,
+    notes_on_rare_structures,
+    notes_on_versions,
+)
+from priorseg.library.second_place import chance_of_second_place
 from priorseg.library.store import LearnedState, Store
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
+from priorseg.library.witnesses import holding
 from priorseg.library.workspace import LocationHint, whole_workspace
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.header_faults import FLIPPED, QUARTER_TURN, TURNED_BY_QUARTER
@@ -41,6 +52,7 @@ from priorseg.segments.matching import assign_layers
 from priorseg.segments.segmentation import Segmentation
 
 _MOST_PROBABILITIES = 2**28  # voxels times structures, which is 1 GB
+_DISPUTED = 0.4  # of the atlases' held-out Dice, for theirs with the network
 
 
 def segment(
@@ -75,9 +87,9 @@ def segment(
     -------
     Result
         Check its `failure`: a scan that the library does not fit still gives labels, but they are marked as failed.
-        It has `confidence` and `reliability`, and `probabilities` if the parameters ask for them. `used` names the
-        atlases that voted, mirror images included, and `case_count` counts their cases. `left_out` gives the reason
-        for each case that could not vote.
+        It has `confidence`, `assessments` of its segments, and `probabilities` if the parameters ask for them.
+        `used` names the atlases that voted, mirror images included, and `case_count` counts their cases. `left_out`
+        gives the reason for each case that could not vote.
 
     Notes
     -----
@@ -150,8 +162,9 @@ def _segment(
         selection = selection.fewer(model.verdict.atlases)
     warped = warp_atlases(selection, library, method, progress.part(0.2, 0.7))
     fused = method.fuse(warped.stack, progress.part(0.7, 0.95 if model is None else 0.85))
+    elsewhere = np.zeros(len(structures.segments))
     if model is not None:
-        fused, warped = _blended(fused, warped, selection, model, progress.part(0.85, 0.95))
+        fused, warped, elsewhere = _blended(fused, warped, selection, model, progress.part(0.85, 0.95))
     elif library.store is not None and parameters.method == "joint":
         fused = _corrected(fused, warped, library.store.learned_state) if selection.as_built else fused
         notes += notes_on_versions(library.store)
@@ -168,9 +181,21 @@ def _segment(
         notes.append("the scan's contrast differs from the library's, so the result is less exact than usual")
     if failure is None and warped.turn > QUARTER_TURN:
         notes.append(TURNED_BY_QUARTER)
+    assessments = dict.fromkeys(segments, Assessment())
+    if failure is None:
+        yardstick = library.store.yardstick if library.store is not None and parameters.method == "joint" else None
+        assessed = assess(
+            fused,
+            warped,
+            selection.workspace,
+            calibration=Calibration.of(yardstick, structures.ids, with_network=model is not None),
+            elsewhere=np.maximum(elsewhere, chance_of_second_place(selection, warped, library, progress.silent())),
+            progress=progress.silent(),
+        )
+        assessments = dict(zip(segments, assessed, strict=True))
+        notes += notes_on_estimates(assessments, structures)
     progress.update(1, "Done")
     segmentation = Segmentation(layers, segments)
-    reliability = None
     shares = (
         _probabilities(_with_runners_up(fused, warped), warped.classes, len(segments))
         if parameters.probabilities
@@ -190,7 +215,7 @@ def _segment(
             + (" and a network" if model else ""),
         ),
         figures={"used": used, "case_count": len(cases), "left_out": warped.left_out},
-        estimated_dice=reliability,
+        assessed=assessments,
     )
 
 
@@ -212,7 +237,7 @@ def _segment_alone(
     segments, table = assign_layers(structures.segments, classes.classes)
     layers, confidence = workspace.restore(fused, table)
     shares = _probabilities(fused, classes.classes, len(segments)) if parameters.probabilities else ()
-    notes = ["the library's structures have no usual place, so the scan's anatomy could not be checked"]
+    notes = ["the library's structures have no usual place, so neither the anatomy nor the result could be checked"]
     known = model.known_structures(structures)
     if unknown := [own.title for index, own in enumerate(structures.segments) if index not in known]:
         notes.append(f"these structures were not sought, as the library has yet to learn them: {', '.join(unknown)}")
@@ -225,6 +250,7 @@ def _segment_alone(
         notes=tuple(notes),
         summary=(f"{counted(len(segments), 'structure')} from a network of {counted(len(model.cases), 'case')}",),
         figures={"used": (), "case_count": len(model.cases), "left_out": {}},
+        assessed=dict.fromkeys(segments, Assessment()),
     )
 
 
@@ -250,8 +276,12 @@ def _why_not(model: LearnedModel, selection: AtlasSelection) -> str | None:
 
 def _blended(
     fused: FusedLabels, warped: WarpedAtlases, selection: AtlasSelection, model: LearnedModel, progress: Progress
-) -> tuple[FusedLabels, WarpedAtlases]:
-    """The vote with the network's say, and the atlases with any classes that only the network knows."""
+) -> tuple[FusedLabels, WarpedAtlases, np.ndarray]:
+    """The vote with the network's say, and the atlases with any classes that only the network knows.
+
+    The array has each structure's chance to be in the wrong place, which is high where the two disagree as they never
+    did on the held-out cases.
+    """
     classes, verdict = ClassMap.of(model.classes, warped.structures, warped.classes), model.verdict
     (opinions,) = opinions_of(
         model.plan,
@@ -264,7 +294,11 @@ def _blended(
         progress=progress,
     )
     warped = replace(warped, classes=classes.classes, stack=replace(warped.stack, classes=len(classes.classes)))
-    return opinions.blended(fused, classes.trust(verdict.trust)), warped
+    trust, usual = classes.trust(verdict.trust), classes.trust(np.nan_to_num(verdict.atlas_dice))
+    is_disputed = (trust > 0) & (usual >= ATLASES_FAIL) & (opinions.overlaps(fused, len(trust)) < _DISPUTED * usual)
+    is_alone = np.array([len(group) == 1 for group in classes.classes])
+    chances = 0.5 * (holding(classes.classes, len(warped.structures.segments)) @ (is_disputed & is_alone))
+    return opinions.blended(fused, trust), warped, chances
 
 
 def _failure_if_empty(layers: Sequence[sitk.Image], hint: LocationHint) -> Failure | None:

@@ -31,8 +31,6 @@ from priorseg.sampling.matrices import pyramid_step
 
 _FEWEST_ATLASES, _MOST_AVERAGED = 3, 32
 _AS_GOOD, _FAR_WORSE = 0.9, 0.5  # shares of the typical placement's score
-_WEAK = 0.9  # a score of the filter that it may reach by chance
-_CLEAR, _NEAR = 0.95, 1.2  # in other anatomy the filter may score as much, but far from where single atlases go
 
 
 class JointPlacement(NamedTuple):
@@ -52,16 +50,6 @@ class JointPlacement(NamedTuple):
     def is_convincing(self) -> bool:
         """Whether the filter matches about as well as it does a case."""
         return self.detection is not None and self.detection >= CONVINCING
-
-    @property
-    def is_confirmed(self) -> bool:
-        """Whether the filter found the anatomy clearly, and near where the atlases had gone by themselves."""
-        return self.detection is not None and self.detection >= _CLEAR and self.moved < _NEAR
-
-    @property
-    def is_forced(self) -> bool:
-        """Whether the atlases lie together only because a weak detection has put them there."""
-        return not self.are_independent and self.detection is not None and self.detection < _WEAK
 
     @property
     def are_independent(self) -> bool:

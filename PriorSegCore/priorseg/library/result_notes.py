@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from priorseg.assessment import Assessment
 from priorseg.fusion.stack import FusedLabels
 from priorseg.library import learned_model
 from priorseg.library.atlas_selection import AtlasSelection
 from priorseg.library.atlas_warping import WarpedAtlases
+from priorseg.library.library_fit import FEWEST_TO_COMPARE
 from priorseg.library.store import Store
+from priorseg.library.structure_list import StructureList
 from priorseg.registration.detection import holds_point
 from priorseg.runtime.wording import counted
 from priorseg.sampling import transform_points
+from priorseg.segments.segmentation import Segment
 
 _AT_THE_POINT = 4  # voxels; a click may miss by as much
 
@@ -66,3 +72,12 @@ def notes_on_rare_structures(fused: FusedLabels, warped: WarpedAtlases) -> list[
         count = f"{len(structures.holders(index))} of {len(structures.cases)} cases"
         titles.setdefault(note, []).append(f"{structures.segments[index].title} ({count})")
     return [f"these structures {note}: {', '.join(own)}" for note, own in titles.items()]
+
+
+def notes_on_estimates(assessments: Mapping[Segment, Assessment], structures: StructureList) -> list[str]:
+    """Why structures have no reliability, if so."""
+    if not (unknown := [segment.title for segment, own in assessments.items() if own.dice is None]):
+        return []
+    if len(structures.cases) < FEWEST_TO_COMPARE:
+        return [f"the reliability cannot be estimated from fewer than {FEWEST_TO_COMPARE} cases"]
+    return [f"too few cases vote on these structures to estimate their reliability: {', '.join(unknown)}"]

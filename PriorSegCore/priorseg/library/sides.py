@@ -120,8 +120,8 @@ def with_patients_side(result: Result, image: sitk.Image, was_mirrored: bool) ->
     if named == {side}:
         return replace(result, notes=tuple(notes))
     segments = tuple(with_side(segment, side) for segment in segmentation.segments)
-    reliability = {new: result.reliability[old] for old, new in zip(segmentation.segments, segments, strict=True)}
-    result = replace(result, output=replace(segmentation, segments=segments), estimated_dice=reliability)
+    assessed = dict(zip(segments, result.assessments.values(), strict=True))
+    result = replace(result, output=replace(segmentation, segments=segments), assessed=assessed)
     if named:
         title = next(segment.title for segment in segmentation.segments if side_of(segment))
         failure = Failure(FailureCode.WRONG_SIDE, f"this place is on the patient's {side}, so it is not {title}")

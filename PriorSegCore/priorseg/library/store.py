@@ -30,10 +30,12 @@ from priorseg.io import atomic_path
 from priorseg.io.confinement import inside
 from priorseg.io.manifests import LIBRARY, read_json, write_json
 from priorseg.learning.mlp import pack_networks, unpack_networks
-from priorseg.library import learned_model
+from priorseg.library import learned_model, yardstick
 from priorseg.library.atlas import Member
 from priorseg.library.learned_model import LearnedModel
 from priorseg.library.structure_list import CaseStructures, ListedStructure, StructureList
+from priorseg.library.witness_weights import EVIDENCE, SIGNS
+from priorseg.library.yardstick import Yardstick
 from priorseg.registration.registration_image import RegistrationImage
 from priorseg.sampling import Volume, Warp
 from priorseg.sampling.npz import (
@@ -52,7 +54,7 @@ from priorseg.segments.segmentation import Case, Segment, Segmentation
 
 _CASE_ID = re.compile("[0-9a-f]{16}")
 _NO_SLICE_DISTANCE_ARRAY = "no_slice_distance"  # in voxels.npz, as earlier releases refuse new fields in case.json
-NETWORK, CORRECTOR = "network.npz", "corrector.npz"
+NETWORK, CORRECTOR, YARDSTICK = "network.npz", "corrector.npz", "yardstick.npz"
 TEMPLATE, ALIGNMENTS = "template", ("alignment", "mirrored")  # the stems of the files that a new template replaces
 
 
@@ -323,7 +325,22 @@ class Store:
             return self.model
         return None
 
-    yardstick = None
+    @cached_property
+    def yardstick(self) -> Yardstick | None:
+        """What was found on cases that were left out, unless that is of another version or of a case that is gone."""
+        if not os.path.lexists(self.folder / YARDSTICK):
+            return None
+        with self._arrays(self.folder / YARDSTICK) as arrays:
+            if arrays["version"] != yardstick.VERSION:
+                return None
+            found = Yardstick.from_arrays(arrays, len(SIGNS), len(EVIDENCE))
+        return found if set(found.cases) <= set(map(case_id, self.entries)) else None
+
+    def write_yardstick(self, found: Yardstick) -> None:
+        """Replace it by one rename."""
+        with atomic_path(self.folder / YARDSTICK) as path:
+            write_arrays(path, found.to_arrays())
+        self.__dict__["yardstick"] = found
 
     def stamps(self) -> dict[str, tuple[int, int] | None]:
         """For each case's ID, what tells its voxels from those of a case that replaces it."""
@@ -336,7 +353,7 @@ class Store:
         self.__dict__.update(model=model, model_version=learned_model.VERSION)
 
     def retire_what_was_learned(self, names: Collection[str]) -> None:
-        """Delete the networks and the corrector, unless they are known to have learned nothing from these cases."""
+        """Delete the networks, the corrector and the yardstick, unless they are known to owe nothing to these cases."""
         ids, model = set(map(case_id, names)), self.sound_model
         if model is None or not ids.isdisjoint(model.cases):
             (self.folder / NETWORK).unlink(missing_ok=True)
@@ -347,6 +364,11 @@ class Store:
             write_json(fields | {"strength": None, "taught_by": []}, path)
         if is_taught or fields["strength"] is None:
             (self.folder / CORRECTOR).unlink(missing_ok=True)
+        is_spared = False
+        with suppress(InputError):
+            is_spared = self.yardstick is not None and ids.isdisjoint(self.yardstick.cases)
+        if not is_spared:
+            (self.folder / YARDSTICK).unlink(missing_ok=True)
 
     @property
     def typical_score(self) -> float:
@@ -441,7 +463,7 @@ class Store:
         self.manifest = Manifest(structures.listed, template, (*self.manifest.removed, *map(case_id, removed)))
         self.manifest.write(self.folder / LIBRARY.manifest)
         self._opened = _last_change(self.folder)
-        for cached in ("template", "model", "model_version", "learned_state"):
+        for cached in ("template", "model", "model_version", "learned_state", "yardstick"):
             self.__dict__.pop(cached, None)
 
     def _alignment_file(self, member: Member) -> Path:

@@ -63,26 +63,21 @@ class Look(NamedTuple):
 
 
 class Overlaps(NamedTuple):
-    """Dice values for each structure of a result, and its size.
+    """Dice values for each structure of a result.
 
     Attributes
     ----------
     expected
         With the truth, if each label is right as often as its share of the vote says.
-    with_atlases, with_vote
-        With an atlas, on average, and with their plain majority.
+    with_vote
+        With the atlases' plain majority.
     usual
         Of an atlas with that majority.
-    growth, usual_growth
-        The logarithm of its size over the atlases' median, and the standard deviation of that among them.
     """
 
     expected: np.ndarray
-    with_atlases: np.ndarray
     with_vote: np.ndarray
     usual: np.ndarray
-    growth: np.ndarray
-    usual_growth: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +104,8 @@ class Witnesses:
         smooth = [_blurred(own, grid, _FINE) for own in cells]
         return cls(grid, labels, vote(labels).labels, np.array(cells), np.array(smooth))
 
-    def coarse_match(self) -> tuple[float, float]:
-        """The correlation with the atlases' mean in and round the structures, of the scan and of an atlas.
+    def coarse_match(self) -> float:
+        """The scan's correlation with the atlases' mean, in and round the structures.
 
         It is that of coarse detail, which noise hardly touches, with strong edges cut down so that they do not rule.
         """
@@ -118,9 +113,8 @@ class Witnesses:
         is_near = _blurred(inside.array, self.grid, 2 * _FINE)[0] > _NEAR
         bands = np.array([(own - _blurred(own, self.grid, _COARSE))[:, is_near].ravel() for own in self.smooth])
         if not bands.size:
-            return 0.0, 0.0
-        match, usual, _ = _match_with_mean(np.tanh(2 * bands / (bands.std(axis=1, keepdims=True) + 1e-6)))
-        return match, usual
+            return 0.0
+        return _match_with_mean(np.tanh(2 * bands / (bands.std(axis=1, keepdims=True) + 1e-6)))[0]
 
     def typical_look(self, classes: Sequence[Group], progress: Progress) -> Look:
         """The median look of the largest classes, where the atlases' majority puts them."""
@@ -159,7 +153,9 @@ class Witnesses:
             """For each structure, how much both have, how much the first has, and how much the other has."""
             known = first != ABSTAIN
             pairs = first[known].astype(np.intp) * count + other[known]
-            found, inverse = np.unique(pairs, return_inverse=True) if count**2 > len(pairs) else (np.arange(count**2), pairs)
+            found, inverse = (
+                np.unique(pairs, return_inverse=True) if count**2 > len(pairs) else (np.arange(count**2), pairs)
+            )
             sums = np.bincount(inverse, None if weights is None else weights[known], len(found))
             found, sums = found[sums > 0], sums[sums > 0]
             in_first, in_other = holds[:, found // count], holds[:, found % count]
@@ -169,20 +165,12 @@ class Witnesses:
             both, first, other = tables.sum(axis=0)
             return 2 * both / np.maximum(first + other, 1)
 
-        with_result, with_majority = (np.array([table(own, other) for own in atlases]) for other in (result, majority))
-        sizes = np.log(with_result[:, 1] + 1)
         with_vote = table(majority, result)
         kept, _, offered = table(result, second, second_share)
         right = holds @ np.bincount(result, share, count) + kept
         wrong = with_vote[2] - right + offered - kept
-        return Overlaps(
-            expected=2 * right / np.maximum(2 * right + wrong, 1e-9),
-            with_atlases=dice(with_result),
-            with_vote=dice(with_vote[None]),
-            usual=dice(with_majority),
-            growth=np.log(with_vote[2] + 1) - np.median(sizes, axis=0),
-            usual_growth=sizes.std(axis=0),
-        )
+        usual = dice(np.array([table(own, majority) for own in atlases]))
+        return Overlaps(2 * right / np.maximum(2 * right + wrong, 1e-9), dice(with_vote[None]), usual)
 
     def _look(self, labels: np.ndarray, flags: np.ndarray, boxes: Sequence[Box]) -> Look:
         steps = self.grid.cell_steps

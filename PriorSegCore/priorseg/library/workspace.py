@@ -102,6 +102,12 @@ class Workspace:
         """The scan's."""
         return self.scan.frame
 
+    @property
+    def ends_with_the_scan(self) -> np.ndarray:
+        """For each axis, whether its first and its last slice are the scan's."""
+        pairs = zip(self.box, self.scan.bounds, strict=True)
+        return np.array([(side.start <= bound.start, side.stop >= bound.stop) for side, bound in pairs])
+
     def restore(self, fused: FusedLabels, table: np.ndarray) -> tuple[tuple[sitk.Image, ...], sitk.Image]:
         """The layers and the confidence on the scan's own grid. `table` gives each class's value in each layer."""
         grid, labels = self.frame.grid.cropped(self.box), fused.labels

@@ -123,17 +123,17 @@ class Fold:
         self._minutes = minutes
         self.training_errors: dict[int, str] = {}
 
-    def run(self, method: str, image: sitk.Image) -> tuple[Segmentation, str | None]:
-        """A scan's segmentation, and why it is judged a failure, if so."""
+    def run(self, method: str, image: sitk.Image) -> Result:
+        """A scan's result. That of shape models joins theirs, and has the first failure among them."""
         if method in _SHAPE_METHODS:
             fits = [_SHAPE_METHODS[method](image, model, progress=self._progress) for model in self._models]
             layers = tuple(fit.segmentation.layers[0] for fit in fits)
             segments = tuple(replace(model.segment, layer=layer) for layer, model in enumerate(self._models))
-            return Segmentation(layers, segments), next((fit.failure for fit in fits if fit.failure), None)
+            failure = next((fit.failure for fit in fits if fit.failure), None)
+            return Result(Segmentation(layers, segments), failure=failure)
         library = self._built if method == "built" else self._library
         parameters = FusionParameters() if method == "built" else FusionParameters(method)
-        result = segment(image, library, parameters, progress=self._progress)
-        return result.segmentation, result.failure
+        return segment(image, library, parameters, progress=self._progress)
 
     @cached_property
     def _built(self) -> Library:
@@ -300,15 +300,16 @@ class _TrialRunner:
             try:
                 if not one_round.training:
                     raise InputError("no case of another person may help it")
-                result, failure = fold.run(method, case.image)
+                outcome = fold.run(method, case.image)
             except InputError as error:
                 yield replace(trial, failure=str(error))
                 continue
-            result = self._titled(result)
+            result = self._titled(outcome.segmentation)
+            assessments = zip((own.title for own in result.segments), outcome.assessments.values(), strict=True)
             scores = [score for score in evaluate(result, reference, progress=progress) if score.name not in unjudged]
             if case.image.HasMetaDataKey(NO_SLICE_DISTANCE):
                 scores = [replace(score, unit=size_unit(case.image)) for score in scores]
-            trial = replace(trial, scores=tuple(scores), failure=failure)
+            trial = replace(trial, scores=tuple(scores), failure=outcome.failure, assessments=tuple(assessments))
             if method in _SHAPE_METHODS:
                 errors = tuple((self._titles[index], reason) for index, reason in fold.training_errors.items())
                 trial = replace(trial, training_errors=errors)

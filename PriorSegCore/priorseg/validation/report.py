@@ -16,10 +16,11 @@ from priorseg.evaluation import Score
 from priorseg.io import atomic_path
 from priorseg.runtime.wording import counted
 from priorseg.validation.results import Estimate, Trial, Validation, estimate, limits_of_agreement
+from priorseg.validation.track_record import BAD, GOOD, TRUSTED, TrackRecord
 
 _WIDTH, _HEIGHT = 520, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 505, 12, 252
-_MOST_CHARTS = 12
+_MOST_CHARTS, _MOST_RANGES = 12, 150
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 64em; margin: 2em auto;
   padding: 0 1em; overflow-wrap: anywhere }
@@ -31,7 +32,7 @@ figure { margin: 1em 0; break-inside: avoid } img { max-width: 100%; max-height:
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr)); gap: 0 2em }
 svg { max-width: 34em; font-size: 13px; text-anchor: middle } circle { fill: #1f66b3; fill-opacity: .75 }
 .data, .limit { stroke: #1f66b3; stroke-width: 1.5; fill: none }
-.limit { stroke-dasharray: 5 4 } .grid { stroke: #e4e8ee }
+.limit { stroke-dasharray: 5 4 } .grid { stroke: #e4e8ee } .range { stroke: #1f66b3; stroke-opacity: .25 }
 """
 
 
@@ -84,6 +85,18 @@ def agreement(results: np.ndarray, references: np.ndarray, names: Sequence[str],
     return _chart(x, y, marks)
 
 
+def estimates_against_truth(record: TrackRecord) -> str:
+    """A dot for each structure, with its range as a line. On the diagonal, the estimate is right."""
+    values = [1, *record.dice, *record.estimates]
+    x, y = _Axis.over("True Dice", values, (_LEFT, _RIGHT)), _Axis.over("Reliability", values, (_BOTTOM, _TOP))
+    marks = [f'<path class="limit" d="M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}"/>']
+    rows = list(zip(record.dice, record.estimates, record.ranges, record.names, strict=True))
+    if len(rows) <= _MOST_RANGES:
+        ranged = ((dice, ends) for dice, _, ends, _ in rows if np.isfinite(ends).all())
+        marks += [f'<path class="range" d="M{x.at(dice)} {y.at(low)}V{y.at(high)}"/>' for dice, (low, high) in ranged]
+    return _chart(x, y, marks + [_dot(x.at(dice), y.at(own), name) for dice, own, _, name in rows])
+
+
 def _dot(x: str, y: str, title: str) -> str:
     return f'<circle cx="{x}" cy="{y}" r="3.5"><title>{escape(title)}</title></circle>'
 
@@ -122,7 +135,7 @@ def write_report(validation: Validation, path: str | Path) -> None:
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; """
         f"""style-src 'unsafe-inline'">{_tag("title", title)}<style>{_STYLE}</style></head><body>{_tag("h1", title)}"""
     )
-    sections = (_summary, _structures, _sizes, _volumes, _worst, _method)
+    sections = (_summary, _structures, _estimates, _sizes, _volumes, _worst, _method)
     page = "\n".join([head, *(part for section in sections for part in section(validation)), "</body></html>"])
     with atomic_path(path) as temporary:
         temporary.write_text(page, "utf-8", "replace")
@@ -182,6 +195,35 @@ def _structures(validation: Validation) -> Iterator[str]:
             rows.append((name, len(own), *figures, np.isinf(hd95).sum()))
         yield _tag("h3", heading)
         yield _table(("Structure", "Cases", "Dice", "Worst Dice", "HD95, mm", "Missing on one side"), rows)
+
+
+def _estimates(validation: Validation) -> Iterator[str]:
+    yield _tag("h2", "Does it know when it is wrong?")
+    yield _tag(
+        "p",
+        f"A false alarm is a case with a mean Dice of {GOOD} or more that was marked as failed. A miss is a structure "
+        f"with a Dice under {BAD} whose reliability read {TRUSTED} or more. A range should hold nine results of ten.",
+    )
+    records = {heading: TrackRecord.of(trials) for heading, trials in groups(validation)}
+    rows = [
+        (
+            heading,
+            f"{own.false_alarms} of {own.good}",
+            f"{own.misses} of {own.bad}",
+            "-" if np.isnan(own.distance) else f"{own.distance:.3f}",
+            "-" if np.isnan(own.coverage) else f"{own.coverage:.0%}",
+        )
+        for heading, own in records.items()
+    ]
+    yield _table(
+        ("Method", "False alarms", "Misses", "Reliability's mean distance from Dice", "Ranges that held"), rows
+    )
+    figures = (
+        f"<figure>{_tag('figcaption', heading)}{estimates_against_truth(own)}</figure>"
+        for heading, own in records.items()
+        if own.names
+    )
+    yield f'<div class="charts">{"".join(figures)}</div>'
 
 
 def _sizes(validation: Validation) -> Iterator[str]:

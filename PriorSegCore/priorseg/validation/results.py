@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from priorseg.assessment import Assessment
 from priorseg.evaluation import Score
 from priorseg.evaluation.metrics import score_cells, size_columns
 from priorseg.io.tables import write_csv
 
 FEWEST_PEOPLE = 3  # for an interval
+_ASSESSED = ("reliability", "reliability_low", "reliability_high", "concerns")
 _FIGURES = ("dice", "hd95_mm", "result_ml", "reference_ml")
 
 
@@ -57,7 +59,8 @@ class Trial:
     """One case, segmented by one method from so many `training_cases`.
 
     `failure` is the product's own verdict on the result. Without `scores` there was no result, and it says why.
-    `training_errors` pairs each structure of which no shape model could be trained with the reason.
+    `training_errors` pairs each structure of which no shape model could be trained with the reason. `assessments`
+    pairs each structure's name with what the product expected of it.
     """
 
     method: str
@@ -68,6 +71,7 @@ class Trial:
     scores: tuple[Score, ...] = ()
     failure: str | None = None
     training_errors: tuple[tuple[str, str], ...] = ()
+    assessments: tuple[tuple[str, Assessment], ...] = ()
 
     @property
     def dice(self) -> float:
@@ -112,13 +116,15 @@ def write_scores(validation: Validation, path: str | Path) -> None:
     """
     sizes = size_columns(score for trial in validation.trials for score in trial.scores)
     rows: list[list[str | float | None]] = [
-        ["method", "case", "person", "presegmented", "structure", *_FIGURES, "failure", *sizes]
+        ["method", "case", "person", "presegmented", "structure", *_FIGURES, "failure", *sizes, *_ASSESSED]
     ]
     for trial in validation.trials:
         first = [trial.method, trial.case, trial.person, "yes" if trial.presegmented else "no"]
         for score in trial.scores:
             failure = dict(trial.training_errors).get(score.name, trial.failure)
             rows.append([*first, score.name, *score_cells(score, _FIGURES), failure, *score_cells(score, sizes)])
+            own = dict(trial.assessments).get(score.name, Assessment())
+            rows[-1] += [own.dice, *(own.range or (None, None)), own.reasons]
         if not trial.scores:
-            rows.append([*first, None, *[None] * len(_FIGURES), trial.failure, *[None] * len(sizes)])
+            rows.append([*first, None, *[None] * len(_FIGURES), trial.failure, *[None] * len((*sizes, *_ASSESSED))])
     write_csv(rows, Path(path))

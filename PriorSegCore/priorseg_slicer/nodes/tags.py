@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, replace
+from dataclasses import asdict, astuple, replace
 from typing import Any
 
 import numpy as np
 import slicer
 import vtk
 
+from priorseg.assessment import Assessment
 from priorseg_slicer import geometry
 from priorseg_slicer.nodes.readers import REFERENCE_GEOMETRY
 from priorseg_slicer.nodes.transforms import read_matrix
@@ -40,10 +41,13 @@ def write(segment: Any, values: Mapping[str, str]) -> None:
 
 
 def describe(segment: Any, structure: SegmentData) -> None:
-    """Tag a new segment with its first name, its reliability and its doubtful places."""
+    """Tag a new segment with its first name, its assessment and its doubtful places."""
     write(segment, {"Structure": structure.name})
-    if structure.reliability is not None:
-        write(segment, {"Reliability": f"{structure.reliability:.4f}"})
+    own = structure.assessment or Assessment()
+    if own.dice is not None:
+        write(segment, {"Reliability": f"{own.dice:.4f}"})
+    if own.range or own.concerns:
+        write(segment, {"Assessment": json.dumps(asdict(own))})
     if structure.doubts:
         write_doubts(segment, structure.doubts)
 
@@ -61,6 +65,13 @@ def number(segment: Any, key: str) -> float | None:
         return float(read(segment, key) or "")
     except ValueError:
         return None
+
+
+def assessment(segment: Any) -> Assessment:
+    try:
+        return Assessment.from_json(json.loads(read(segment, "Assessment") or ""))
+    except (ValueError, TypeError, LookupError):  # it has none, or one from another version
+        return Assessment(number(segment, "Reliability"))
 
 
 def write_doubts(segment: Any, doubts: Iterable[Doubt]) -> None:

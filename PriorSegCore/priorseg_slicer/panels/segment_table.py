@@ -17,6 +17,7 @@ from priorseg_slicer.review import ReviewRow
 
 EYE, NAME, VOLUME, RELIABILITY, COMPLETED = range(5)
 _MOST_ROWS = 5  # in view at once
+_MOST_CONCERNS = 3  # lines under the table
 _PADDING = 5  # pixels round a row's text
 _EYES = {True: ":/Icons/Small/SlicerVisible.png", False: ":/Icons/Small/SlicerInvisible.png"}
 _SWATCH = 12  # pixels
@@ -89,7 +90,7 @@ class SegmentTable:
         self._node_id, self._shown = node.GetID(), shown
         if rows:
             table.horizontalHeaderItem(VOLUME).setText(rows[0].unit.symbol)
-        table.setColumnHidden(RELIABILITY, all(row.reliability is None and not row.failed for row in rows))
+        table.setColumnHidden(RELIABILITY, all(row.reliability is None and not is_doubted(row) for row in rows))
         edges = table.horizontalHeader().sizeHint.height() + 2 * table.frameWidth
         table.setFixedHeight(min(max(len(rows), 1), _MOST_ROWS) * self._row_pixels + edges)
 
@@ -104,8 +105,8 @@ class SegmentTable:
         items[NAME].setIcon(qt.QIcon(swatch))
         items[NAME].setToolTip(f"<qt>{html.escape(row.name)}</qt>")
         items[VOLUME].setToolTip(row.unit.text(row.millilitres, 6))
-        items[RELIABILITY].setToolTip(meaning)
-        if not row.completed and (row.failed or (row.reliability is not None and row.reliability < LOW_RELIABILITY)):
+        items[RELIABILITY].setToolTip(qt.Qt.convertFromPlainText("\n".join(filter(None, (meaning, row.concerns)))))
+        if not row.completed and is_doubted(row):
             items[RELIABILITY].setIcon(self.widget.style().standardIcon(qt.QStyle.SP_MessageBoxWarning))
         items[COMPLETED].setCheckState(qt.Qt.Checked if row.completed else qt.Qt.Unchecked)
         extras = {NAME: qt.Qt.ItemIsEditable, COMPLETED: qt.Qt.ItemIsUserCheckable}
@@ -136,6 +137,19 @@ class SegmentTable:
             tags.set_completed(segment, item.checkState() == qt.Qt.Checked)
 
 
+def is_doubted(row: ReviewRow) -> bool:
+    return row.failed or bool(row.concerns) or (row.reliability is not None and row.reliability < LOW_RELIABILITY)
+
+
+def concerns_text(rows: Sequence[ReviewRow]) -> str:
+    """A line for each of the first few segments that are doubted for a reason, and not yet completed."""
+    lines = [f"{row.name}: {row.concerns}" for row in rows if row.concerns and not row.completed]
+    if len(lines) > _MOST_CONCERNS:
+        more = _("{count} more; point at a warning sign for its reason").format(count=len(lines) - _MOST_CONCERNS + 1)
+        lines[_MOST_CONCERNS - 1 :] = [more]
+    return "\n".join(lines)
+
+
 def size_text(size: float) -> str:
     return f"{size:.{1 if size >= 100 else 2 if size >= 1 else 3}f}"
 
@@ -148,4 +162,9 @@ def _estimate(row: ReviewRow) -> tuple[str, str]:
         return "", _("There is no estimate for this segment.")
     if row.edited:
         return f"({row.reliability:.2f})", _("The estimate is from before your corrections.")
-    return f"{row.reliability:.2f}", _("The expected overlap (Dice) with a correct outline, from 0 to 1.")
+    meaning = _("The expected overlap (Dice) with a correct outline, from 0 to 1.")
+    if row.range is None or row.range[1] == 0:
+        return f"{row.reliability:.2f}", meaning
+    low, high = (f"{end:.2f}" for end in row.range)
+    meaning += " " + _("In nine results of ten it is from {low} to {high}.").format(low=low, high=high)
+    return f"{row.reliability:.2f}  [{low}, {high}]", meaning

@@ -9,6 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from priorseg.assessment import Assessment
 from priorseg.errors import InputError
 from priorseg.methods import CONFIDENCE, Method
 from priorseg.progress import Progress
@@ -33,7 +34,7 @@ def to_result_data(
     if isinstance(result.output, Segmentation):
         output = to_labels(result.output, scan, progress, surfaces)
         if result.confidence is not None:
-            output = with_review(output, result.output, result.confidence, scan, result.reliability)
+            output = with_review(output, result.output, result.confidence, scan, result.assessments)
     else:
         output = on_scan(result.output, scan)
     return ResultData(
@@ -65,9 +66,9 @@ def with_review(
     segmentation: Segmentation,
     confidence: sitk.Image,
     scan: ScanData,
-    reliability: Mapping[Segment, float],
+    assessments: Mapping[Segment, Assessment],
 ) -> SegmentationData:
-    """`labels`, which `to_labels` made of `segmentation` and `scan`, with reliability and doubtful places."""
+    """`labels`, which `to_labels` made of `segmentation` and `scan`, with assessments and doubtful places."""
     segments = segmentation.segments
     if not segments:
         return labels
@@ -78,7 +79,7 @@ def with_review(
         doubt = Doubt(rank, point, float(place.volume_ml), place.segment is not None)
         doubts[place.segment or segments[0]].append(doubt)
     structures = (
-        replace(structure, reliability=reliability.get(segment), doubts=tuple(doubts[segment]))
+        replace(structure, assessment=assessments.get(segment), doubts=tuple(doubts[segment]))
         for structure, segment in zip(labels.structures, segments, strict=True)
     )
     return replace(labels, structures=tuple(structures))

@@ -252,6 +252,7 @@ class Fitter:
             notes=pose.notes,
             summary=(describe_size(segment, np.count_nonzero(inside), self._image),),
             figures={"pose": pose},
+            assessed={},  # a fit is as sure of a wrong boundary as of the right one
         )
 
 

@@ -154,6 +154,7 @@ def level_set(
         notes=notes,
         summary=(describe_size(side.segment, voxels, image),),
         figures={"densities": plots, "iterations": front.iterations},
+        assessed={},  # a front is as sure of a wrong boundary as of the right one
     )
 
 

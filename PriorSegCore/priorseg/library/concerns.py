@@ -1,0 +1,74 @@
+"""Say in plain words why a structure is doubted, by comparing it with the same structure in the library's cases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from priorseg.assessment import Concern, ConcernCode
+from priorseg.library.library_fit import FEWEST_TO_COMPARE
+from priorseg.library.witnesses import Look
+
+_MORE_OPEN, _JUST_TOUCHING = 1.5, 0.25  # a factor on the most that a case is cut, and what any structure may be
+_USUAL_DEVIATIONS, _USUAL_RATIO = 3.0, 1.6  # a size within either is not unusual
+_SHORT, _OUT_OF_VIEW = 0.7, 0.25  # shares of the usual size
+_FAINT, _UNLIKE = 0.4, 0.5  # a `Look`'s contrast, and its strangeness
+_DOUBTED, _LIKELY = 0.3, 0.15  # the chances of being lost, and of lying elsewhere
+
+
+class Findings(NamedTuple):
+    """What is known of one structure in a result.
+
+    Attributes
+    ----------
+    size, openness
+        As in `StructureExtents`. The size is NaN if the user's region may have cut it.
+    usual_sizes, usual_openness
+        The same, with a row for each case that has it.
+    in_view
+        The share of its usual size that the atlases put into the scan.
+    is_expected
+        Whether most cases have it.
+    look, lost, elsewhere
+        How it looks, and the chances that it is lost and that it lies at a second place.
+    """
+
+    size: float
+    openness: np.ndarray
+    usual_sizes: np.ndarray
+    usual_openness: np.ndarray
+    in_view: float
+    is_expected: bool
+    look: Look
+    lost: float
+    elsewhere: float
+
+
+def concerns_about(found: Findings) -> Iterator[Concern]:
+    """The reasons to doubt a structure, the plainest first."""
+    if not found.usual_sizes.size or (found.size == 0 and not found.is_expected):
+        return
+    if found.size == 0:
+        if found.in_view < _OUT_OF_VIEW:
+            yield Concern(ConcernCode.CUT_OFF, "outside the field of view")
+        else:
+            yield Concern(ConcernCode.ABSENT, "not found")
+        return
+    logs = np.log(found.usual_sizes)
+    ratio, can_compare = found.size / np.exp(np.median(logs)), len(logs) >= FEWEST_TO_COMPARE
+    usual_reach = max(_USUAL_DEVIATIONS * logs.std() * (1 + 2 / len(logs)), np.log(_USUAL_RATIO))
+    is_unusual = can_compare and abs(np.log(ratio)) > usual_reach
+    is_more_open = found.openness > _MORE_OPEN * found.usual_openness.max(axis=0) + _JUST_TOUCHING
+    if is_more_open.any() or (is_unusual and ratio < _SHORT and found.openness.max() > _JUST_TOUCHING):
+        yield Concern(ConcernCode.CUT_OFF, "cut off by the field of view")
+    elif is_unusual:
+        amount = f"{ratio:.1f} times" if ratio > 1 else f"{ratio:.0%} of"
+        yield Concern(ConcernCode.UNUSUAL_SIZE, f"{amount} its usual size in the library")
+    if found.elsewhere >= _LIKELY:
+        yield Concern(ConcernCode.TWO_PLACES, "another place is about as likely")
+    elif can_compare and found.lost >= _DOUBTED and found.look.contrast < _FAINT:
+        yield Concern(ConcernCode.ABSENT, "may be absent, as the scan does not show its usual contrast there")
+    elif can_compare and found.lost >= _DOUBTED and found.look.strangeness > _UNLIKE:
+        yield Concern(ConcernCode.UNUSUAL_LOOK, "looks unlike it does in the library")

@@ -1,0 +1,89 @@
+"""Try whether the atlases fit about as well somewhere else, such as one vertebra further on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from priorseg.library.atlas import CoarseAtlas
+from priorseg.library.atlas_selection import AtlasSelection
+from priorseg.library.atlas_warping import WarpedAtlases
+from priorseg.library.cases import Library
+from priorseg.progress import Progress
+from priorseg.registration.detection import rms_radius
+from priorseg.registration.linear import SHEAR_COST
+from priorseg.runtime import threads
+from priorseg.sampling import transform_points
+from priorseg.sampling.matrices import affine, pyramid_step
+
+_ONE_IN, _MOST_TRIED = 5, 3  # atlases
+_ALIKE, _IN_A_ROW, _STRAIGHT = 1.6, 0.6, 0.9  # a ratio of sizes, a share of the labels, and one of the variance
+_UNLIKELY, _AS_WELL = 0.85, 1.0  # a second place's score beside the first's, for a chance of 0 and of a half
+_MOST_CHANCE = 0.7
+
+
+def chance_of_second_place(
+    selection: AtlasSelection, warped: WarpedAtlases, library: Library, progress: Progress
+) -> float:
+    """The chance that all the structures belong elsewhere.
+
+    The places tried are one step along a row of like structures, either way, and where stray atlases had gone.
+    """
+    own = [
+        (member, matrix) for member, matrix in zip(warped.members, warped.matrices, strict=True) if not member.mirrored
+    ]
+    if not (own := own[: min(len(warped.members) // _ONE_IN + 1, _MOST_TRIED)]):
+        return 0.0
+    atlases, matrices = [library.outlined_atlas(member.name) for member, _ in own], [matrix for _, matrix in own]
+    sample = library.coarse_atlas(atlases[0].name)
+    assert sample is not None
+    points, outline = transform_points(matrices[0], sample.points), transform_points(matrices[0], sample.image.outline)
+    shifts = [
+        *_steps_along_a_row(points, sample),
+        *_shift_to_strays(selection, outline.mean(axis=0), rms_radius(points)),
+    ]
+    if not shifts:
+        return 0.0
+    shifts.insert(0, np.zeros(3))
+    nearby = [selection.target.around(outline + shift, np.ptp(outline, axis=0).max() / 4) for shift in shifts]
+
+    def score(pair: tuple[int, int]) -> float:
+        atlas, shift = pair
+        start, center = affine(np.eye(3), shifts[shift]) @ matrices[atlas], atlases[atlas].image.outline.mean(axis=0)
+        fit = atlases[atlas].image.refine_locally(
+            nearby[shift], selection.metric, start, progress=progress, shear_cost=SHEAR_COST, size=pyramid_step(start)
+        )
+        gone = np.linalg.norm(transform_points(fit.matrix - matrices[atlas], center))
+        return fit.score if gone >= np.linalg.norm(shifts[shift]) / 2 else 0.0  # or else it has slid back
+
+    pairs = [(atlas, shift) for shift in range(len(shifts)) for atlas in range(len(atlases))]
+    first, *others = np.reshape(threads.map_in_order(score, pairs, progress), (len(shifts), -1)).mean(axis=1)
+    return float(np.clip((max(others) / max(first, 1e-6) - _UNLIKELY) / (_AS_WELL - _UNLIKELY) / 2, 0, _MOST_CHANCE))
+
+
+def _steps_along_a_row(points: np.ndarray, atlas: CoarseAtlas) -> Sequence[np.ndarray]:
+    """From one structure to the next and back, if most of an atlas's labelled `points` are three or more in a row."""
+    codes, sizes = np.unique(atlas.codes, return_counts=True)
+    is_alike = np.abs(np.log(sizes / np.median(sizes))) < np.log(_ALIKE)
+    if is_alike.sum() < 3 or sizes[is_alike].sum() < _IN_A_ROW * sizes.sum():
+        return ()
+    centers = np.array([points[atlas.codes == code].mean(axis=0) for code in codes[is_alike]])
+    variances, directions = np.linalg.eigh(np.cov(centers.T))
+    if variances[-1] < _STRAIGHT * variances.sum():
+        return ()
+    step = np.median(np.diff(centers[np.argsort(centers @ directions[:, -1])], axis=0), axis=0)
+    return (step, -step) if np.linalg.norm(step) > rms_radius(points) / len(centers) else ()  # not one within another
+
+
+def _shift_to_strays(selection: AtlasSelection, center: np.ndarray, radius: float) -> Sequence[np.ndarray]:
+    """To where a quarter of the atlases went by themselves, if that is not to the `center` and no point has decided."""
+    joint = selection.joint
+    if joint is None or selection.target.point is not None:
+        return ()
+    places = np.array([placement.outline.mean(axis=0) for placement in joint.earlier or joint.placements])
+    strays = places[np.linalg.norm(places - center, axis=1) > 1.5 * radius]
+    together = np.linalg.norm(strays[:, None] - strays, axis=2) < radius / 2
+    if not len(strays) or together.sum(axis=1).max() < len(places) / 4:
+        return ()
+    return (strays[together[together.sum(axis=1).argmax()]].mean(axis=0) - center,)
