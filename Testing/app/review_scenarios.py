@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import qt
 import slicer
 import vtk
 
-from app.driving import finish, idle, open_module, wait_until
+from app.driving import choose, finish, idle, open_module, wait_until
 from app.mrf_scenarios import controls, pick
-from app.reviewing import cells, click, example, nothing_logged, run, stroke
+from app.reviewing import cells, click, example, nothing_logged, run, stroke, tick_completed
 from priorseg_slicer import engine, review
 
 _RUNS, _WARM_RUNS = 50, 5
@@ -60,7 +61,7 @@ def check_an_accepted_fit_is_reviewed_and_undo_accept_never_takes_corrections(sc
     assert not widget.fit.undoButton.visible
     assert run(widget) is node
     corrected, added = cells(widget)
-    assert (corrected[2], added[1:]) == (f"({estimate})", [volume, estimate])
+    assert (corrected[2], added[1:]) == ("", [volume, estimate])
     assert float(corrected[1]) > float(volume)
 
 
@@ -116,3 +117,20 @@ def check_fifty_runs_leak_nothing(scan, library):
     finally:
         widget.histogram.widget.checked = True
     assert growth.max() < _MOST_GROWTH, growth
+
+
+def check_a_doubted_structure_has_its_reason_under_the_table_until_it_is_completed(scan, library):
+    widget = open_module()
+    choose(widget, scan, library)
+    whole = slicer.util.arrayFromSegmentBinaryLabelmap(node := run(widget), node.GetSegmentation().GetNthSegmentID(0))
+    assert not widget.review.concerns.visible
+    assert re.fullmatch(r"0\.\d\d +\[0\.\d\d, [01]\.\d\d\]", cells(widget)[0][2])
+    volume = widget.settings.scan
+    middle = round(np.nonzero(whole)[1].mean())
+    slicer.util.updateVolumeFromArray(volume, slicer.util.arrayFromVolume(volume)[:, : middle + 1].copy())
+    run(widget)
+    first = review.rows(widget.review.node)[0]
+    assert (first.concerns, first.range[0] < first.reliability) == ("cut off by the field of view", True)
+    assert f"{first.name}: cut off" in widget.review.concerns.text
+    tick_completed(widget, 0)
+    wait_until(lambda: f"{first.name}: cut off" not in widget.review.concerns.text, 5)

@@ -18,7 +18,8 @@ from priorseg.library.library_fit import LibraryFit, find_failure
 from priorseg.library.missing_labels import abstain_where_guessed, complete_labels
 from priorseg.library.partial_outlines import EXTRAPOLATED
 from priorseg.library.structure_list import StructureList
-from priorseg.library.witnesses import Witnesses
+from priorseg.library.witnesses import COMPARED, Witnesses
+from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.registration.contrast import match_contrast
 from priorseg.registration.header_faults import turn_against_headers
@@ -129,7 +130,16 @@ def warp_atlases(selection: AtlasSelection, library: Library, method: FusionRule
     left_out = {name: nothing for name in library.names if name not in structures.cases}
     left_out |= {members[index].title: reason for index, reason in sorted(outliers.items())}
     score, turn = float(np.median(np.take(scores, kept))), float(np.quantile(turns[kept], 0.25))
-    witnesses = Witnesses.of(stack := stack.keep(kept))
+    judged = stack = stack.keep(kept)
+    if not method.deformable:  # the witnesses know only what is usual after deformation
+        few = [kept[index] for index in evenly_spaced(len(kept), COMPARED)]
+        judged = AtlasStack.around(fixed, len(few), stack.classes)
+        for place, index in enumerate(few):
+            judged.labels[place] = warps[index].resample_labels(
+                moving[index].labels, moving[index].label_grid, stack.grid
+            )
+            _warp_image(judged, place, oriented[index], warps[index], selection, method)
+    witnesses = Witnesses.of(judged)
     fit = LibraryFit.of(
         selection,
         witnesses,

@@ -24,7 +24,7 @@ from priorseg.sampling.label_kernels import ABSTAIN
 
 Group = frozenset[int]
 
-_ATLASES = 6  # that are compared
+COMPARED = 6  # atlases
 _LOOKED_AT = 4  # the largest structures, when the scan as a whole is judged
 _SAMPLES = 1_000_000  # voxels that overlaps are counted on
 _MARGIN = 5  # cells round a structure
@@ -96,7 +96,7 @@ class Witnesses:
     @classmethod
     def of(cls, stack: AtlasStack) -> Witnesses:
         """Those of a stack. They share no memory with it, and take far less."""
-        chosen = evenly_spaced(len(stack.labels), _ATLASES)
+        chosen = evenly_spaced(len(stack.labels), COMPARED)
         labels = np.array([stack.labels[index][stack.interior] for index in chosen])
         grid = Grid(labels.shape[1:], stack.grid.spacing, np.zeros(3))
         images = (own[:, *stack.interior] for own in (stack.target, *(stack.images[index] for index in chosen)))
