@@ -107,8 +107,7 @@ def check_a_folder_is_stopped_resumed_reviewed_and_corrected(scan, library, look
         open_row(widget, 1)
         look("review")
         assert widget.settings.scan.GetName() == "a"
-        shown = [[name, size, estimate.split()[0]] for name, size, estimate in reviewing.cells(widget)]
-        assert shown == [row[1:] for row in rows if row[0] == "a"]
+        assert reviewing.cells(widget) == [row[1:] for row in rows if row[0] == "a"]
         assert widget.review.nextButton.enabled
 
         press(widget, widget.review.correctButton)

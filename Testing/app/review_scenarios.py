@@ -123,14 +123,13 @@ def check_a_doubted_structure_has_its_reason_under_the_table_until_it_is_complet
     widget = open_module()
     choose(widget, scan, library)
     whole = slicer.util.arrayFromSegmentBinaryLabelmap(node := run(widget), node.GetSegmentation().GetNthSegmentID(0))
-    assert not widget.review.concerns.visible
-    assert re.fullmatch(r"0\.\d\d +\[0\.\d\d, [01]\.\d\d\]", cells(widget)[0][2])
+    assert re.fullmatch(r"[^:]+: Dice 0\.\d\d to [01]\.\d\d, nine times in ten", widget.review.assessment.text)
     volume = widget.settings.scan
     middle = round(np.nonzero(whole)[1].mean())
     slicer.util.updateVolumeFromArray(volume, slicer.util.arrayFromVolume(volume)[:, : middle + 1].copy())
     run(widget)
     first = review.rows(widget.review.node)[0]
     assert (first.concerns, first.range[0] < first.reliability) == ("cut off by the field of view", True)
-    assert f"{first.name}: cut off" in widget.review.concerns.text
+    assert f"{first.name}: cut off" in widget.review.assessment.text
     tick_completed(widget, 0)
-    wait_until(lambda: f"{first.name}: cut off" not in widget.review.concerns.text, 5)
+    wait_until(lambda: f"{first.name}: cut off" not in widget.review.assessment.text, 5)

@@ -11,7 +11,7 @@ from priorseg.assessment import Concern, ConcernCode
 from priorseg.library.library_fit import FEWEST_TO_COMPARE
 from priorseg.library.witnesses import Look
 
-_MORE_OPEN, _JUST_TOUCHING = 1.5, 0.25  # a factor on the most that a case is cut, and what any structure may be
+_MORE_OPEN, _JUST_TOUCHING = 1.5, 0.25  # a factor on how far most cases are cut, and what any structure may be
 _USUAL_DEVIATIONS, _USUAL_RATIO = 3.0, 1.6  # a size within either is not unusual
 _SHORT, _OUT_OF_VIEW = 0.7, 0.25  # shares of the usual size
 _FAINT, _UNLIKE = 0.4, 0.5  # a `Look`'s contrast, and its strangeness
@@ -60,7 +60,7 @@ def concerns_about(found: Findings) -> Iterator[Concern]:
     ratio, can_compare = found.size / np.exp(np.median(logs)), len(logs) >= FEWEST_TO_COMPARE
     usual_reach = max(_USUAL_DEVIATIONS * logs.std() * (1 + 2 / len(logs)), np.log(_USUAL_RATIO))
     is_unusual = can_compare and abs(np.log(ratio)) > usual_reach
-    is_more_open = found.openness > _MORE_OPEN * found.usual_openness.max(axis=0) + _JUST_TOUCHING
+    is_more_open = found.openness > _MORE_OPEN * np.quantile(found.usual_openness, 0.75, axis=0) + _JUST_TOUCHING
     if is_more_open.any() or (is_unusual and ratio < _SHORT and found.openness.max() > _JUST_TOUCHING):
         yield Concern(ConcernCode.CUT_OFF, "cut off by the field of view")
     elif is_unusual:

@@ -21,7 +21,7 @@ from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
 from priorseg_slicer.panels.job_runner import JobPanel
 from priorseg_slicer.panels.notice import Level, wrapping_label
 from priorseg_slicer.panels.result_controls import MapSwitch
-from priorseg_slicer.panels.segment_table import SegmentTable, concerns_text
+from priorseg_slicer.panels.segment_table import SegmentTable, assessment_text
 
 _FOLLOW_MILLISECONDS = 100  # a stroke changes a segment many times
 
@@ -77,7 +77,8 @@ class ReviewPanel(VTKObservationMixin):
         self.exportButton = push_button(_("Export table…"), tooltip, self._ask_for_file)
         self.place = wrapping_label(qt.Qt.PlainText)
         self.place.hide()
-        self.concerns = wrapping_label(qt.Qt.PlainText)
+        self.assessment = wrapping_label(qt.Qt.PlainText)
+        self.table.widget.connect("itemSelectionChanged()", owner.refreshSoon)
 
         title, self.switches, buttons, self.actions = (qt.QHBoxLayout() for _row in range(4))
         title.addWidget(self.results, 1)
@@ -92,7 +93,7 @@ class ReviewPanel(VTKObservationMixin):
             title,
             self.switches,
             self.table.widget,
-            self.concerns,
+            self.assessment,
             buttons,
             self.place,
             self.actions,
@@ -122,8 +123,8 @@ class ReviewPanel(VTKObservationMixin):
         parts = writers.parts_of(node)
         self.overlay.show(node, [item for item in maps if item[1] in parts], writers.confidence_of(node))
         self.table.show(node, rows := review.rows(node))
-        self.concerns.text = concerns_text(rows)
-        self.concerns.visible = bool(self.concerns.text)
+        self.assessment.text = assessment_text(rows, self.table.current)
+        self.assessment.visible = bool(self.assessment.text)
         self.nextButton.enabled = bool(review.places(node))
         if self.nextButton.enabled:
             self.nextButton.toolTip = self._next_tooltip

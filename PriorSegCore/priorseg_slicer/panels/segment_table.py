@@ -141,13 +141,22 @@ def is_doubted(row: ReviewRow) -> bool:
     return row.failed or bool(row.concerns) or (row.reliability is not None and row.reliability < LOW_RELIABILITY)
 
 
-def concerns_text(rows: Sequence[ReviewRow]) -> str:
-    """A line for each of the first few segments that are doubted for a reason, and not yet completed."""
+def assessment_text(rows: Sequence[ReviewRow], current: str | None) -> str:
+    """The range of the `current` segment, and why the first few that are not yet completed are doubted."""
     lines = [f"{row.name}: {row.concerns}" for row in rows if row.concerns and not row.completed]
     if len(lines) > _MOST_CONCERNS:
         more = _("{count} more; point at a warning sign for its reason").format(count=len(lines) - _MOST_CONCERNS + 1)
         lines[_MOST_CONCERNS - 1 :] = [more]
+    chosen = next((row for row in rows if row.segment_id == current), rows[0] if rows else None)
+    if chosen is not None and not (chosen.edited or chosen.completed) and (span := _range_text(chosen)):
+        lines.insert(0, f"{chosen.name}: {span}")
     return "\n".join(lines)
+
+
+def _range_text(row: ReviewRow) -> str:
+    if row.range is None or row.range[1] == 0:
+        return ""
+    return _("Dice {low:.2f} to {high:.2f}, nine times in ten").format(low=row.range[0], high=row.range[1])
 
 
 def size_text(size: float) -> str:
@@ -163,8 +172,4 @@ def _estimate(row: ReviewRow) -> tuple[str, str]:
     if row.edited:
         return f"({row.reliability:.2f})", _("The estimate is from before your corrections.")
     meaning = _("The expected overlap (Dice) with a correct outline, from 0 to 1.")
-    if row.range is None or row.range[1] == 0:
-        return f"{row.reliability:.2f}", meaning
-    low, high = (f"{end:.2f}" for end in row.range)
-    meaning += " " + _("In nine results of ten it is from {low} to {high}.").format(low=low, high=high)
-    return f"{row.reliability:.2f}  [{low}, {high}]", meaning
+    return f"{row.reliability:.2f}", "\n".join(filter(None, (meaning, _range_text(row))))
