@@ -73,6 +73,7 @@ nav:
   - Methods:
       - methods/multi-atlas.md
       - methods/learning.md
+      - methods/reliability.md
       - methods/registration.md
       - methods/shape-models.md
       - methods/level-set.md

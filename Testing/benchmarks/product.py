@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 import SimpleITK as sitk
 
@@ -35,7 +37,8 @@ def register_pair(task: Task, clock: Clock) -> dict[str, int]:
 
 
 def build(task: Task, clock: Clock) -> None:
-    """Build a library in the folder `task.output`."""
+    """Build a library in the folder `task.output`, without PyTorch. `benchmarks.anatomies` measures learning."""
+    sys.modules["torch"] = None
     _warm_up(task)
     with clock:
         build_library(open_library(task.inputs["library"]), task.output)
