@@ -32,7 +32,7 @@ class Opinions:
     @classmethod
     def joined(cls, parts: list[Opinions]) -> Opinions:
         """Those of several blocks."""
-        none = cls(np.empty(0, np.intp), np.empty((3, 0), np.uint16), *np.empty((2, 3, 0), np.float32))
+        none = cls(np.empty(0, np.int32), np.empty((3, 0), np.uint16), *np.empty((2, 3, 0), np.float32))
         return cls(*(np.concatenate([getattr(part, own.name) for part in (none, *parts)], -1) for own in fields(cls)))
 
     def overlaps(self, fused: FusedLabels, classes: int) -> np.ndarray:
@@ -93,7 +93,7 @@ def opinions_in(
             given[row, np.arange(len(row))] = 0
         indices = np.add(np.unravel_index(columns, box_shape(block)), [[side.start] for side in block])
         yield Opinions(
-            np.ravel_multi_index(tuple(indices), second.shape),
+            np.ravel_multi_index(tuple(indices), second.shape).astype(np.int32),
             candidates[np.array([row for row, _ in taken])].astype(np.uint16),
             np.vstack([votes, np.zeros(len(columns), np.float32)]),
             np.array([values for _, values in taken]),

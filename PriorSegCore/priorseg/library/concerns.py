@@ -15,7 +15,7 @@ _MORE_OPEN, _JUST_TOUCHING = 1.5, 0.25  # a factor on how far most cases are cut
 _USUAL_DEVIATIONS, _USUAL_RATIO = 3.0, 1.6  # a size within either is not unusual
 _SHORT, _OUT_OF_VIEW = 0.7, 0.25  # shares of the usual size
 _FAINT, _UNLIKE = 0.4, 0.5  # a `Look`'s contrast, and its strangeness
-_DOUBTED, _LIKELY = 0.3, 0.15  # the chances of being lost, and of lying elsewhere
+_DOUBTED = 0.3  # the chance of being lost, or of lying elsewhere
 
 
 class Findings(NamedTuple):
@@ -66,7 +66,7 @@ def concerns_about(found: Findings) -> Iterator[Concern]:
     elif is_unusual:
         amount = f"{ratio:.1f} times" if ratio > 1 else f"{ratio:.0%} of"
         yield Concern(ConcernCode.UNUSUAL_SIZE, f"{amount} its usual size in the library")
-    if found.elsewhere >= _LIKELY:
+    if found.elsewhere >= _DOUBTED:
         yield Concern(ConcernCode.TWO_PLACES, "another place is about as likely")
     elif can_compare and found.lost >= _DOUBTED and found.look.contrast < _FAINT:
         yield Concern(ConcernCode.ABSENT, "may be absent, as the scan does not show its usual contrast there")

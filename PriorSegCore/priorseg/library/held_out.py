@@ -34,6 +34,7 @@ _TRUSTS = np.array([0, 0.15, 0.25, 0.35, 0.5, 0.7, 1])  # that are tried
 _POOLING = 1.0  # the weight of all structures' mean Dice in one's own choice, which rests on few cases
 _AS_WELL = 0.002  # of Dice, that fewer atlases may cost
 _FEWEST_ATLASES, _FEWEST_JUDGES = 5, 4  # with fewer held-out cases, all atlases are used
+_LARGE = 2_500_000  # voxels of the template
 _SCATTERED = 0.3  # Dice between atlases; a few of them may then all miss the structure
 _ASKED = 8  # cases that say whether the structures have a usual place, if the held-out ones leave that in doubt
 _LOST, _FOUND = 0.25, 0.75  # the Dice of a case's best structure, if the atlases miss and if they find the anatomy
@@ -43,7 +44,7 @@ _LOST, _FOUND = 0.25, 0.75  # the Dice of a case's best structure, if the atlase
 class HeldOutCase:
     """A case as the other cases segment it, by each number of atlases from `atlas_counts`. It holds no scan.
 
-    `unmirrored` is the fusion of those among all atlases that are not mirror images.
+    `mirrors_cost` is the Dice that each of the network's classes gains without the mirror images among the atlases.
     """
 
     name: str
@@ -51,13 +52,13 @@ class HeldOutCase:
     spacing: float
     pose: np.ndarray
     fusions: list[FusedLabels]
-    unmirrored: FusedLabels
     shapes: UsualShapes
     truth: TrueLabels
     classes: ClassMap
     hearing: Hearing
     work: int  # voxels times atlases
     is_scattered: np.ndarray  # for each of the network's classes, whether the atlases hardly overlap on it
+    mirrors_cost: np.ndarray | None = None
 
     @classmethod
     def of(cls, teachers: Teachers, name: str, mirrors: bool, progress: Progress) -> HeldOutCase:
@@ -75,10 +76,11 @@ class HeldOutCase:
         is_scattered = (shared < _SCATTERED * sizes)[classes.means]
         unmirrored, plain = None, [index for index, member in enumerate(members) if not member.mirrored]
         if 0 < len(plain) < len(members):
-            own = replace(stack, images=stack.images[plain], labels=stack.labels[plain])
-            unmirrored = joint_label_fusion(own, progress)
+            unmirrored = joint_label_fusion(
+                replace(stack, images=stack.images[plain], labels=stack.labels[plain]), progress
+            )
         fusions: list[FusedLabels] = []
-        for count in atlas_counts(len(library.names)):
+        for count in atlas_counts(teachers):
             best = selection.fewer(count).starts
             kept = [index for index, member in enumerate(members) if member in best] or [0]
             if len(kept) < len(members) or not fusions:
@@ -86,13 +88,12 @@ class HeldOutCase:
                 fused = joint_label_fusion(stack, progress)
             fusions.append(fused)
         workspace = selection.workspace
-        return cls(
+        case = cls(
             name=name,
             box=workspace.box,
             spacing=workspace.spacing,
             pose=selection.pose,
             fusions=fusions,
-            unmirrored=unmirrored or fusions[0],
             shapes=shapes,
             truth=TrueLabels.of(library.outlined_atlas(name), structures, classes.classes, workspace.volume.grid),
             classes=classes,
@@ -100,6 +101,9 @@ class HeldOutCase:
             work=work,
             is_scattered=is_scattered,
         )
+        if unmirrored is None:
+            return case
+        return replace(case, mirrors_cost=case.dice(unmirrored, progress) - case.dice(fusions[0], progress))
 
     def dice(self, fused: FusedLabels, progress: Progress) -> np.ndarray:
         """For each of the network's classes, that of the result which a user would get from this vote."""
@@ -116,11 +120,11 @@ class HeldOutCase:
         return hearing.left_out_case(case_id(self.name), result, self.truth.of_structures(result.labels), progress)
 
 
-def atlas_counts(cases: int) -> list[int]:
-    """The numbers of atlases that are tried, the usual one first."""
-    usual = FusionParameters().atlases
-    counts = [usual, *(max(min(cases, usual) * twelfths // 12, _FEWEST_ATLASES) for twelfths in (12, 8, 4))]
-    return list(dict.fromkeys(counts))
+def atlas_counts(teachers: Teachers) -> list[int]:
+    """The numbers of atlases that are tried, the usual one first. Each takes memory, so large scans try fewer."""
+    usual, cases = FusionParameters().atlases, len(teachers.library.names)
+    thirds = (2,) if teachers.store.template.detail.grid.size > _LARGE else (3, 2, 1)
+    return list(dict.fromkeys([usual, *(max(min(cases, usual) * own // 3, _FEWEST_ATLASES) for own in thirds)]))
 
 
 class Jury:
@@ -131,12 +135,11 @@ class Jury:
         self._networks = {name: index for index, own in enumerate(names) for name in own}
         self.mirrors, self.cases = True, self._segmented(True, progress.part(0, 0.7))
         self.work = sum(case.work for case in self.cases)
+        costs = [case.mirrors_cost for case in self.cases if case.mirrors_cost is not None]
+        if costs and _mean(np.reshape(costs, (-1, 1)))[0] > _AS_WELL:  # the sides differ, or were outlined differently
+            self.cases.clear()  # to make room
+            self.mirrors, self.cases = False, self._segmented(False, progress.part(0.7, 1))
         by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
-        if any(case.unmirrored is not case.fusions[0] for case in self.cases):
-            gains = np.array([case.dice(case.unmirrored, self._progress) for case in self.cases]) - by_case
-            if _mean(gains.reshape(-1, 1))[0] > _AS_WELL:  # the two sides differ, or were outlined in different ways
-                self.mirrors, self.cases = False, self._segmented(False, progress.part(0.7, 1))
-                by_case = np.array([case.dice(case.fusions[0], self._progress) for case in self.cases])
         self.atlas_dice = _mean(by_case)
         self.atlases_find_the_anatomy = self._have_a_usual_place(np.nan_to_num(by_case).max(axis=1).tolist())
 
@@ -161,7 +164,7 @@ class Jury:
         self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress
     ) -> tuple[Verdict, Yardstick]:
         """How far each structure should follow these networks, and how few atlases then do as well as all."""
-        counts = atlas_counts(len(self._teachers.library.names))
+        counts = atlas_counts(self._teachers)
         trials = [case.as_left_out(case.fusions[0], counts[0], self._progress) for case in self.cases]
         if not plan.is_placed:
             return self._verdict_alone(plan, networks, is_single, progress), Yardstick.of(trials)

@@ -38,6 +38,7 @@ class JointPlacement(NamedTuple):
 
     If they were in doubt, `detection` is the matched filter's score, and `moved` is how far that took a typical atlas
     from where it had gone by itself, in radii of the structures. `earlier` has those places if they were given up.
+    `runner_up` is how well the filter fits at its second place, beside the first, unless a point has decided.
     """
 
     placements: list[Placement]
@@ -45,6 +46,7 @@ class JointPlacement(NamedTuple):
     detection: float | None = None
     moved: float = 0.0
     earlier: Sequence[Placement] = ()
+    runner_up: float = 0.0
 
     @property
     def is_convincing(self) -> bool:
@@ -115,7 +117,8 @@ def _restart(
     def rotations(case: LabelledPoints) -> tuple[np.ndarray, np.ndarray]:
         return likely_rotations(case.image, case.grid, target.to_patient, target.grid)
 
-    found = Detector(matched, reference.points, target.overview, target.point, progress.silent()).best(
+    detector = Detector(matched, reference.points, target.overview, target.point, progress.silent())
+    found = detector.best(
         [placements[index].matrix @ aligned[index] for index in ranked],
         np.array([rotations(atlases[index])[0][0] @ aligned[index][:3, :3] for index in averaged]),
         *rotations(reference),
@@ -158,7 +161,8 @@ def _restart(
             old if old.score >= _AS_GOOD * usual and new.score < _FAR_WORSE * usual else new
             for old, new in zip(placements, restarted, strict=True)
         ]
-    return JointPlacement(restarted, typical_agreement(fits), found.score, moved, placements)
+    runner_up = detector.runner_up(found) if target.point is None else 0.0
+    return JointPlacement(restarted, typical_agreement(fits), found.score, moved, placements, runner_up)
 
 
 def _most_typical(atlases: Sequence[LabelledPoints]) -> LabelledPoints:

@@ -19,17 +19,24 @@ from priorseg.sampling.matrices import affine, pyramid_step
 
 _ONE_IN, _MOST_TRIED = 5, 3  # atlases
 _ALIKE, _IN_A_ROW, _STRAIGHT = 1.6, 0.6, 0.9  # a ratio of sizes, a share of the labels, and one of the variance
-_UNLIKELY, _AS_WELL = 0.85, 1.0  # a second place's score beside the first's, for a chance of 0 and of a half
-_MOST_CHANCE = 0.7
+# A second place's score beside the first's, for no chance and for the most: by the filter, and along a row.
+_UNLIKELY_TO_BEST, _MOST_CHANCE = ((0.7, 0.97), (0.85, 1.03)), 0.6
 
 
 def chance_of_second_place(
     selection: AtlasSelection, warped: WarpedAtlases, library: Library, progress: Progress
 ) -> float:
-    """The chance that all the structures belong elsewhere.
+    """The chance that all the structures belong at the matched filter's second place, or a step along their row."""
+    ratios = (
+        selection.joint.runner_up if selection.joint else 0.0,
+        _fit_a_step_away(selection, warped, library, progress),
+    )
+    chances = [np.interp(ratio, ends, (0, _MOST_CHANCE)) for ratio, ends in zip(ratios, _UNLIKELY_TO_BEST, strict=True)]
+    return float(max(chances))
 
-    The places tried are one step along a row of like structures, either way, and where stray atlases had gone.
-    """
+
+def _fit_a_step_away(selection: AtlasSelection, warped: WarpedAtlases, library: Library, progress: Progress) -> float:
+    """The best atlases' score one step along a row of like structures, as a share of theirs in place; or else 0."""
     own = [
         (member, matrix) for member, matrix in zip(warped.members, warped.matrices, strict=True) if not member.mirrored
     ]
@@ -39,13 +46,8 @@ def chance_of_second_place(
     sample = library.coarse_atlas(atlases[0].name)
     assert sample is not None
     points, outline = transform_points(matrices[0], sample.points), transform_points(matrices[0], sample.image.outline)
-    shifts = [
-        *_steps_along_a_row(points, sample),
-        *_shift_to_strays(selection, outline.mean(axis=0), rms_radius(points)),
-    ]
-    if not shifts:
+    if len(shifts := [np.zeros(3), *_steps_along_a_row(points, sample)]) == 1:
         return 0.0
-    shifts.insert(0, np.zeros(3))
     nearby = [selection.target.around(outline + shift, np.ptp(outline, axis=0).max() / 4) for shift in shifts]
 
     def score(pair: tuple[int, int]) -> float:
@@ -59,7 +61,7 @@ def chance_of_second_place(
 
     pairs = [(atlas, shift) for shift in range(len(shifts)) for atlas in range(len(atlases))]
     first, *others = np.reshape(threads.map_in_order(score, pairs, progress), (len(shifts), -1)).mean(axis=1)
-    return float(np.clip((max(others) / max(first, 1e-6) - _UNLIKELY) / (_AS_WELL - _UNLIKELY) / 2, 0, _MOST_CHANCE))
+    return float(max(others) / max(first, 1e-6))
 
 
 def _steps_along_a_row(points: np.ndarray, atlas: CoarseAtlas) -> Sequence[np.ndarray]:
@@ -74,16 +76,3 @@ def _steps_along_a_row(points: np.ndarray, atlas: CoarseAtlas) -> Sequence[np.nd
         return ()
     step = np.median(np.diff(centers[np.argsort(centers @ directions[:, -1])], axis=0), axis=0)
     return (step, -step) if np.linalg.norm(step) > rms_radius(points) / len(centers) else ()  # not one within another
-
-
-def _shift_to_strays(selection: AtlasSelection, center: np.ndarray, radius: float) -> Sequence[np.ndarray]:
-    """To where a quarter of the atlases went by themselves, if that is not to the `center` and no point has decided."""
-    joint = selection.joint
-    if joint is None or selection.target.point is not None:
-        return ()
-    places = np.array([placement.outline.mean(axis=0) for placement in joint.earlier or joint.placements])
-    strays = places[np.linalg.norm(places - center, axis=1) > 1.5 * radius]
-    together = np.linalg.norm(strays[:, None] - strays, axis=2) < radius / 2
-    if not len(strays) or together.sum(axis=1).max() < len(places) / 4:
-        return ()
-    return (strays[together[together.sum(axis=1).argmax()]].mean(axis=0) - center,)

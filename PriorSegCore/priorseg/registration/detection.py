@@ -17,6 +17,7 @@ from priorseg.sampling.matrices import affine, size_change
 
 APART = 0.3  # of the structures' radius; placements that are further apart have found different things
 CONVINCING, PLAUSIBLE = 0.8, 0.45  # scores of the matched filter
+_ELSEWHERE = 1.5  # of their radius; so far away they overlap little
 _AT = 0.2  # of their radius; a point that is nearer than this lies at the structures
 _DIFFERENT = 0.15  # of the structures' radius; starts that are nearer than this come to the same fit
 _SIZE_STEPS = 5  # smaller and larger than the cases' usual size, which reaches beyond half and double
@@ -43,6 +44,7 @@ class Detector:
         self, matched: MatchedFilter, points: np.ndarray, image: Volume, point: np.ndarray | None, progress: Progress
     ) -> None:
         self._matched, self._points, self._image, self._point, self._progress = matched, points, image, point, progress
+        self._tried: list[Detection] = []
 
     def best(
         self, proposals: Sequence[np.ndarray], usual: np.ndarray, natural: np.ndarray, others: np.ndarray
@@ -59,13 +61,23 @@ class Detector:
             unusual = self.at_each_size(sizes, natural)
             unusual += self._searched(size_change(_leader(found + unusual).matrix) * others)
             found += [Detection(matrix, _UNUSUAL * score) for matrix, score in unusual]
-        best = self._climbed(_leader(found))
+        best, self._tried = self._climbed(_leader(found)), list(found)
         if self._point is None or self._holds_point(best):
             return best
         found += self._searched(usual, self._point) + self._each_refined(self._moved_to_point(best.matrix))
         found += self.at_each_size(size * SIZE_STEP ** np.arange(-2, 3), natural, self._point)
         held = _leader([*filter(self._holds_point, found)] or [best])
         return held if held.score >= _OVERRULED * best.score else best
+
+    def runner_up(self, chosen: Detection) -> float:
+        """The merit of the best other place that `best` has tried, as a share of the `chosen` one's."""
+        center, radius = self._points.mean(axis=0), rms_radius(transform_points(chosen.matrix, self._points))
+        others = [
+            merit(own)
+            for own in self._tried
+            if np.linalg.norm(transform_points(own.matrix - chosen.matrix, center)) > _ELSEWHERE * radius
+        ]
+        return max(others, default=0.0) / merit(chosen)
 
     def at_each_size(self, sizes: np.ndarray, turns: np.ndarray, point: np.ndarray | None = None) -> list[Detection]:
         """The best fits at each size under these 3x3 `turns`, perhaps only those near a `point`.
