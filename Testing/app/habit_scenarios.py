@@ -149,7 +149,7 @@ def check_a_result_is_filed_reviewed_corrected_run_again_and_reopened(module):
         assert first.GetNodeReference(first.GetReferenceImageGeometryReferenceRole()) is widget.settings.scan
         found, untouched = voxels(widget, first, 0), cells(widget)
         assert np.isclose(float(untouched[0][1]), found.sum() * 1.5**3 / 1000, rtol=0.01)
-        assert 0.7 < float(untouched[0][2]) <= 1
+        assert untouched[0][2] == "" if module == "ShapePriorSeg" else 0.7 < float(untouched[0][2]) <= 1
 
         red = slicer.app.layoutManager().sliceWidget("Red")
         for place in review.places(first)[:2]:

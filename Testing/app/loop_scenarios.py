@@ -41,7 +41,9 @@ def check_every_task_has_an_example_whose_completed_segments_survive_a_rerun(sca
         apply(widget)
         assert widget.jobPanel.notice.level is Level.INFO, widget.jobPanel.notice.text
         result = widget.review.node
-        assert [row.reliability > 0.5 for row in review.rows(result)] == [True] * 3, key
+        is_atlas_em = result.GetAttribute("PriorSeg.Method") == "atlas-em"
+        estimates = [row.reliability for row in review.rows(result)]
+        assert [own is None if is_atlas_em else own > 0.5 for own in estimates] == [True] * 3, key
         assert widget.review.nextButton.enabled
         segment = result.GetSegmentation().GetNthSegment(0)
         segment.SetName("Checked")

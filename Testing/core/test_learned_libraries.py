@@ -390,3 +390,9 @@ def test_mirror_images_are_left_out_where_the_two_sides_are_outlined_differently
     assert library.store.learned_state.mirror
     used = segment(pair(9).image, library).used
     assert any("mirrored" in title for title in used) == (not wider_on_the_left)
+
+
+def test_a_scan_in_several_tiles_gets_nearly_the_labels_of_one(learned, monkeypatch):
+    whole = labels_of(segment(organ(20).image, learned))
+    monkeypatch.setattr("priorseg.library.inference._TILE", 1000)
+    assert dice(labels_of(segment(organ(20).image, learned)), whole, [1, 2]) > 0.97

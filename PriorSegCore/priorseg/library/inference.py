@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from priorseg.sampling.matrices import affine
 
 Group = frozenset[int]
 
-_SLAB = 1_500_000  # voxels whose features are held at once
-_HALO = 4  # of the network's voxels, round a slab
+_TILE = 1_500_000  # voxels whose features are held at once
+_HALO = 4  # of the network's voxels, round a tile
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,13 @@ def opinions_of(
     grid = workspace.volume.grid
     view, free = NetworkView.of(plan, workspace.scan, pose, grid.corners()), classes.means[anywhere]
     parts: list[list[Opinions]] = [[] for _ in fusions]
-    slabs = _slabs(grid)
-    for index, slab in enumerate(slabs):
-        progress.update(index / len(slabs), "Running the network")
-        run = partial(_features, view, grid.cropped(slab), click, progress.silent())
+    tiles = _tiles(grid)
+    for index, tile in enumerate(tiles):
+        progress.update(index / len(tiles), "Running the network")
+        run = partial(_features, view, grid.cropped(tile), click, progress.silent())
         probabilities = partial(_probabilities, networks, threads.map_in_order(run, networks), classes.means)
         for own, fused in zip(parts, fusions, strict=True):
-            own.extend(opinions_in(slab, fused, free, probabilities))
+            own.extend(opinions_in(tile, fused, free, probabilities))
     return list(map(Opinions.joined, parts))
 
 
@@ -107,13 +107,15 @@ def segment_alone(
     return keep_one_piece(opinions.blended(blank, np.ones(len(is_own))), single, grid, click)
 
 
-def _slabs(grid: Grid) -> list[Box]:
-    axis = int(np.argmax(grid.shape))
-    edges = np.linspace(0, grid.shape[axis], min(-(-grid.size // _SLAB), grid.shape[axis]) + 1).astype(int).tolist()
-    return [
-        tuple(slice(*ends) if own == axis else slice(0, length) for own, length in enumerate(grid.shape))
-        for ends in pairwise(edges)
-    ]
+def _tiles(grid: Grid) -> list[Box]:
+    """They are near to cubes, which need the least of the network's volume, however that is turned against them."""
+    counts = np.ones(3, int)
+    while grid.size > _TILE * counts.prod():
+        counts[np.argmax(grid.shape / counts)] += 1
+    edges = (
+        np.linspace(0, length, count + 1).astype(int).tolist() for length, count in zip(grid.shape, counts, strict=True)
+    )
+    return list(product(*([slice(*ends) for ends in pairwise(own)] for own in edges)))
 
 
 def _features(
