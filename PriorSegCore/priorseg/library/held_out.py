@@ -214,13 +214,17 @@ class Jury:
                 rows.append(case.dice(fused, self._progress) if finished else case.rough_dice(fused))
             return _mean(np.array(rows))
 
+        def without_harm(trust: np.ndarray) -> Verdict:
+            trust = np.where(np.isnan(table).all(axis=0), 0, trust)  # no case shows that the network helps there
+            while (is_worse := ((found := dice(trust, finished=True)) < self.atlas_dice) & (trust > 0)).any():
+                trust[is_worse] = 0
+            return Verdict(trust, self.atlas_dice, found, atlases)
+
         table = np.array([dice(np.full(len(self.atlas_dice), trust), finished=False) for trust in _TRUSTS])
         overall = np.nan_to_num(_mean(table.T))[:, None]
-        trust = _TRUSTS[(np.where(np.isnan(table), overall, table) + _POOLING * overall).argmax(axis=0)]
-        trust[np.isnan(table).all(axis=0)] = 0  # no case shows that the network helps there
-        while (is_worse := ((found := dice(trust, finished=True)) < self.atlas_dice) & (trust > 0)).any():
-            trust[is_worse] = 0
-        return Verdict(trust, self.atlas_dice, found, atlases)
+        shared = without_harm(_TRUSTS[overall.argmax(axis=0)])
+        own = without_harm(_TRUSTS[(np.where(np.isnan(table), overall, table) + _POOLING * overall).argmax(axis=0)])
+        return own if own.means[1] > shared.means[1] + _AS_WELL else shared  # so few cases choose much by chance
 
     def _verdict_alone(
         self, plan: Plan, networks: Sequence[Weights], is_single: np.ndarray, progress: Progress
