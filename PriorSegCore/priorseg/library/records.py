@@ -176,7 +176,8 @@ class LearningReport:
             parts = [f"Learned from {counted(self.learned, 'case')}."]
             if helped:
                 how = "decides alone on" if self.decides_alone else "has a say in"
-                parts.append(f"The network {how} {helped} of {counted(len(self.structures), 'structure')}.")
+                some = f"{helped} of {len(self.structures)} structures"
+                parts.append(f"The network {how} {'every structure' if helped == len(self.structures) else some}.")
                 parts.append(
                     f"On {counted(self.held_out, 'held-out case')}, Dice goes from {before:.3f} to {after:.3f}."
                 )
