@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 
 import numpy as np
 import SimpleITK as sitk
@@ -54,6 +55,7 @@ def compile_kernels(task: Task, clock: Clock) -> None:
 def _warm_up(task: Task) -> None:
     """Load the compiled code, as Slicer's worker has after its first job."""
     set_threads(task.threads)
+    import_module("priorseg.io.nifti")  # which would otherwise be imported with the first file
     compilation.ensure_compiled()
     for kernel in compilation._kernels:
         kernel.load()

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from priorseg.consensus.majority_vote import vote
+from priorseg.filters.segment_index import RunLengths
 from priorseg.fusion.stack import AtlasStack, FusedLabels
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.runtime import threads
 from priorseg.sampling import Grid, Volume, blur
-from priorseg.sampling.grid import Box
 from priorseg.sampling.label_kernels import ABSTAIN
 
 Group = frozenset[int]
@@ -125,11 +124,13 @@ class Witnesses:
 
     def looks(self, labels: np.ndarray, holds: np.ndarray, progress: Progress) -> list[Look]:
         """The look of each structure, where `labels` has it. `holds` has a row for each, that flags its classes."""
-        boxes = ndimage.find_objects(labels, holds.shape[1] - 1)
+        runs = RunLengths.of(labels)
 
         def look(flags: np.ndarray) -> Look:
-            own = [box for box, flag in zip(boxes, flags[1:], strict=True) if flag and box]
-            return self._look(labels, flags, own) if own else Look()
+            if not (is_own := flags[runs.values]).any():
+                return Look()
+            low, high = np.array([(first.min(), last.max()) for first, last in runs.ends(is_own)]).T
+            return self._look(labels, flags, low, high + 1)
 
         return threads.map_in_order(look, list(holds), progress)
 
@@ -172,10 +173,9 @@ class Witnesses:
         usual = dice(np.array([table(own, majority) for own in atlases]))
         return Overlaps(2 * right / np.maximum(2 * right + wrong, 1e-9), dice(with_vote[None]), usual)
 
-    def _look(self, labels: np.ndarray, flags: np.ndarray, boxes: Sequence[Box]) -> Look:
+    def _look(self, labels: np.ndarray, flags: np.ndarray, start: np.ndarray, stop: np.ndarray) -> Look:
         steps = self.grid.cell_steps
-        first = np.maximum(np.min([[side.start for side in box] for box in boxes], axis=0) // steps - _MARGIN, 0)
-        last = np.max([[side.stop for side in box] for box in boxes], axis=0) // steps + _MARGIN + 1
+        first, last = np.maximum(start // steps - _MARGIN, 0), stop // steps + _MARGIN + 1
         box, cells = tuple(map(slice, first * steps, last * steps)), tuple(map(slice, first, last))
         maps = np.concatenate([labels[box][None], self.labels[:, *box]])
         masks = np.zeros(maps.shape, np.float32)
