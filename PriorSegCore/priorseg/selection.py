@@ -101,7 +101,7 @@ class FilterWindow:
     def __init__(self, image: sitk.Image, mask: sitk.Image | None, region: Region | None) -> None:
         self._source = image  # owns the memory of the view
         self.frame = Frame(image)
-        self.voxels = _real_voxels(image, self.frame)
+        self.voxels = real_voxels(image, self.frame)
         self.box, self.inside = masked_box(self.frame, mask, region)
 
     def widened(self, margins: Sequence[int], box: Box | None = None) -> tuple[Box, Box]:
@@ -127,7 +127,7 @@ def select(image: sitk.Image, mask: sitk.Image | None = None, region: Region | N
         A box at any angle.
     """
     frame = Frame(image)
-    voxels = _real_voxels(image, frame)
+    voxels = real_voxels(image, frame)
     box, inside = masked_box(frame, mask, region)
     voxels = voxels[:, *box]
     if voxels.size > MAX_VALUES:
@@ -166,7 +166,8 @@ def class_segments(count: int) -> tuple[Segment, ...]:
     return tuple(Segment(value, f"Class {value}", default_color(value)) for value in range(1, count + 1))
 
 
-def _real_voxels(image: sitk.Image, frame: Frame) -> np.ndarray:
+def real_voxels(image: sitk.Image, frame: Frame) -> np.ndarray:
+    """A view of the image in its frame, as (channels, z, y, x). Raises `InputError` if its values are complex."""
     voxels = frame.view(image)
     if voxels.dtype.kind == "c":
         raise InputError("the image has complex values; take their magnitude first")

@@ -14,7 +14,7 @@ from priorseg.sampling.npz import Arrays, finite
 _BATCH = 256  # rows in one step
 _LEARNING_RATE = 0.005  # Adam's step size at first; it falls evenly to 0
 _WEIGHT_DECAY = 1.0  # of the weights, as a multiple of the step size
-_PRIOR_WEIGHT = 0.7  # the factor on the prior log odds, to which the network's output is added
+PRIOR_WEIGHT = 0.7  # the factor on the prior log odds, to which the network's output is added
 _ROWS_AT_ONCE = 8192
 
 
@@ -55,7 +55,7 @@ class Network:
     def _forward(self, features: np.ndarray, kinds: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, ...]:
         hidden = np.maximum(features @ self.first + self.biases[kinds], 0)
         deeper = np.maximum(hidden @ self.second + self.second_bias, 0)
-        return hidden, deeper, deeper @ self.last + _PRIOR_WEIGHT * odds
+        return hidden, deeper, deeper @ self.last + PRIOR_WEIGHT * odds
 
 
 def train_network(
