@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from priorseg import (
         atlas_em as atlas_em,
         cohort as cohort,
+        completion as completion,
         consensus as consensus,
         filters as filters,
         intensity as intensity,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         shape as shape,
     )
     from priorseg.cohort import segment_folder as segment_folder
+    from priorseg.completion import complete as complete
     from priorseg.consensus import combine as combine
     from priorseg.errors import InputError as InputError
     from priorseg.evaluation import evaluate as evaluate
