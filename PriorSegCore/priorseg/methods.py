@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from priorseg import atlas_em, consensus, filters, intensity, library, mrf, shape
+from priorseg import atlas_em, completion, consensus, filters, intensity, library, mrf, shape
 from priorseg.fusion import FusionParameters
 from priorseg.parameters import Parameters
 from priorseg.progress import SILENT, Progress
@@ -147,6 +147,8 @@ MASK = Input("mask", InputKind.MASK, "Mask", "work only where this is not 0")
 REGION = Input("region", InputKind.REGION, "Region", "work only inside this box")
 MODEL = Input("model", InputKind.SHAPE_MODEL, "Model", "a trained shape model", required=True)
 SEEDS = Input("seeds", InputKind.POINTS, "Seeds", "a point in the structure", flag="point")
+DRAWN = Input("drawn", InputKind.SEGMENTATION, "Drawn", "structures that are drawn on a few slices", required=True)
+KNOWN = Input("known", InputKind.MASK, "Known", "what is drawn holds, background included, only where this is not 0")
 
 CONFIDENCE = OutputMap("confidence", "confidence", "how sure the method is of each voxel's label", "confidence")
 PROBABILITIES = OutputMap(
@@ -347,6 +349,20 @@ _ROWS = (
             REGION,
         ),
         result_name="graph cut",
+    ),
+    Method(
+        name="complete",
+        synopsis="complete structures in 3D from a few drawn slices",
+        title="Complete from slices",
+        help="Fill in structures between and beyond the slices on which they are drawn, from their shapes and from the "
+        "image, and propose the slice to draw next. No library is needed.",
+        family=Family.INTENSITY,
+        function=lambda: completion.complete,
+        parameters=completion.CompletionParameters,
+        main=("round_ends",),
+        inputs=(DRAWN, KNOWN),
+        maps=(CONFIDENCE,),
+        result_name="completed",
     ),
     Method(
         name="clean",
