@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from priorseg.methods import METHODS, Family, Input, InputKind, Method
+from priorseg.methods import DRAWN, KNOWN, METHODS, Family, Input, InputKind, Method
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes.method_inputs import DataTermNodes
 from priorseg_slicer.settings import MethodSettings, NodeListSetting, NodeSetting, TextSetting
@@ -22,6 +22,8 @@ class SegmentSettings(MethodSettings):
     probabilities = NodeListSetting()
     maskNode = NodeSetting()
     maskSegment = TextSetting()
+    knownNode = NodeSetting()
+    knownSegment = TextSetting()
     filtered = NodeSetting()  # the latest result, if that is a scan
 
     @property
@@ -57,6 +59,15 @@ class SegmentSettings(MethodSettings):
         self.maskNode, self.maskSegment = mask or (None, "")
 
     @property
+    def known(self) -> tuple[Any, str] | None:
+        """As `mask`, for the segment within which a drawing holds."""
+        return _existing(self.knownNode, self.knownSegment)
+
+    @known.setter
+    def known(self, known: tuple[Any, str] | None) -> None:
+        self.knownNode, self.knownSegment = known or (None, "")
+
+    @property
     def only(self) -> tuple[Any, str] | None:
         """As `mask`, for the one segment of `source` that is to be changed."""
         return _existing(self.source, self.onlySegment) if self.method.takes(InputKind.SEGMENTS) else None
@@ -72,7 +83,7 @@ class SegmentSettings(MethodSettings):
             case InputKind.SEGMENTS:
                 return self.only and [self.onlySegment]
             case InputKind.MASK:
-                return self.mask
+                return self.known if declared is KNOWN else self.mask
             case InputKind.DATA_TERM:
                 return DataTermNodes(
                     strokes=self.source if self.dataTerm == STROKES else None,
@@ -96,6 +107,8 @@ class SegmentSettings(MethodSettings):
         if self.needsSource and self.source is None:
             if self.sourceIsStrokes:
                 return _("Paint strokes in the Segment Editor, in one segment for each class.")
+            if DRAWN in self.method.inputs:
+                return _("Fill in each structure on a few slices in the Segment Editor.")
             return _("Load or make a segmentation.")
         if self.dataTerm == PROBABILITIES and not self.probabilities:
             return _("Choose a probability map for each class.")

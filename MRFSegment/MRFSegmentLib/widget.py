@@ -10,7 +10,7 @@ from slicer.i18n import tr as _
 
 from MRFSegmentLib.example import addExample
 from MRFSegmentLib.settings import DATA_TERMS, MIXTURE, PROBABILITIES, RANDOM_FIELD, SegmentSettings
-from priorseg.methods import Family, InputKind, methods_of
+from priorseg.methods import KNOWN, Family, InputKind, methods_of
 from priorseg.mrf.parameters import FieldParameters
 from priorseg.progress import Progress
 from priorseg_slicer.i18n import tr_core
@@ -90,6 +90,12 @@ class SegmentWidget(ModuleWidget):
     def _addLimits(self) -> None:
         self.mask = SegmentChooser(_("None"), _("Optional: work only inside this segment."), self.store("mask"))
         self.rows.add(_("Mask:"), self.mask.widget)
+        self.known = SegmentChooser(
+            _("The drawn slices"),
+            _("Optional: the drawing holds, background included, only inside this segment."),
+            self.store("known"),
+        )
+        self.rows.add(_("Known:"), self.known.widget)
         self.regionSelector = self.rows.add(
             _("Region:"), choosers.region_selector(_("Optional: work only inside this box."))
         )
@@ -117,6 +123,7 @@ class SegmentWidget(ModuleWidget):
         maps = [node for node in lookup.volumes(slicer.mrmlScene) if node is not settings.scan]
         self.probabilities.show(maps, settings.probabilities)
         self.mask.show(segmentations, settings.mask)
+        self.known.show(segmentations, settings.known)
         self.regionSelector.setCurrentNode(settings.region)
         for control, visible in (
             (self.scanSelector, settings.worksOnScan),
@@ -124,7 +131,8 @@ class SegmentWidget(ModuleWidget):
             (self.dataTermBox, settings.dataTerm is not None),
             (self.sourceSelector, settings.needsSource),
             (self.only.widget, method.takes(InputKind.SEGMENTS)),
-            (self.mask.widget, method.takes(InputKind.MASK)),
+            (self.mask.widget, method.takes(InputKind.MASK) and KNOWN not in method.inputs),
+            (self.known.widget, KNOWN in method.inputs),
             (self.regionSelector, method.takes(InputKind.REGION)),
             (self.probabilities.widget, settings.dataTerm == PROBABILITIES),
         ):
