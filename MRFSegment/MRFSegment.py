@@ -10,7 +10,8 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModule, ScriptedLoadab
 from MRFSegmentLib import logic, selfTest, widget
 
 # Slicer makes a top-level module of an effect's file, named after its folder. Hence a folder of its own.
-_EFFECT = Path(__file__).with_name("MRFSegmentLib") / "PriorSegEffects" / "SegmentEditorGraphCutEffect.py"
+_EFFECTS_FOLDER = Path(__file__).with_name("MRFSegmentLib") / "PriorSegEffects"
+_EFFECTS = ("SegmentEditorGraphCutEffect.py", "SegmentEditorCompleteFromSlicesEffect.py")
 
 
 class MRFSegment(ScriptedLoadableModule):
@@ -25,15 +26,17 @@ class MRFSegment(ScriptedLoadableModule):
             "linear combination of Gaussians, or a Markov random field, which also favours smooth borders. It cleans "
             "up segmentations and denoises scans too. No outlined cases are needed.</p>"
             "<p>Pick the scan and the tool, and press Apply. To outline one structure from a few strokes, use the "
-            "<i>Graph cut</i> effect in the Segment Editor.</p>"
+            "<i>Graph cut</i> effect in the Segment Editor, and from a few drawn slices, "
+            "<i>Complete from slices</i>.</p>"
             "<p><b>For research only. PriorSeg is not a certified medical device.</b> Check every result.</p>"
         )
         parent.acknowledgementText = _("Part of the PriorSeg extension, under the Apache License 2.0.")
 
     def setup(self) -> None:
-        effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
-        effect.setPythonSource(_EFFECT.as_posix())
-        slicer.qSlicerSegmentEditorEffectFactory.instance().registerEffect(effect)
+        for name in _EFFECTS:
+            effect = slicer.qSlicerSegmentEditorScriptedEffect(None)
+            effect.setPythonSource((_EFFECTS_FOLDER / name).as_posix())
+            slicer.qSlicerSegmentEditorEffectFactory.instance().registerEffect(effect)
 
 
 class MRFSegmentLogic(ScriptedLoadableModuleLogic, logic.SegmentLogic):

@@ -1,4 +1,4 @@
-"""The MRF Segment module and the Graph cut effect.
+"""The MRF Segment module and the effects Graph cut and Complete from slices.
 
-`logic`, `settings`, `example` and `preview` are free of Qt.
+Only `widget`, `previewEffect`, `selfTest` and the effects use Qt.
 """

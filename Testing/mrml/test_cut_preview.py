@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import slicer
 
-from MRFSegmentLib.preview import CutPreview, readStrokes
+from MRFSegmentLib.cutPreview import CutPreview, readStrokes
 from mrml.scenes import add_segment, add_volume, dice, fill, node_ids, pose, segments_of, voxels_of
 from priorseg.errors import InputError
 from priorseg.mrf.parameters import CutParameters
@@ -91,7 +91,7 @@ def test_the_cut_stays_within_a_mask_segment_and_an_intensity_range(scene):
 def test_every_channel_of_a_vector_volume_is_read(scene):
     editing = Editing(scene, np.stack([0 * VOXELS, VOXELS], axis=-1), ball=CORE, rest=RING)
     marked = readStrokes(editing.editor, editing.source, [editing.key("ball"), editing.key("rest")])
-    np.testing.assert_array_equal(marked.voxels[marked.strokes == 1][:, 1], VOXELS[CORE])
+    np.testing.assert_array_equal(marked.image.voxels[marked.layers[0] == 1][:, 1], VOXELS[CORE])
 
 
 def test_every_channel_is_read_from_another_grid_under_a_transform(scene):
@@ -103,7 +103,7 @@ def test_every_channel_is_read_from_another_grid_under_a_transform(scene):
     coarse.SetAndObserveTransformNodeID(placement.GetID())
     editing.editor.SetAndObserveSourceVolumeNode(coarse)
     marked = readStrokes(editing.editor, editing.source, [editing.key("ball"), editing.key("rest")])
-    np.testing.assert_allclose(marked.voxels[marked.strokes == 1], np.argwhere(CORE), atol=1e-3)
+    np.testing.assert_allclose(marked.image.voxels[marked.layers[0] == 1], np.argwhere(CORE), atol=1e-3)
 
 
 def test_the_result_of_outdated_strokes_is_dropped_and_the_worker_stays_warm(scene):

@@ -14,13 +14,13 @@ import SimpleITK as sitk
 import priorseg
 from priorseg.atlas_em import ProbabilisticAtlas
 from priorseg.errors import InputError
-from priorseg.geometry.grids import image_like, index_to_physical, resample_labels
+from priorseg.geometry.grids import index_to_physical, resample_labels
 from priorseg.io.manifests import ATLAS
 from priorseg.library import Library, library_from_cases, open_library
 from priorseg.library.atlas_folder import read_atlas
 from priorseg.library.probabilistic import make_atlas
 from priorseg.methods import CONFIDENCE, METHODS, Input, InputKind, Method
-from priorseg.mrf import CutParameters, Probabilities, Refinement, Strokes, cut_from_strokes
+from priorseg.mrf import Probabilities, Refinement, Strokes
 from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg.segments.segmentation import Segmentation
@@ -36,11 +36,10 @@ from priorseg_slicer.payload import (
     ResultData,
     ScanData,
     SegmentationData,
-    VolumeData,
     file_stamp,
 )
 from priorseg_slicer.worker_side.cases import to_case, to_mask, to_segmentation
-from priorseg_slicer.worker_side.images import companion_image, scan_image, to_patient, to_region, volume_image
+from priorseg_slicer.worker_side.images import companion_image, scan_image, to_patient, to_region
 from priorseg_slicer.worker_side.to_scene import to_result_data
 
 COMPUTING = 0.92  # the core's share of the progress bar
@@ -68,16 +67,6 @@ def run_method(request: Request, parameters: Parameters, progress: Progress) -> 
         placed = RAS_TO_LPS @ index_to_physical(result.segmentation.layers[0])
         scan = replace(scan, ijk_to_ras=np.linalg.solve(scan.placement, placed))
     return to_result_data(method, result, scan, progress.part(COMPUTING, 1.0), request.surfaces)
-
-
-def cut_arrays(
-    image: VolumeData, strokes: np.ndarray, editable: np.ndarray | None, parameters: CutParameters, progress: Progress
-) -> np.ndarray:
-    """Only the labels of a graph cut, for a preview that follows the brush. The arrays lie on the grid of `image`."""
-    scan = volume_image(image)
-    mask = None if editable is None else image_like(editable.view(np.uint8), scan)
-    result = cut_from_strokes(scan, image_like(strokes, scan), parameters, mask=mask, progress=progress)
-    return sitk.GetArrayFromImage(result.labels)
 
 
 def to_library(
