@@ -176,7 +176,7 @@ def _fill(
         kinds = [kind for kind, sketch in enumerate(sketches) if sketch.segment.layer == number]
         if not kinds:
             continue
-        competition = Competition([sketches[kind] for kind in kinds], layer)
+        competition = Competition([sketches[kind] for kind in kinds], layer.dtype)
         for start in range(0, len(kinds), _AT_ONCE):
             some = kinds[start : start + _AT_ONCE]
             share = progress.part(0.35, 1.0).part(done / len(sketches), (done + len(some)) / len(sketches))
@@ -185,8 +185,7 @@ def _fill(
                 competition.enter(sketches[kind], odds)
                 benefits += gains
             done += len(some)
-        layer[competition.box], sure = competition.outcome()
-        np.minimum(confidence[competition.box], sure, out=confidence[competition.box])
+        competition.settle(layer, confidence)
     return benefits
 
 

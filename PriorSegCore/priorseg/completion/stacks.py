@@ -33,7 +33,7 @@ _OBLIQUE = 0.5  # the weight of the surface's squared slope in the variance
 _LEAST_MISMATCH = 0.02  # in the scaled image, squared
 
 
-class Estimate(NamedTuple):
+class PlaneEstimate(NamedTuple):
     """A structure on one `plane`, within a `window` of it.
 
     `shaped` is its distance as the outlines alone suggest, and `carried` as the image's motion does. Their errors are
@@ -67,7 +67,7 @@ class OutlineStack:
         limit = _SATURATION * (self._depths.max() + 1)
         self._smooth = np.where(smooth < 0, limit * np.tanh(smooth / limit), smooth)
 
-    def fill(self, image: ScaledScan | None, round_ends: bool) -> Iterator[Estimate]:
+    def fill(self, image: ScaledScan | None, round_ends: bool) -> Iterator[PlaneEstimate]:
         """The estimates for the planes between the outlines and, with `round_ends`, beyond them."""
         for run in self._runs():
             for below, above in pairwise(run):
@@ -76,7 +76,7 @@ class OutlineStack:
                 yield from self._beyond(image, run, -1)
                 yield from self._beyond(image, run[::-1], 1)
 
-    def left_out(self, image: ScaledScan | None) -> Iterator[Estimate]:
+    def left_out(self, image: ScaledScan | None) -> Iterator[PlaneEstimate]:
         """For some of the inner outlines, the estimate of its plane from the others."""
         inner = [(run, number) for run in self._runs() for number in run[1:-1]]
         for run, number in (inner[index] for index in evenly_spaced(len(inner), _MOST_LEFT_OUT)):
@@ -99,7 +99,7 @@ class OutlineStack:
 
     def _between(
         self, image: ScaledScan | None, run: list[int], below: int, above: int, planes: range
-    ) -> Iterator[Estimate]:
+    ) -> Iterator[PlaneEstimate]:
         """The outlines are moved onto one another, and a Catmull-Rom spline through their neighbours bends the way."""
         if not planes:
             return
@@ -117,9 +117,9 @@ class OutlineStack:
             shaped = bend + sum(weight * self._outline(number, window, way) for number, weight, way in sources)
             carried = shaped if image is None else bend / 2 + self._carried(image, plane, window, sources)
             spread = (share * (1 - share) * gap * self._thickness) ** 0.5 * oblique
-            yield Estimate(plane, window, shaped, carried, spread)
+            yield PlaneEstimate(plane, window, shaped, carried, spread)
 
-    def _beyond(self, image: ScaledScan | None, run: list[int], direction: int) -> Iterator[Estimate]:
+    def _beyond(self, image: ScaledScan | None, run: list[int], direction: int) -> Iterator[PlaneEstimate]:
         """The cap on the first outline of `run`: it keeps its course, and closes in a parabola."""
         end, window = run[0], self._window(run[0])
         ahead = direction * (self._empty - self.planes[end])
@@ -138,7 +138,7 @@ class OutlineStack:
             if 0 <= (plane := self.planes[end] + direction * step) < self._length:
                 change = step * slope - drop * (step / length) ** 2
                 carried = last if image is None else self._carried(image, plane, window, ((end, 1.0, still),))
-                yield Estimate(
+                yield PlaneEstimate(
                     plane, window, last + change, carried + change, (step * self._thickness) ** 0.5 * oblique
                 )
 

@@ -12,7 +12,7 @@ from priorseg.completion.parameters import LEAST_REACH
 from priorseg.completion.scaled_scan import ScaledScan
 from priorseg.completion.sketches import Sketch
 from priorseg.completion.stacks import OutlineStack
-from priorseg.completion.trust import Trial, Trust
+from priorseg.completion.trust import LeftOutVoxels, Trust
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.sampling.grid import bounding_box
@@ -45,12 +45,12 @@ class StructureEvidence:
         self.samples = BorderSamples(features[: len(border)], sketch.inside[*border.T], halves)
         self._tested_features = features[len(border) :]
 
-    def trial(self, classifier: BorderClassifier | None, kind: int) -> Trial:
+    def trial(self, classifier: BorderClassifier | None, kind: int) -> LeftOutVoxels:
         """How each kind of evidence did on the slices that it had not seen."""
         appearance = np.zeros(len(self._shaped))
         if classifier is not None:
             appearance = np.choose(self._tested_halves, classifier.log_odds(self._tested_features, kind))
-        return Trial(self._shaped, self._carried, appearance, self._tested_inside)
+        return LeftOutVoxels(self._shaped, self._carried, appearance, self._tested_inside)
 
     def log_odds(
         self, trust: Trust, classifier: BorderClassifier | None, kind: int, round_ends: bool, progress: Progress

@@ -19,7 +19,7 @@ _MOTION_RANGE = 0.15  # how far the share of the carried distance may move from 
 _APPEARANCE_SHARE = 0.33  # leaving a slice out doubles its gap, and so overrates the appearance against the shapes
 
 
-class Trial(NamedTuple):
+class LeftOutVoxels(NamedTuple):
     """What was said of voxels on slices that were left out, and whether they are `inside`.
 
     Distances are divided by their spread, and `appearance` is in log odds.
@@ -42,9 +42,9 @@ class Trust(NamedTuple):
     appearance: float
 
 
-def measure_trust(trials: Sequence[Trial], image_weight: float) -> list[Trust]:
+def measure_trust(trials: Sequence[LeftOutVoxels], image_weight: float) -> list[Trust]:
     """By logistic regression for each structure. One with few voxels to tell stays near the weights of them all."""
-    pooled = _regression(Trial(*map(np.concatenate, zip(*trials, strict=True))), _UNTESTED)
+    pooled = _regression(LeftOutVoxels(*map(np.concatenate, zip(*trials, strict=True))), _UNTESTED)
     trusts = []
     for trial in trials:
         sharpness, lead, appearance, _ = _regression(trial, pooled).tolist()
@@ -54,7 +54,7 @@ def measure_trust(trials: Sequence[Trial], image_weight: float) -> list[Trust]:
     return trusts
 
 
-def _regression(trial: Trial, prior: np.ndarray) -> np.ndarray:
+def _regression(trial: LeftOutVoxels, prior: np.ndarray) -> np.ndarray:
     mean, lead = (trial.carried + trial.shaped) / 2, (trial.carried - trial.shaped) / 2
     design = np.column_stack([mean, lead, trial.appearance, np.ones(len(mean))])
     # A floor under each curvature keeps a step from overshooting where voxels are sure and wrong.
