@@ -75,12 +75,12 @@ class PreviewEffect(VTKObservationMixin):
         self.runner = JobRunner(self._update, self._showNotes, self._onJobChanged)
         self._settleTimer = single_shot_timer(self.runner.widget, self._follow)
 
-        self.scriptedEffect.addOptionsWidget(_row(self.previewButton, self.cancelButton, self.applyButton))
+        self.scriptedEffect.addOptionsWidget(evenRow(self.previewButton, self.cancelButton, self.applyButton))
         self.addControls()
         self.scriptedEffect.addOptionsWidget(self.rows.widget)
         self.scriptedEffect.addOptionsWidget(self.runner.widget)
         self.scriptedEffect.addLabeledOptionsWidget(
-            _("Preview:"), _row(self.previewOpacitySlider, self.previewShow3DButton)
+            _("Preview:"), evenRow(self.previewOpacitySlider, self.previewShow3DButton)
         )
         self.scriptedEffect.addOptionsWidget(self.advanced.widget)
         self.previewButton.connect("clicked()", self.onPreview)
@@ -232,7 +232,8 @@ def _button(text: str, tooltip: str) -> Any:
     return button
 
 
-def _row(*controls: Any) -> Any:
+def evenRow(*controls: Any) -> Any:
+    """A layout in which the controls share the width."""
     row = qt.QHBoxLayout()
     for control in controls:
         row.addWidget(control)

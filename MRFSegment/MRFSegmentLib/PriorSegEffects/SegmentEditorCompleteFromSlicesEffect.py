@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import qt
 import slicer
 from slicer.i18n import tr as _
 
 from MRFSegmentLib.completionPreview import CompletionPreview
-from MRFSegmentLib.previewEffect import PreviewEffect
+from MRFSegmentLib.previewEffect import PreviewEffect, evenRow
 from priorseg.completion.parameters import CompletionParameters
 from priorseg_slicer.geometry import RAS_TO_LPS
 from priorseg_slicer.nodes.transforms import read_matrix, to_array, to_vtk_matrix, transform_between
 from priorseg_slicer.panels import views
-from priorseg_slicer.panels.controls import push_button, side_by_side
+from priorseg_slicer.panels.controls import push_button
+from priorseg_slicer.panels.notice import wrapping_label
 
 _PARALLEL = 1 - 1e-6  # the cosine between the normals of a view and of a slice that it shows whole
 
@@ -43,15 +45,17 @@ class SegmentEditorCompleteFromSlicesEffect(PreviewEffect):
         )
 
     def addControls(self) -> None:
+        self.nextSliceLabel = wrapping_label(qt.Qt.PlainText)
         self.nextSliceButton = push_button(
-            "", _("Show the slice whose drawing is expected to improve the result most."), self.onNextSlice
+            _("Go there"), _("Show the slice whose drawing is expected to improve the result most."), self.onNextSlice
         )
         self.emptySliceButton = push_button(
             _("It is empty"),
             _("There is nothing to draw on the proposed slice, so the segments end before it."),
             self.onEmptySlice,
         )
-        self.scriptedEffect.addOptionsWidget(side_by_side(self.nextSliceButton, self.emptySliceButton))
+        self.scriptedEffect.addOptionsWidget(self.nextSliceLabel)
+        self.scriptedEffect.addOptionsWidget(evenRow(self.nextSliceButton, self.emptySliceButton))
 
     def enableButtons(self) -> None:
         super().enableButtons()
@@ -59,10 +63,10 @@ class SegmentEditorCompleteFromSlicesEffect(PreviewEffect):
         for button in self.nextSliceButton, self.emptySliceButton:
             button.enabled = proposal is not None and not self.runner.running
         if proposal is None:
-            self.nextSliceButton.text = _("Go to the slice to draw next")
+            self.nextSliceLabel.text = _("No slice is proposed.")
         else:
             view = {"axial": _("axial"), "coronal": _("coronal"), "sagittal": _("sagittal")}[proposal.view]
-            self.nextSliceButton.text = _("Draw next: {view}, {position}").format(view=view, position=proposal.position)
+            self.nextSliceLabel.text = _("Draw next: {view}, {position}").format(view=view, position=proposal.position)
 
     def onEmptySlice(self) -> None:
         if self.preview is not None:
