@@ -1,4 +1,4 @@
-"""Slices of phantoms, under the file names that the manual's recipes use."""
+"""Slices of phantoms, and one whole phantom, under the file names that the manual's recipes use."""
 
 from dataclasses import replace
 
@@ -31,6 +31,8 @@ def write_recipe_files(folder):
         "grey": sitk.Cast(phantoms.labels_of(other) > 1, sitk.sitkFloat32),
         "white": sitk.Cast(_brightest(other.image), sitk.sitkFloat32),
     }
+    whole = phantoms.scan()
+    images["volume"] = whole.image
     for name, image in images.items():
         write_image(image, folder / f"{name}.nii.gz")
 
@@ -39,6 +41,7 @@ def write_recipe_files(folder):
     segmentations = {
         "labels": scan.segmentation,
         "moving_labels": other.segmentation,
+        "slices": _changed(whole, lambda voxels: voxels * (np.arange(len(voxels)) % 4 == 0)[:, None, None]),
         "ann": scan.segmentation,
         "bo": _changed(scan, lambda voxels: np.roll(voxels, 1, axis=1)),
         "cy": _changed(scan, lambda voxels: np.roll(voxels, 1, axis=2)),

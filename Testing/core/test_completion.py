@@ -125,7 +125,7 @@ def test_the_ends_are_rounded_unless_that_is_turned_off():
 
 def test_structures_may_have_slices_of_their_own():
     result = run(PAIR, np.where(PAIR == 1, planes(z=range(7, 35, 4)), planes(z=[10, 15, 19, 25, 30])))
-    assert min(dice(labels_of(result) == value, PAIR == value) for value in (1, 2)) > 0.95
+    assert min(dice(labels_of(result) == value, value == PAIR) for value in (1, 2)) > 0.95
 
 
 @pytest.mark.parametrize(

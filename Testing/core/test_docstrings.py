@@ -14,7 +14,7 @@ from priorseg.cli import main
 from priorseg.methods import METHODS
 
 _PACKAGES = ["atlas_em", "cohort", "consensus", "evaluation", "filters", "fusion", "intensity", "intensity.lcg"]
-_PACKAGES += ["io", "library", "mrf", "registration", "review", "shape", "validation"]
+_PACKAGES += ["completion", "io", "library", "mrf", "registration", "review", "shape", "validation"]
 _WRAPPERS = {"run_clean", "run_denoise", "run_grey_morphology", "run_atlas_em"}  # of the function without run_
 
 

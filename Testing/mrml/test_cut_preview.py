@@ -2,52 +2,13 @@
 
 import numpy as np
 import pytest
-import slicer
 
-from MRFSegmentLib.cutPreview import CutPreview, readStrokes
-from mrml.scenes import add_segment, add_volume, dice, fill, node_ids, pose, segments_of, voxels_of
+from MRFSegmentLib.cutPreview import readStrokes
+from mrml.editing import BALL, CORE, MATRIX, OFFSETS, RADIUS, RING, SHAPE, VOXELS, Editing
+from mrml.scenes import add_volume, dice, node_ids, pose, segments_of
 from priorseg.errors import InputError
-from priorseg.mrf.parameters import CutParameters
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Superseded
-
-SHAPE = (30, 40, 60)
-OFFSETS = np.moveaxis(np.indices(SHAPE), 0, -1) - [15, 20, 22]
-RADIUS, ON_SLICES = np.linalg.norm(OFFSETS, axis=-1), (OFFSETS == 0).any(axis=-1)
-BALL, CORE, RING = RADIUS < 7, ON_SLICES & (RADIUS < 4), ON_SLICES & (RADIUS > 10) & (RADIUS < 11.5)
-VOXELS = (100 * BALL + np.random.default_rng(0).normal(0, 10, SHAPE)).astype(np.float32)
-MATRIX = pose(25, (4, 5, 6), (1, 1, 1.1))
-
-
-class Editing:
-    """What a Segment Editor holds: its node, and the source volume aligned with the segmentation."""
-
-    def __init__(self, scene, voxels=VOXELS, **strokes):
-        self.node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "strokes")
-        self.node.SetAndObserveDisplayNodeID(scene.AddNewNodeByClass("vtkMRMLSegmentationDisplayNode").GetID())
-        volume = add_volume(scene, voxels, MATRIX)
-        self.node.SetReferenceImageGeometryParameterFromVolumeNode(volume)
-        for name, mask in strokes.items():
-            self.paint(name, mask)
-        self.editor = scene.AddNewNodeByClass("vtkMRMLSegmentEditorNode")
-        self.editor.SetAndObserveSegmentationNode(self.node)
-        self.editor.SetAndObserveSourceVolumeNode(volume)
-        self.source = fill(slicer.vtkOrientedImageData(), voxels.reshape(*SHAPE, -1)[..., 0])
-        self.source.SetImageToWorldMatrix(MATRIX)
-        self.preview = CutPreview(self.editor, lambda: self.source, CutParameters)
-
-    def paint(self, name, mask):
-        add_segment(self.node, name, mask.astype(np.uint8), MATRIX)
-
-    def key(self, name):
-        return self.node.GetSegmentation().GetSegmentIdBySegmentName(name)
-
-    def shown(self, name):
-        segment = segments_of(self.preview.node)[name]
-        image, whole = segment.GetRepresentation("Binary labelmap"), np.zeros(SHAPE, bool)
-        box = tuple(slice(low, high + 1) for low, high in np.reshape(image.GetExtent(), (3, 2))[::-1])
-        whole[box] = voxels_of(image) == segment.GetLabelValue()
-        return whole
 
 
 def test_the_preview_fills_the_box_round_the_strokes_and_leaves_no_trace(scene):
