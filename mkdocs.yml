@@ -55,6 +55,7 @@ nav:
       - getting-started/which-method.md
       - getting-started/glossary.md
   - How-to guides:
+      - how-to/outline-the-first-case.md
       - how-to/prepare-cases.md
       - how-to/segment-a-scan.md
       - how-to/run-a-cohort.md
@@ -80,6 +81,7 @@ nav:
       - methods/atlas-em.md
       - methods/intensity.md
       - methods/random-fields.md
+      - methods/completion.md
       - methods/consensus.md
       - methods/filters.md
       - methods/left-and-right.md

@@ -25,7 +25,7 @@ from priorseg.shape import TrainingParameters
 from priorseg.validation import ValidationParameters
 
 _PARTS = ["library", "fusion", "cohort", "validation", "shape", "atlas_em", "intensity", "intensity.lcg", "mrf"]
-_PARTS += ["consensus", "filters", "registration", "evaluation", "assessment", "review", "io"]
+_PARTS += ["completion", "consensus", "filters", "registration", "evaluation", "assessment", "review", "io"]
 _PACKAGES = ["priorseg", *(f"priorseg.{part}" for part in _PARTS)]
 _PARTS_OF_A_RESULT = {"Failure": Failure, "FailureCode": FailureCode, "Segment": Segment}
 
