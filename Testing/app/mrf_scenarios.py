@@ -71,7 +71,8 @@ def check_every_tool_runs_with_its_defaults_in_a_panel_that_fits(scan):
         pick(widget.methodBox, widget.methodBox.itemText(index))
         apply(widget)
         assert widget.jobPanel.notice.text.startswith("Done."), widget.jobPanel.notice.text
-        assert len(results()) == before + (2 if widget.methodBox.currentText.startswith("Gaussian") else 1)
+        has_confidence = widget.methodBox.currentText.startswith(("Gaussian", "Complete"))
+        assert len(results()) == before + 1 + has_confidence
         assert latest is None or not latest.GetDisplayVisibility()
         if widget.methodBox.currentText.startswith("Linear"):
             assert "Thresholds:" in widget.jobPanel.notice.text
