@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from priorseg.cohort import segment_folder as segment_folder
     from priorseg.consensus import combine as combine
+    from priorseg.correction import correct as correct
     from priorseg.errors import InputError as InputError
     from priorseg.evaluation import evaluate as evaluate
     from priorseg.fusion import FusionParameters as FusionParameters

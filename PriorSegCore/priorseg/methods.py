@@ -47,7 +47,10 @@ class InputKind(Enum):
 
 @dataclass(frozen=True)
 class Input:
-    """One input besides the parameters. `name` is the function's keyword, and the command's option if no `flag` is."""
+    """One input besides the parameters. `name` is the function's keyword, and the command's option if no `flag` is.
+
+    A panel has no control for one that is not `in_panel`.
+    """
 
     name: str
     kind: InputKind
@@ -55,6 +58,7 @@ class Input:
     help: str
     required: bool = False
     flag: str | None = None
+    in_panel: bool = True
 
     @property
     def option(self) -> str:
@@ -134,8 +138,8 @@ class Method:
     variant_flag: str = ""
 
     def takes(self, kind: InputKind) -> bool:
-        """Whether its subject or one of its inputs is of this kind."""
-        return any(declared.kind is kind for declared in (self.subject, *self.inputs))
+        """Whether its subject or one of the inputs that a panel offers is of this kind."""
+        return any(declared.kind is kind and declared.in_panel for declared in (self.subject, *self.inputs))
 
     def run(self, subject: Any, parameters: Parameters, progress: Progress = SILENT, **inputs: Any) -> Result:
         """Run the method. An input that is None is left out."""
@@ -171,6 +175,8 @@ _ROWS = (
             Input("library", InputKind.LIBRARY, "Library", "a folder of cases or a built library", required=True),
             REGION,
             Input("point", InputKind.POINT, "Point", "a point in the structure, for a library of crops"),
+            Input("drawn", InputKind.SEGMENTATION, "Drawn", "labels that correct the result", in_panel=False),
+            Input("known", InputKind.MASK, "Known", "--drawn holds where this is not 0", in_panel=False),
         ),
         maps=(CONFIDENCE, PROBABILITIES),
         result_name="segmentation",

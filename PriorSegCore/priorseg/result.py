@@ -14,6 +14,8 @@ from priorseg.segments.segmentation import Segment, Segmentation
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+    from priorseg.alternatives import Alternatives
+
 
 class FailureCode(StrEnum):
     """The kinds of reason for which a result must not be trusted. The wording of a message may change; these do not."""
@@ -92,6 +94,8 @@ class Result:
         Further values by name. None of them holds an image.
     assessed
         What the method itself thinks of each segment, if anything. Read it as `assessments` or `reliability`.
+    alternatives
+        The outlines that some of a library's atlases proposed, which guide `correct`.
 
     Examples
     --------
@@ -112,6 +116,7 @@ class Result:
     maps: Mapping[str, sitk.Image | None] = field(default_factory=dict)
     figures: Mapping[str, Any] = field(default_factory=dict)
     assessed: Mapping[Segment, Assessment] | None = field(default=None, repr=False)
+    alternatives: Alternatives | None = field(default=None, repr=False)
 
     @property
     def segmentation(self) -> Segmentation:

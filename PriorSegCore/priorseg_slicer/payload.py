@@ -171,7 +171,10 @@ class Request:
 
 @dataclass(frozen=True)
 class ResultData:
-    """A `priorseg.Result` with arrays in place of its images. `maps` has a volume for each segment or channel."""
+    """A `priorseg.Result` with arrays in place of its images. `maps` has a volume for each segment or channel.
+
+    Its `alternatives` stay in the worker, under this key.
+    """
 
     output: SegmentationData | VolumeData
     confidence: VolumeData | None = None
@@ -180,6 +183,31 @@ class ResultData:
     notes: tuple[str, ...] = ()
     summary: tuple[str, ...] = ()
     figures: Mapping[str, Any] = field(default_factory=dict)
+    alternatives: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrectionRequest:
+    """The box of a scan that a correction may change, which begins at the voxel `start`. All is in (k, j, i) order.
+
+    The fields are the arguments of `priorseg.correction.spreading.correct_structure`, and those of `MarkedVoxels` with
+    flat indices in the box. `alternatives` has their key, the segment's first name and the shape of the whole scan.
+    """
+
+    start: np.ndarray
+    spacing: np.ndarray
+    image: np.ndarray
+    confidence: np.ndarray | None
+    labels: np.ndarray
+    value: int
+    size: int
+    voxels: np.ndarray
+    inside: np.ndarray
+    painted: np.ndarray
+    are_several: bool
+    known: Mapping[int, np.ndarray]
+    locked: tuple[int, ...]
+    alternatives: tuple[str | None, str | None, tuple[int, ...]]
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:

@@ -6,14 +6,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from priorseg.errors import InputError
 from priorseg.methods import METHODS
 from priorseg.parameters import Parameters
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer import engine
+from priorseg_slicer.correcting import gestures, spreading
+from priorseg_slicer.correcting.spreading import Correction
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Needs, Steps, blocking
-from priorseg_slicer.nodes.inputs import parameters_or_defaults
+from priorseg_slicer.nodes import readers
+from priorseg_slicer.nodes.inputs import Points, parameters_or_defaults, read_points
 from priorseg_slicer.nodes.method_inputs import MethodInputs
 from priorseg_slicer.nodes.results import NodeResult, add_result, result_record
 from priorseg_slicer.payload import ResultData
@@ -44,6 +49,47 @@ class MethodLogic:
         node, segmentation node); a model file; `AtlasNodes`; or `DataTermNodes`.
         """
         return run_method(method, subject, parameters, inputs, progress)
+
+    @blocking
+    def correct(
+        self,
+        node: Any,
+        segment: str,
+        progress: Progress = SILENT,
+        *,
+        inside: Points = None,
+        outside: Points = None,
+        outline: Points = None,
+        paintedSlice: Any | None = None,
+        scan: Any | None = None,
+    ) -> Steps[Correction]:
+        """Correct a `segment`, by its ID or name, in 3D. Unlike the other calls, this edits its `node`.
+
+        Give points `inside` or `outside` it, or both; or its closed `outline` in one plane; or as `paintedSlice` the
+        slice node of a view in which it is now right. Points are (R, A, S) or a markups node. The `scan` is needed
+        only if the segmentation does not know it.
+        """
+        readers.require_segmentation(node)
+        first, second, line = (np.reshape(read_points(own, None), (-1, 3)) for own in (inside, outside, outline))
+        if [len(first) + len(second) > 0, len(line) > 0, paintedSlice is not None].count(True) != 1:
+            raise InputError(_("Give points inside or outside, or an outline, or a painted slice."))
+        if paintedSlice is not None:
+            readers.require_node(paintedSlice, "vtkMRMLSliceNode", _("a slice"))
+            gesture = gestures.painted_slice(paintedSlice)
+        else:
+            gesture = gestures.outline(line) if len(line) else gestures.clicks(first, second)
+        correction = yield from spreading.spread(
+            node, segment, gesture, scan or spreading.source_volume(node), progress
+        )
+        yield from spreading.renew_surfaces(node, progress)
+        return correction
+
+    @blocking
+    def keepCorrections(self, earlier: Any, node: Any, progress: Progress = SILENT) -> Steps[list[str]]:
+        """Make the result `node` agree with the corrections of an `earlier` one, as Apply does. Returns their names."""
+        for own in (earlier, node):
+            readers.require_segmentation(own)
+        return spreading.keep_corrections(earlier, node, progress)
 
 
 def run_method(

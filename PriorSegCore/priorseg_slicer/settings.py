@@ -178,7 +178,7 @@ class MethodSettings:
             "method": method.name,
             "subject": self.valueOf(method.subject),
             "parameters": replace(self.parameters, **defaults),
-            **{declared.name: self.valueOf(declared) for declared in method.inputs},
+            **{declared.name: self.valueOf(declared) for declared in method.inputs if declared.in_panel},
         }
 
 

@@ -93,6 +93,11 @@ def test_graph_cut_effect(ready, scenario):
     ready.call(f"app.effect_scenarios:{scenario}")
 
 
+@pytest.mark.parametrize("scenario", checks("correction_scenarios"))
+def test_correct_in_3d(ready, scenario):
+    ready.call(f"app.correction_scenarios:{scenario}")
+
+
 @pytest.fixture(scope="module")
 def shape_model(ready, files):
     ready.call("app.shape_scenarios:train_and_inspect", files / "library", files / "nucleus é.npz")

@@ -201,6 +201,8 @@ def run_cohort(
     Without a `table`, one that the folder has is kept up to date. A single result whose file `is_named` by the user
     needs no note, unless it lies among a cohort's results.
     """
+    if len(entries) > 1 and "drawn" in call.options:
+        raise InputError(f"a drawing belongs to one scan, and there are {len(entries)}")
     folder = entries[0].output.parent
     table = table or table_in(folder)
     if table is not None:

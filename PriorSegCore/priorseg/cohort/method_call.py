@@ -92,7 +92,9 @@ class MethodCall:
     @property
     def is_guided(self) -> bool:
         """Whether a result begins as a person's drawing, which a DICOM file must say."""
-        return self.method.subject.kind is InputKind.SEGMENTATION or "strokes" in self.options
+        return self.method.subject.kind is InputKind.SEGMENTATION or not self.options.keys().isdisjoint(
+            ("strokes", "drawn")
+        )
 
     def paths(self) -> list[Path]:
         """The files and folders of the inputs, which no output may replace."""

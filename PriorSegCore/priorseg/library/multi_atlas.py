@@ -9,6 +9,8 @@ from functools import partial
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg import correction
+from priorseg.alternatives import Alternatives
 from priorseg.assessment import Assessment
 from priorseg.consensus.majority_vote import vote
 from priorseg.errors import InputError
@@ -62,6 +64,8 @@ def segment(
     *,
     region: Region | None = None,
     point: Sequence[float] | None = None,
+    drawn: Segmentation | None = None,
+    known: sitk.Image | None = None,
     progress: Progress = SILENT,
 ) -> Result:
     """Multi-atlas segmentation: register the library's most similar cases to a scan, and fuse their labels.
@@ -80,6 +84,8 @@ def segment(
     point
         If given, the anatomy is sought round this LPS point in it. With a point or a region, a library of small crops
         serves on either side of the body, unless its segments are named for one. The result is named for its side.
+    drawn, known
+        Clicks, strokes or redrawn slices that the result must agree with, as in `correct`.
     progress
         Reports on the work, and can cancel it.
 
@@ -113,6 +119,11 @@ def segment(
     >>> result.failure, result.case_count
     (None, 3)
     """
+    if drawn is not None:
+        result = segment(image, library, parameters, region=region, point=point, progress=progress.part(0, 0.9))
+        return correction.correct(image, result, drawn, known, progress=progress.part(0.9, 1))
+    if known is not None:
+        raise InputError("a mask of what is known needs the labels that were drawn there")
     parameters = parameters or FusionParameters()
     ensure_compiled(progress)
     hint = LocationHint(region, None if point is None else tuple(point))
@@ -140,6 +151,8 @@ def segment(
     segmentation = replace(result.segmentation, layers=tuple(map(sides.mirrored, result.segmentation.layers)))
     result = replace(result, output=segmentation, confidence=sides.mirrored(result.confidence))
     result = replace(result, probabilities=tuple(map(sides.mirrored, result.probabilities)))
+    if (own := result.alternatives) is not None:
+        result = replace(result, alternatives=replace(own, to_patient=np.diag([-1, 1, 1, 1]) @ own.to_patient))
     return sides.with_patients_side(result, image, was_mirrored=True)
 
 
@@ -216,6 +229,12 @@ def _segment(
         ),
         figures={"used": used, "case_count": len(cases), "left_out": warped.left_out},
         assessed=assessments,
+        alternatives=Alternatives.of(
+            warped.stack.labels,
+            warped.stack.grid,
+            selection.workspace.frame.to_patient,
+            holding(warped.classes, len(segments)),
+        ),
     )
 
 

@@ -212,6 +212,8 @@ def _outcome_record(result: ResultData) -> dict[str, str]:
     record: dict[str, str] = {}
     if result.failure is not None:
         record |= {"Failure": str(result.failure), "FailureCode": str(result.failure.code)}
+    if result.alternatives is not None:
+        record["Alternatives"] = result.alternatives
     if "energy" in result.figures:
         record["Energy"] = repr(result.figures["energy"])
     return record

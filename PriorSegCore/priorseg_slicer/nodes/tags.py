@@ -98,6 +98,12 @@ def is_in_progress(segment: Any) -> bool:
     return _STATUS.GetSegmentStatus(segment) == _STATUS.InProgress
 
 
+def set_in_progress(segment: Any) -> None:
+    """As the Segment Editor does, only if it has no status yet."""
+    if _STATUS.GetSegmentStatus(segment) == _STATUS.NotStarted:
+        _STATUS.SetSegmentStatus(segment, _STATUS.InProgress)
+
+
 def set_completed(segment: Any, completed: bool) -> None:
     _STATUS.SetSegmentStatus(segment, _STATUS.Completed if completed else _STATUS.NotStarted)
 

@@ -40,6 +40,7 @@ from priorseg_slicer.payload import (
     file_stamp,
 )
 from priorseg_slicer.worker_side.cases import to_case, to_mask, to_segmentation
+from priorseg_slicer.worker_side.corrections import keep_alternatives
 from priorseg_slicer.worker_side.images import companion_image, scan_image, to_patient, to_region, volume_image
 from priorseg_slicer.worker_side.to_scene import to_result_data
 
@@ -67,7 +68,8 @@ def run_method(request: Request, parameters: Parameters, progress: Progress) -> 
     if method.subject.kind is InputKind.RATERS:  # the result's grid is enlarged to hold every rater
         placed = RAS_TO_LPS @ index_to_physical(result.segmentation.layers[0])
         scan = replace(scan, ijk_to_ras=np.linalg.solve(scan.placement, placed))
-    return to_result_data(method, result, scan, progress.part(COMPUTING, 1.0), request.surfaces)
+    data = to_result_data(method, result, scan, progress.part(COMPUTING, 1.0), request.surfaces)
+    return replace(data, alternatives=keep_alternatives(result, scan))
 
 
 def cut_arrays(
