@@ -29,6 +29,11 @@ def dice_table(joint: np.ndarray) -> np.ndarray:
     return 2 * joint / np.maximum(joint.sum(axis=1, keepdims=True) + joint.sum(axis=0), 1)
 
 
+def indices_of(flat: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """A row of indices for each flat index into an array of this shape."""
+    return np.column_stack(np.unravel_index(flat, shape))
+
+
 def binary_dilation(mask: np.ndarray, steps: int) -> np.ndarray:
     """The voxels that are at most so many steps through faces from `mask`."""
     for _ in range(steps):

@@ -14,7 +14,7 @@ from priorseg.correction.features import describe, distance_to
 from priorseg.correction.gaussian_process import BoundaryProcess
 from priorseg.correction.reach import Reach
 from priorseg.correction.region_growing import stable_region
-from priorseg.numerics import binary_dilation
+from priorseg.numerics import binary_dilation, indices_of
 from priorseg.sampling import Grid, Volume, Warp
 from priorseg.sampling.grid import bounding_box, widened_box
 
@@ -126,12 +126,11 @@ class LocalCorrection:
     def _on_cells(self, array: np.ndarray) -> Volume:
         with np.errstate(over="ignore"):
             volume = Volume(array.astype(np.float32, order="C"), self.voxels)
-        if array.dtype.kind == "f":
-            np.nan_to_num(volume.array, copy=False, posinf=0, neginf=0)
         while self.reach.radius > _LARGEST_RADIUS * volume.grid.finest or volume.grid.size > _MOST_CELLS:
             if (coarser := volume.binned(volume.grid.cell_steps)) is volume:
                 break
             volume = coarser
+        volume.array[~np.isfinite(volume.array)] = 0
         return volume
 
     def _nearest_cells(self, voxels: np.ndarray) -> np.ndarray:
@@ -139,7 +138,7 @@ class LocalCorrection:
 
     def _choose_marks(self, sides: np.ndarray, is_new: np.ndarray) -> None:
         """A sample of the marks that could bind: wrong or near a boundary, and not deep in what is marked."""
-        voxels = np.argwhere(sides)
+        voxels = indices_of(np.flatnonzero(sides != 0), sides.shape)
         own, at = sides[tuple(voxels.T)], tuple(voxels.T)
         is_wrong = (own > 0) != self.mask[at]
         steps = [sign * step for step in np.eye(3, dtype=int) for sign in (-1, 1)]

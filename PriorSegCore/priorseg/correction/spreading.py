@@ -11,10 +11,11 @@ from scipy.spatial import KDTree
 
 from priorseg.correction.local_correction import Evidence, LocalCorrection
 from priorseg.correction.reach import Reach
-from priorseg.numerics import binary_dilation
+from priorseg.numerics import binary_dilation, indices_of
 from priorseg.progress import SILENT, Progress
 
 _MOSTLY_RIGHT = 0.8
+_MOST_SEARCHES = 10_000
 _MOST_GESTURES = 50  # clicks and strokes on one structure that are taken one by one
 
 
@@ -44,7 +45,7 @@ def gestures_among(marks: Marks, labels: np.ndarray, value: int) -> list[Marks]:
     """Marks that were made in several steps: all redrawn slices together, and then each click or stroke by itself."""
     if not marks.voxels.size:
         return []
-    indices = _indices(marks.voxels, labels.shape)
+    indices = indices_of(marks.voxels, labels.shape)
     indices -= indices.min(axis=0)
     marked = np.zeros(indices.max(axis=0) + 1, bool)
     marked[tuple(indices.T)] = True
@@ -97,12 +98,12 @@ def correct_structure(
     if not (wrong := marks.voxels[marks.inside != is_inside]).size:
         return Change(wrong, np.empty(0, labels.dtype))
     size = int(np.count_nonzero(labels == value)) if size is None else size
-    reach = Reach.of(_indices(wrong, labels.shape), size, evidence.spacing, labels.shape)
+    reach = Reach.of(indices_of(wrong, labels.shape), size, evidence.spacing, labels.shape)
     part = labels[reach.box]
     mask = part == value
 
     def within(voxels: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        indices = _indices(voxels, labels.shape) - [side.start for side in reach.box]
+        indices = indices_of(voxels, labels.shape) - [side.start for side in reach.box]
         is_held = ((indices >= 0) & (indices < part.shape)).all(axis=1)
         return tuple(indices[is_held].T), is_held
 
@@ -114,7 +115,7 @@ def correct_structure(
     problem = LocalCorrection(mask, sides, is_new, marks.show_an_outline(is_inside), evidence, reach)
     wanted = np.where(sides == 0, problem.solved(), sides > 0)
 
-    changed = np.nonzero(wanted != mask)
+    changed = np.unravel_index(np.flatnonzero(wanted != mask), mask.shape)
     before, is_taken = part[changed], wanted[changed]
     after = np.full(len(before), value, labels.dtype)
     after[~is_taken] = _heirs(part, mask, np.column_stack(changed)[~is_taken], evidence.spacing)
@@ -128,16 +129,15 @@ def correct_structure(
     return Change(voxels[after != before], after[after != before])
 
 
-def _indices(voxels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return np.column_stack(np.unravel_index(voxels, shape))
-
-
 def _heirs(labels: np.ndarray, mask: np.ndarray, vacated: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """For voxels that leave the `mask`, the label of the nearest one outside it, so that a neighbour follows."""
     if not len(vacated):
         return np.empty(0, labels.dtype)
-    shell = np.nonzero(binary_dilation(mask, 1) & ~mask)
-    if not labels[shell].any():
+    shell = indices_of(np.flatnonzero(binary_dilation(mask, 1) & ~mask), mask.shape)
+    if not (around := labels[tuple(shell.T)]).any():
         return np.zeros(len(vacated), labels.dtype)
-    tree = KDTree(np.column_stack(shell) * spacing, balanced_tree=False)
-    return labels[shell][tree.query(vacated * spacing)[1]]
+    step = int(np.ceil(np.cbrt(len(vacated) / _MOST_SEARCHES)))  # a large change is shared out in blocks
+    blocks = np.ravel_multi_index(tuple((vacated // step).T), mask.shape)
+    _blocks, firsts, members = np.unique(blocks, return_index=True, return_inverse=True)
+    tree = KDTree(shell * spacing, balanced_tree=False)
+    return around[tree.query(vacated[firsts] * spacing)[1]][members]

@@ -11,6 +11,7 @@ import slicer
 
 from priorseg.correction.reach import Reach
 from priorseg.errors import InputError
+from priorseg.numerics import indices_of
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.correcting import known_voxels
@@ -86,7 +87,7 @@ def spread(
         request = _request(lattice, segment, marks, scan, box, tuple(locked))
         changed, values = yield from worker.call(f"{_TASKS}:correct_box", progress, request=request)
         if _state(lattice, segment) == state:  # or else the user has edited it meanwhile
-            voxels = np.column_stack(np.unravel_index(changed, request.labels.shape)) + request.start
+            voxels = indices_of(changed, request.labels.shape) + request.start
             break
     before_change()
     names = [locked[own].GetName() for own in np.unique(now[is_barred]).tolist()]
@@ -129,7 +130,7 @@ def marked_in(earlier: Any, node: Any) -> dict[str, MarkedVoxels]:
     }
     found = {}
     for segment in marked:
-        voxels = np.column_stack(np.unravel_index(known_voxels.read_known(segment, lattice.shape), lattice.shape))
+        voxels = indices_of(known_voxels.read_known(segment, lattice.shape), lattice.shape)
         if len(voxels) and not tags.is_completed(segment) and (key := twins.get(tags.read(segment, "Structure") or "")):
             inside = lattice.values_at(segment, voxels) == segment.GetLabelValue()
             found[key] = MarkedVoxels(voxels, inside, are_several=True)
@@ -173,7 +174,7 @@ def _request(
         return np.ravel_multi_index(tuple((voxels[is_held] - start).T), labels.shape), is_held
 
     known = {
-        own.GetLabelValue(): in_box(np.column_stack(np.unravel_index(voxels, lattice.shape)))[0]
+        own.GetLabelValue(): in_box(indices_of(voxels, lattice.shape))[0]
         for own in lattice.sharing_a_layer(segment).values()
         if (voxels := known_voxels.read_known(own, lattice.shape)).size
     }
