@@ -63,6 +63,7 @@ nav:
       - how-to/outline-from-strokes.md
       - how-to/classify-tissues.md
       - how-to/review-and-correct.md
+      - how-to/correct-in-3d.md
       - how-to/measure-accuracy.md
       - how-to/combine-raters.md
       - how-to/clean-and-denoise.md
@@ -74,6 +75,7 @@ nav:
       - methods/multi-atlas.md
       - methods/learning.md
       - methods/reliability.md
+      - methods/correction.md
       - methods/registration.md
       - methods/shape-models.md
       - methods/level-set.md
