@@ -34,6 +34,11 @@ def indices_of(flat: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return np.column_stack(np.unravel_index(flat, shape))
 
 
+def indices_where(mask: np.ndarray) -> np.ndarray:
+    """As `np.argwhere`, which is several times slower on a large and sparse mask."""
+    return indices_of(np.flatnonzero(mask), mask.shape)
+
+
 def binary_dilation(mask: np.ndarray, steps: int) -> np.ndarray:
     """The voxels that are at most so many steps through faces from `mask`."""
     for _ in range(steps):

@@ -11,7 +11,7 @@ from priorseg.errors import InputError
 from priorseg.progress import SILENT
 from priorseg_slicer import geometry
 from priorseg_slicer.correcting import gestures, known_voxels, spreading
-from priorseg_slicer.correcting.lattice import Lattice
+from priorseg_slicer.correcting.reference_geometry import ReferenceGeometry
 from priorseg_slicer.nodes import readers, tags
 from priorseg_slicer.nodes.transforms import to_array
 from priorseg_slicer.run import MethodLogic
@@ -50,7 +50,7 @@ class Scene:
 
     def mask(self, index=0, node=None):
         segment = segments_of(node := node or self.node)[index]
-        return Lattice.of(node).read_labels(segment, (slice(0, 48),) * 3) == segment.GetLabelValue()
+        return ReferenceGeometry.of(node).read_labels(segment, (slice(0, 48),) * 3) == segment.GetLabelValue()
 
 
 @pytest.mark.parametrize("transform", [None, pose(-35, (20, 0, 9))])
@@ -109,7 +109,7 @@ def test_a_painted_slice_spreads_and_an_untouched_one_does_not(scene):
     assert spread(16).changedVoxels == 0
     segment, painted = segments_of(own.node)[0], np.argwhere(TRUTH & ~START)
     painted = painted[(painted[:, 0] == 24) & (painted[:, 2] > 24)]
-    Lattice.of(own.node).write_labels(segment, painted, np.full(len(painted), segment.GetLabelValue()))
+    ReferenceGeometry.of(own.node).write_labels(segment, painted, np.full(len(painted), segment.GetLabelValue()))
     before = own.mask()
     spread(24)
     np.testing.assert_array_equal(own.mask()[24], before[24])
@@ -142,7 +142,7 @@ def test_an_edit_during_the_work_is_not_overwritten(scene):
         steps = spreading.spread(own.node, "organ", gesture, own.scan, SILENT)
         while not asked:
             yield next(steps)
-        Lattice.of(own.node).write_labels(segment, np.array([(24, 24, 24)]), np.array([0]))
+        ReferenceGeometry.of(own.node).write_labels(segment, np.array([(24, 24, 24)]), np.array([0]))
         return (yield from steps)
 
     run(edited_meanwhile())

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from priorseg.completion.drawn_planes import indices_of
 from priorseg.completion.sketches import Sketch
-from priorseg.numerics import expit
+from priorseg.numerics import expit, indices_where
 from priorseg.sampling.grid import Box, box_shape, box_union, relative_box
 
 _NEGLIGIBLE = -5.0  # log odds
@@ -26,7 +25,7 @@ class Competition:
         """Add a structure's log odds over its box."""
         possible = (odds > _NEGLIGIBLE) & ~sketch.known
         corner = [side.start for side in relative_box(sketch.box, self._box)]
-        voxels = np.ravel_multi_index(tuple((indices_of(possible) + corner).T), self._winners.shape)
+        voxels = np.ravel_multi_index(tuple((indices_where(possible) + corner).T), self._winners.shape)
         chances, best = expit(odds[possible]), self._best[voxels]
         self._winners.ravel()[voxels[chances > best]] = sketch.segment.value
         self._best[voxels] = np.maximum(best, chances)

@@ -85,11 +85,6 @@ def occupied(mask: np.ndarray, axis: int) -> np.ndarray:
     return np.asarray(mask.any(axis=tuple(other_axes(axis))))
 
 
-def indices_of(mask: np.ndarray) -> np.ndarray:
-    """As `np.argwhere`, which is several times slower on a large and sparse mask."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))
-
-
 def usual_gap(planes: np.ndarray) -> int | None:
     """The median step between planes that are not adjacent, if there are any."""
     steps = np.diff(planes)

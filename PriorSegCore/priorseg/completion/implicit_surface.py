@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from priorseg.completion.drawn_planes import indices_of
 from priorseg.completion.sketches import Sketch
 from priorseg.completion.spline_kernels import radial_sums
+from priorseg.numerics import indices_where
 from priorseg.sampling.grid import Grid
 from priorseg.sampling.volume import Volume
 from priorseg.sampling.warping import Warp
@@ -42,7 +42,7 @@ def surface_distances(sketch: Sketch) -> np.ndarray:
 
 def _border_faces(sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the voxels inside and outside each known face of the structure."""
-    voxels, outside = indices_of(sketch.inside), np.pad(sketch.known & ~sketch.inside, 1)
+    voxels, outside = indices_where(sketch.inside), np.pad(sketch.known & ~sketch.inside, 1)
     steps = np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
     inner = [voxels[outside[*(voxels + step + 1).T]] for step in steps]
     return np.vstack(inner), np.vstack([own + step for own, step in zip(inner, steps, strict=True)])

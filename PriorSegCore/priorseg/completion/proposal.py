@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorseg.completion.drawn_planes import indices_of, other_axes
+from priorseg.completion.drawn_planes import other_axes
 from priorseg.completion.sketches import Sketch
-from priorseg.numerics import expit, first_highest
+from priorseg.numerics import expit, first_highest, indices_where
 
 _DOUBTFUL = 5.0  # log odds
 
@@ -28,7 +28,7 @@ class Benefit(NamedTuple):
 
 def expected_benefits(sketch: Sketch, odds: np.ndarray) -> list[Benefit]:
     """For the axes that suit the drawing: those in use, but after a single slice the two across it."""
-    voxels = indices_of((odds > -_DOUBTFUL) & (odds < _DOUBTFUL))
+    voxels = indices_where((odds > -_DOUBTFUL) & (odds < _DOUBTFUL))
     doubt = expit(-np.abs(odds[*voxels.T])) / (2 * np.count_nonzero(odds > 0))
     voxels += [side.start for side in sketch.box]
     axes = sketch.axes if len(sketch.axes) == 1 and not sketch.loose else [0, 1, 2]

@@ -6,14 +6,13 @@ import numpy as np
 from scipy import ndimage
 
 from priorseg.completion.appearance import BorderClassifier, BorderSamples, describe, feature_count
-from priorseg.completion.drawn_planes import indices_of
 from priorseg.completion.implicit_surface import surface_distances
 from priorseg.completion.parameters import LEAST_REACH
 from priorseg.completion.scaled_scan import ScaledScan
 from priorseg.completion.sketches import Sketch
 from priorseg.completion.stacks import OutlineStack
 from priorseg.completion.trust import LeftOutVoxels, Trust
-from priorseg.numerics import evenly_spaced
+from priorseg.numerics import evenly_spaced, indices_where
 from priorseg.progress import Progress
 from priorseg.sampling.grid import bounding_box
 
@@ -33,7 +32,7 @@ class StructureEvidence:
     def __init__(self, sketch: Sketch, scan: np.ndarray | None) -> None:
         self.sketch = sketch
         self._stacks = [OutlineStack(sketch, axis) for axis in sketch.axes]
-        drawn = indices_of(sketch.inside)
+        drawn = indices_where(sketch.inside)
         self._centre, self._extent = drawn.mean(axis=0), np.ptp(drawn, axis=0) / 2 + LEAST_REACH
         border, halves = self._border()
         image = self._image = None if scan is None or not self._stacks else ScaledScan(scan[:, *sketch.box], border)
@@ -62,7 +61,7 @@ class StructureEvidence:
         else:
             odds = self._crossing_odds(image, trust, round_ends, progress)
         if classifier is not None and image is not None and trust.appearance > 0:
-            voxels = indices_of((odds > -_OPEN) & (odds < _OPEN) & ~sketch.known)
+            voxels = indices_where((odds > -_OPEN) & (odds < _OPEN) & ~sketch.known)
             progress.check()
             looks = classifier.log_odds(describe(image, voxels, self._centre, self._extent), kind)
             odds[*voxels.T] += trust.appearance * looks.mean(axis=0)
@@ -75,7 +74,7 @@ class StructureEvidence:
         """Known voxels near the outlines, and the half of the slices that each lies in."""
         voxels, halves = [np.empty((0, 3), int)], [np.empty(0, int)]
         for stack in self._stacks:
-            numbers, *within = indices_of(np.abs(stack.distances) < _BORDER).T
+            numbers, *within = indices_where(np.abs(stack.distances) < _BORDER).T
             voxels.append(np.insert(within, stack.axis, np.take(stack.planes, numbers), axis=0).T)
             halves.append((numbers + stack.axis) % 2)
         every = np.vstack(voxels)

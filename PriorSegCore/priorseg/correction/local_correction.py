@@ -14,7 +14,7 @@ from priorseg.correction.features import describe, distance_to
 from priorseg.correction.gaussian_process import BoundaryProcess
 from priorseg.correction.reach import Reach
 from priorseg.correction.region_growing import stable_region
-from priorseg.numerics import binary_dilation, indices_of
+from priorseg.numerics import binary_dilation, indices_where
 from priorseg.sampling import Grid, Volume, Warp
 from priorseg.sampling.grid import bounding_box, widened_box
 
@@ -138,7 +138,7 @@ class LocalCorrection:
 
     def _choose_marks(self, sides: np.ndarray, is_new: np.ndarray) -> None:
         """A sample of the marks that could bind: wrong or near a boundary, and not deep in what is marked."""
-        voxels = indices_of(np.flatnonzero(sides != 0), sides.shape)
+        voxels = indices_where(sides != 0)
         own, at = sides[tuple(voxels.T)], tuple(voxels.T)
         is_wrong = (own > 0) != self.mask[at]
         steps = [sign * step for step in np.eye(3, dtype=int) for sign in (-1, 1)]

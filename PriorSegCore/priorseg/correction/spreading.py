@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from priorseg.correction.local_correction import Evidence, LocalCorrection
 from priorseg.correction.reach import Reach
-from priorseg.numerics import binary_dilation, indices_of
+from priorseg.numerics import binary_dilation, indices_of, indices_where
 from priorseg.progress import SILENT, Progress
 
 _MOSTLY_RIGHT = 0.8
@@ -133,7 +133,7 @@ def _heirs(labels: np.ndarray, mask: np.ndarray, vacated: np.ndarray, spacing: n
     """For voxels that leave the `mask`, the label of the nearest one outside it, so that a neighbour follows."""
     if not len(vacated):
         return np.empty(0, labels.dtype)
-    shell = indices_of(np.flatnonzero(binary_dilation(mask, 1) & ~mask), mask.shape)
+    shell = indices_where(binary_dilation(mask, 1) & ~mask)
     if not (around := labels[tuple(shell.T)]).any():
         return np.zeros(len(vacated), labels.dtype)
     step = int(np.ceil(np.cbrt(len(vacated) / _MOST_SEARCHES)))  # a large change is shared out in blocks

@@ -13,7 +13,7 @@ from priorseg.errors import InputError
 from priorseg.io.dicom.polygons import fill_contours
 from priorseg.numerics import binary_dilation
 from priorseg_slicer import geometry
-from priorseg_slicer.correcting.lattice import Lattice
+from priorseg_slicer.correcting.reference_geometry import ReferenceGeometry
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes.transforms import to_array
 
@@ -31,20 +31,20 @@ class MarkedVoxels:
     painted: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     are_several: bool = False
 
-    def again(self, _lattice: Lattice, _segment: Any) -> MarkedVoxels:
+    def again(self, _grid: ReferenceGeometry, _segment: Any) -> MarkedVoxels:
         """The gesture that marks just these."""
         return self
 
 
-Gesture = Callable[[Lattice, Any], MarkedVoxels]  # of the lattice and the segment
+Gesture = Callable[[ReferenceGeometry, Any], MarkedVoxels]  # of the lattice and the segment
 
 
 def clicks(inside: np.ndarray, outside: np.ndarray) -> Gesture:
     """Single points on either side of the boundary."""
 
-    def mark(lattice: Lattice, _segment: Any) -> MarkedVoxels:
-        voxels = np.rint(lattice.indices(np.concatenate([inside, outside]))).astype(int)
-        if not _within(voxels, lattice).all():
+    def mark(grid: ReferenceGeometry, _segment: Any) -> MarkedVoxels:
+        voxels = np.rint(grid.indices(np.concatenate([inside, outside]))).astype(int)
+        if not _within(voxels, grid).all():
             raise InputError(_("A point lies outside the scan."))
         if set(map(tuple, voxels[: len(inside)])) & set(map(tuple, voxels[len(inside) :])):
             raise InputError(_("One voxel is marked both as inside and as outside."))
@@ -56,11 +56,11 @@ def clicks(inside: np.ndarray, outside: np.ndarray) -> Gesture:
 def stroke(points: np.ndarray, inside: bool) -> Gesture:
     """The line through one or more points, all of which is on one side of the boundary."""
 
-    def mark(lattice: Lattice, _segment: Any) -> MarkedVoxels:
-        path = lattice.indices(points)
+    def mark(grid: ReferenceGeometry, _segment: Any) -> MarkedVoxels:
+        path = grid.indices(points)
         lines = [np.linspace(start, end, int(np.abs(end - start).max()) + 2) for start, end in pairwise(path)]
         voxels = np.unique(np.rint(np.concatenate([path, *lines])).astype(int), axis=0)
-        if not (is_within := _within(voxels, lattice)).any():
+        if not (is_within := _within(voxels, grid)).any():
             raise InputError(_("A point lies outside the scan."))
         return MarkedVoxels(voxels[is_within], np.full(is_within.sum(), inside))
 
@@ -70,10 +70,10 @@ def stroke(points: np.ndarray, inside: bool) -> Gesture:
 def outline(points: np.ndarray) -> Gesture:
     """A closed line round the segment in one plane. Pieces of it there that the line does not meet are left open."""
 
-    def mark(lattice: Lattice, segment: Any) -> MarkedVoxels:
+    def mark(grid: ReferenceGeometry, segment: Any) -> MarkedVoxels:
         from scipy import ndimage  # Slicer starts without it
 
-        plane = _Plane(lattice, corners := lattice.indices(points))
+        plane = _Plane(grid, corners := grid.indices(points))
         inside = fill_contours([np.delete(corners, plane.axis, axis=1)[:, ::-1]], plane.shape) & plane.is_within
         if not inside.any():
             raise InputError(_("The outline encloses nothing of the scan. Draw a line all round the structure."))
@@ -92,8 +92,8 @@ def painted_slice(slice_node: Any) -> Gesture:
     """
     points = geometry.apply(to_array(slice_node.GetSliceToRAS()), np.eye(3) * (1, 1, 0))
 
-    def mark(lattice: Lattice, segment: Any) -> MarkedVoxels:
-        plane = _Plane(lattice, lattice.indices(points))
+    def mark(grid: ReferenceGeometry, segment: Any) -> MarkedVoxels:
+        plane = _Plane(grid, grid.indices(points))
         if not plane.is_within.any():
             raise InputError(_("The slice lies outside the scan."))
         before, own, after = (plane.holds(segment, step)[plane.is_within] for step in (-1, 0, 1))
@@ -105,30 +105,28 @@ def painted_slice(slice_node: Any) -> Gesture:
 class _Plane:
     """The `voxels` that the plane through some points cuts: one in each column along its steepest `axis`."""
 
-    def __init__(self, lattice: Lattice, points: np.ndarray) -> None:
+    def __init__(self, grid: ReferenceGeometry, points: np.ndarray) -> None:
         center = points.mean(axis=0)
         _left, spreads, directions = np.linalg.svd(points - center, full_matrices=False)
         if len(points) < 3 or spreads[1] < 1e-6:
             raise InputError(_("The outline encloses nothing of the scan. Draw a line all round the structure."))
-        self._lattice, normal = lattice, directions[2]
+        self._grid, normal = grid, directions[2]
         self.axis = int(np.abs(normal).argmax())
-        rows, columns = np.delete(lattice.shape, self.axis).tolist()
+        rows, columns = np.delete(grid.shape, self.axis).tolist()
         self.shape, across = (rows, columns), np.moveaxis(np.indices((rows, columns)), 0, 2)
         heights = (
             center[self.axis]
             - (across - np.delete(center, self.axis)) @ np.delete(normal, self.axis) / normal[self.axis]
         )
         self.voxels = np.insert(across, self.axis, np.floor(heights + 0.5001), axis=2)  # a view may lie between slices
-        self.is_within = _within(self.voxels, lattice)
+        self.is_within = _within(self.voxels, grid)
 
     def holds(self, segment: Any, step: int = 0) -> np.ndarray:
         """Where the segment is, in the plane or so many voxels from it. Beyond the scan's end is its last slice."""
         voxels = self.voxels.reshape(-1, 3).copy()
-        voxels[:, self.axis] = (voxels[:, self.axis] + step).clip(0, self._lattice.shape[self.axis] - 1)
-        return (self._lattice.values_at(segment, voxels) == segment.GetLabelValue()).reshape(
-            self.shape
-        ) & self.is_within
+        voxels[:, self.axis] = (voxels[:, self.axis] + step).clip(0, self._grid.shape[self.axis] - 1)
+        return (self._grid.values_at(segment, voxels) == segment.GetLabelValue()).reshape(self.shape) & self.is_within
 
 
-def _within(voxels: np.ndarray, lattice: Lattice) -> np.ndarray:
-    return np.asarray(((voxels >= 0) & (voxels < lattice.shape)).all(axis=-1))
+def _within(voxels: np.ndarray, grid: ReferenceGeometry) -> np.ndarray:
+    return np.asarray(((voxels >= 0) & (voxels < grid.shape)).all(axis=-1))

@@ -16,7 +16,7 @@ from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.correcting import known_voxels
 from priorseg_slicer.correcting.gestures import Gesture, MarkedVoxels
-from priorseg_slicer.correcting.lattice import Box, Lattice
+from priorseg_slicer.correcting.reference_geometry import Box, ReferenceGeometry
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Needs, Steps
 from priorseg_slicer.meshes import to_poly_data
@@ -72,10 +72,10 @@ def spread(
     yield Needs([node, scan])
     worker = yield from engine.prepare(progress)
     while True:
-        lattice, segment = Lattice.of(node, scan), node.GetSegmentation().GetSegment(segment_id(node, name))
-        marks, value = gesture(lattice, segment), segment.GetLabelValue()
-        now, state = lattice.values_at(segment, marks.voxels), _state(lattice, segment)
-        beside = lattice.sharing_a_layer(segment).values()
+        grid, segment = ReferenceGeometry.of(node, scan), node.GetSegmentation().GetSegment(segment_id(node, name))
+        marks, value = gesture(grid, segment), segment.GetLabelValue()
+        now, state = grid.values_at(segment, marks.voxels), _state(grid, segment)
+        beside = grid.sharing_a_layer(segment).values()
         locked = {own.GetLabelValue(): own for own in beside if own is not segment and tags.is_completed(own)}
         is_barred = marks.inside & np.isin(now, list(locked))
         is_wrong = (marks.inside != (now == value)) & ~is_barred
@@ -83,10 +83,10 @@ def spread(
         voxels, values = np.empty((0, 3), int), np.empty(0, int)
         if not is_wrong.any():
             break
-        box = Reach.of(marks.voxels[is_wrong], sizes.voxel_count(segment), lattice.spacing, lattice.shape).box
-        request = _request(lattice, segment, marks, scan, box, tuple(locked))
+        box = Reach.of(marks.voxels[is_wrong], sizes.voxel_count(segment), grid.spacing, grid.shape).box
+        request = _request(grid, segment, marks, scan, box, tuple(locked))
         changed, values = yield from worker.call(f"{_TASKS}:correct_box", progress, request=request)
-        if _state(lattice, segment) == state:  # or else the user has edited it meanwhile
+        if _state(grid, segment) == state:  # or else the user has edited it meanwhile
             voxels = indices_of(changed, request.labels.shape) + request.start
             break
     before_change()
@@ -95,18 +95,18 @@ def spread(
     key, known, before = (
         segment_id(node, name),
         tags.read(segment, known_voxels.TAG),
-        lattice.values_at(segment, voxels),
+        grid.values_at(segment, voxels),
     )
 
     def undo() -> None:
         if (own := node.GetSegmentation().GetSegment(key)) is not None:
             tags.write(own, {known_voxels.TAG: known or ""})
-            _change(lattice, own, voxels, before)
+            _change(grid, own, voxels, before)
             if node.GetSegmentation().ContainsRepresentation(readers.SURFACE):
                 node.GetSegmentation().CreateRepresentation(readers.SURFACE, True)
 
-    known_voxels.add_known(segment, lattice.shape, np.ravel_multi_index(tuple(marks.voxels.T), lattice.shape))
-    return Correction(len(voxels), _change(lattice, segment, voxels, values), notes, undo)
+    known_voxels.add_known(segment, grid.shape, np.ravel_multi_index(tuple(marks.voxels.T), grid.shape))
+    return Correction(len(voxels), _change(grid, segment, voxels, values), notes, undo)
 
 
 def keep_corrections(earlier: Any, node: Any, progress: Progress) -> Steps[list[str]]:
@@ -123,16 +123,16 @@ def keep_corrections(earlier: Any, node: Any, progress: Progress) -> Steps[list[
 def marked_in(earlier: Any, node: Any) -> dict[str, MarkedVoxels]:
     """For segments of `node` that are not completed, what was marked in those of `earlier` with the same first name."""
     marked = [segment for segment in readers.segments_of(earlier).values() if tags.read(segment, known_voxels.TAG)]
-    if not marked or (lattice := Lattice.of(earlier)).shape != Lattice.of(node).shape:
+    if not marked or (grid := ReferenceGeometry.of(earlier)).shape != ReferenceGeometry.of(node).shape:
         return {}
     twins = {
         tags.read(own, "Structure"): key for key, own in readers.segments_of(node).items() if not tags.is_completed(own)
     }
     found = {}
     for segment in marked:
-        voxels = indices_of(known_voxels.read_known(segment, lattice.shape), lattice.shape)
+        voxels = indices_of(known_voxels.read_known(segment, grid.shape), grid.shape)
         if len(voxels) and not tags.is_completed(segment) and (key := twins.get(tags.read(segment, "Structure") or "")):
-            inside = lattice.values_at(segment, voxels) == segment.GetLabelValue()
+            inside = grid.values_at(segment, voxels) == segment.GetLabelValue()
             found[key] = MarkedVoxels(voxels, inside, are_several=True)
     return found
 
@@ -157,34 +157,34 @@ def renew_surfaces(node: Any, progress: Progress) -> Steps[None]:
         segment.RemoveTag(tags.PREFIX + _STALE)
 
 
-def _state(lattice: Lattice, segment: Any) -> object:
+def _state(grid: ReferenceGeometry, segment: Any) -> object:
     """A value that changes with all that a correction of the segment rests on."""
-    beside = lattice.sharing_a_layer(segment)
+    beside = grid.sharing_a_layer(segment)
     layer = segment.GetRepresentation(readers.LABELMAP)
     return layer, layer.GetMTime(), [(key, own.GetLabelValue(), tags.is_completed(own)) for key, own in beside.items()]
 
 
 def _request(
-    lattice: Lattice, segment: Any, marks: MarkedVoxels, scan: Any, box: Box, locked: tuple[int, ...]
+    grid: ReferenceGeometry, segment: Any, marks: MarkedVoxels, scan: Any, box: Box, locked: tuple[int, ...]
 ) -> CorrectionRequest:
-    labels, start = lattice.read_labels(segment, box), np.array([side.start for side in box])
+    labels, start = grid.read_labels(segment, box), np.array([side.start for side in box])
 
     def in_box(voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_held = ((voxels >= start) & (voxels < start + labels.shape)).all(axis=1)
         return np.ravel_multi_index(tuple((voxels[is_held] - start).T), labels.shape), is_held
 
     known = {
-        own.GetLabelValue(): in_box(indices_of(voxels, lattice.shape))[0]
-        for own in lattice.sharing_a_layer(segment).values()
-        if (voxels := known_voxels.read_known(own, lattice.shape)).size
+        own.GetLabelValue(): in_box(indices_of(voxels, grid.shape))[0]
+        for own in grid.sharing_a_layer(segment).values()
+        if (voxels := known_voxels.read_known(own, grid.shape)).size
     }
     voxels, is_held = in_box(marks.voxels)
-    confidence = writers.confidence_of(lattice.node)
+    confidence = writers.confidence_of(grid.node)
     return CorrectionRequest(
         start=start,
-        spacing=lattice.spacing,
-        image=lattice.read_volume(scan, box),
-        confidence=None if confidence is None else lattice.read_volume(confidence, box),
+        spacing=grid.spacing,
+        image=grid.read_volume(scan, box),
+        confidence=None if confidence is None else grid.read_volume(confidence, box),
         labels=labels,
         value=segment.GetLabelValue(),
         size=sizes.voxel_count(segment),
@@ -194,21 +194,21 @@ def _request(
         are_several=marks.are_several,
         known=known,
         locked=locked,
-        alternatives=(tags.read(segment, "Alternatives"), tags.read(segment, "Structure"), lattice.shape),
+        alternatives=(tags.read(segment, "Alternatives"), tags.read(segment, "Structure"), grid.shape),
     )
 
 
-def _change(lattice: Lattice, segment: Any, voxels: np.ndarray, values: np.ndarray) -> tuple[str, ...]:
+def _change(grid: ReferenceGeometry, segment: Any, voxels: np.ndarray, values: np.ndarray) -> tuple[str, ...]:
     """Write voxels, and tell Slicer. Returns the IDs of the segments that this changes."""
     if not len(voxels):
         return ()
     concerned, segmentation = (
-        {*lattice.values_at(segment, voxels).tolist(), *values.tolist()},
-        lattice.node.GetSegmentation(),
+        {*grid.values_at(segment, voxels).tolist(), *values.tolist()},
+        grid.node.GetSegmentation(),
     )
-    changed = {key: own for key, own in lattice.sharing_a_layer(segment).items() if own.GetLabelValue() in concerned}
+    changed = {key: own for key, own in grid.sharing_a_layer(segment).items() if own.GetLabelValue() in concerned}
     with writers.drawing_held():
-        lattice.write_labels(segment, voxels, values)
+        grid.write_labels(segment, voxels, values)
         for key, own in changed.items():
             tags.set_in_progress(own)
             if own.GetRepresentation(readers.SURFACE) is not None:

@@ -9,6 +9,7 @@ import numpy as np
 import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
+from priorseg.numerics import indices_where
 from priorseg_slicer import geometry
 from priorseg_slicer.nodes import sizes, tags
 from priorseg_slicer.nodes.readers import LABELMAP, SURFACE, has_voxels, segments_of, view_image
@@ -155,7 +156,7 @@ def _placed(layer: Any) -> VolumeData:
 
 def _where(mask: np.ndarray) -> np.ndarray:
     """A row (i, j, k) for each true voxel."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape)[::-1])
+    return indices_where(mask)[:, ::-1]
 
 
 def _at(indices: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -20,7 +20,7 @@ _RESAMPLE = slicer.vtkOrientedImageDataResample
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class ReferenceGeometry:
     """The reference geometry of a segmentation `node`. Indices are (k, j, i), and count from its first voxel."""
 
     node: Any
@@ -28,7 +28,7 @@ class Lattice:
     ijk_to_ras: np.ndarray
 
     @classmethod
-    def of(cls, node: Any, scan: Any | None = None) -> Lattice:
+    def of(cls, node: Any, scan: Any | None = None) -> ReferenceGeometry:
         """A node that has no reference geometry gets that of `scan`."""
         segmentation, grid = node.GetSegmentation(), slicer.vtkOrientedImageData()
         if segmentation.GetSourceRepresentationName() != LABELMAP:
