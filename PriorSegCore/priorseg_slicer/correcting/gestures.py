@@ -36,7 +36,7 @@ class MarkedVoxels:
         return self
 
 
-Gesture = Callable[[ReferenceGeometry, Any], MarkedVoxels]  # of the lattice and the segment
+Gesture = Callable[[ReferenceGeometry, Any], MarkedVoxels]  # of the grid and the segment
 
 
 def clicks(inside: np.ndarray, outside: np.ndarray) -> Gesture:
