@@ -37,6 +37,7 @@ from priorseg.library.second_place import chance_of_second_place
 from priorseg.library.store import LearnedState, Store
 from priorseg.library.structure_discovery import structures_of
 from priorseg.library.structure_list import StructureList
+from priorseg.library.trial import ROUGH, failed_trial
 from priorseg.library.witnesses import holding
 from priorseg.library.workspace import LocationHint, whole_workspace
 from priorseg.progress import SILENT, Progress
@@ -160,7 +161,10 @@ def _segment(
         model, notes = None, [f"the library's network was not used, as {reason}"]
     if model is not None and parameters.atlases == FusionParameters().atlases:
         selection = selection.fewer(model.verdict.atlases)
-    warped = warp_atlases(selection, library, method, progress.part(0.2, 0.7))
+    if trial := failed_trial(selection, library, method, progress.part(0.2, 0.22)):
+        (selection, warped), model, notes = trial, None, [ROUGH]
+    else:
+        warped = warp_atlases(selection, library, method, progress.part(0.22, 0.7))
     fused = method.fuse(warped.stack, progress.part(0.7, 0.95 if model is None else 0.85))
     elsewhere = np.zeros(len(structures.segments))
     if model is not None:
