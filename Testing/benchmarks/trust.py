@@ -21,7 +21,7 @@ from scipy.stats import spearmanr
 
 import priorseg
 from benchmarks.spoiled_scans import SPOILS
-from priorseg.library import Library, assessing, atlas_warping, library_from_cases, multi_atlas
+from priorseg.library import Library, assessing, atlas_warping, library_from_cases, multi_atlas, trial
 from priorseg.library.library_fit import misfit
 from priorseg.library.reliability import LOST, Calibration, estimate, log_odds
 from priorseg.library.witness_weights import Weights
@@ -53,6 +53,7 @@ class Run:
     spoil: str
     signs: np.ndarray | None = None
     is_overruled: bool = False  # by a rule that no weight changes, such as that on headers
+    is_stopped: bool = False  # whether the trial, with the present weights, would have ended it early
     mean_dice: float = 0.0
     evidence: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     dice: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -89,6 +90,8 @@ def recorded(run: Run, image: sitk.Image, truth: sitk.Image | None, library: Lib
         spy(atlas_warping.Witnesses, "of"),
         spy(atlas_warping.LibraryFit, "of"),
         spy(atlas_warping.StructureExtents, "of_atlas"),
+        spy(trial, "misfit", is_judging=False),
+        patch.object(trial, "HOPELESS", np.inf),
         patch("priorseg.library.library_fit.misfit", return_value=-1),
     ):
         start = time.process_time()
@@ -100,6 +103,7 @@ def recorded(run: Run, image: sitk.Image, truth: sitk.Image | None, library: Lib
     warped = seen["warp_atlases"][1]
     run.signs, run.yardstick = warped.fit.signs, library.store and library.store.yardstick
     run.is_overruled = result.failure is not None and result.failure.code is not FailureCode.POOR_MATCH
+    run.is_stopped = "misfit" in seen and seen["misfit"][1] > trial.HOPELESS
     run.with_network = result.summary[0].endswith("network")
     if truth is not None:
         scores = priorseg.evaluate(result.segmentation, Segmentation((truth,), result.segmentation.segments))
@@ -243,6 +247,11 @@ def score(training: Sequence[Run], runs: Sequence[Run]) -> None:
                 " {:.3f} | {:.3f} | {:.0%} | {:.2f} |".format(*others),
                 f"{judging:.0%} |",
             )
+    for title, own in (
+        ("Good results", [run for run in runs if run.mean_dice >= GOOD]),
+        ("Wrong anatomy", [run for run in runs if run.spoil == WRONG]),
+    ):
+        print(f"\n{title} that the trial stops: {sum(run.is_stopped for run in own)} of {len(own)}")
 
 
 def _figures(rows: Sequence[tuple]) -> list[float]:
