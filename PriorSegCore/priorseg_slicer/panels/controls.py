@@ -12,6 +12,7 @@ import qt
 import slicer
 
 _LEAST_CHARACTERS = 24  # the width of a control
+_SWATCH = 12  # pixels
 
 
 def push_button(text: str, tooltip: str, clicked: Callable[[], object]) -> Any:
@@ -19,6 +20,22 @@ def push_button(text: str, tooltip: str, clicked: Callable[[], object]) -> Any:
     button.toolTip = tooltip
     button.connect("clicked()", clicked)
     return button
+
+
+def swatch(color: Sequence[float]) -> Any:
+    """A square icon of an RGB colour."""
+    square = qt.QPixmap(_SWATCH, _SWATCH)
+    square.fill(qt.QColor.fromRgbF(*color))
+    icon = qt.QIcon(square)
+    icon.addPixmap(square, qt.QIcon.Selected)  # or the highlight would tint it
+    return icon
+
+
+def scroll_area_of(widget: Any) -> Any | None:
+    """The one that the widget lies in, such as Slicer's module panel."""
+    while widget is not None and not isinstance(widget, qt.QScrollArea):
+        widget = widget.parent()
+    return widget
 
 
 def side_by_side(*buttons: Any) -> Any:
@@ -127,6 +144,22 @@ def ask_where_to_save(title: str, proposal: Path, name_filter: str) -> str | Non
     chosen = dialog.selectedFiles()[0] if dialog.exec_() else None
     dialog.deleteLater()
     return chosen
+
+
+class ResizeWatcher(qt.QObject):
+    """Calls `resized` when a widget that it `watch`es changes its size. It lives as long as `parent`."""
+
+    def __init__(self, parent: Any, resized: Callable[[], None]) -> None:
+        super().__init__(parent)
+        self._resized = resized
+
+    def watch(self, widget: Any) -> None:
+        widget.installEventFilter(self)
+
+    def eventFilter(self, _widget: Any, event: Any) -> bool:
+        if event.type() == qt.QEvent.Resize:
+            self._resized()
+        return False
 
 
 class FullHeight(qt.QObject):

@@ -18,7 +18,7 @@ from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job, Steps, start
 from priorseg_slicer.nodes.results import NodeResult
-from priorseg_slicer.panels.controls import FullHeight, single_shot_timer
+from priorseg_slicer.panels.controls import FullHeight, scroll_area_of, single_shot_timer
 from priorseg_slicer.panels.job_runner import JobPanel
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
@@ -178,9 +178,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def scrollToSoon(self, control: Any, toTop: bool = False) -> None:
         """Bring a control into view, or as near the top as it can go, once the panel has been laid out."""
-        area = self.parent
-        while area is not None and not isinstance(area, qt.QScrollArea):
-            area = area.parent()
+        area = scroll_area_of(self.parent)
 
         def scroll() -> None:
             if area is None or not control.visible:
