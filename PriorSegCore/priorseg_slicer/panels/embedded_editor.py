@@ -2,47 +2,70 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import qt
 import slicer
+import vtk
 from slicer.i18n import tr as _
+from slicer.util import VTKObservationMixin
 
 from priorseg_slicer.nodes.writers import scan_of
 
-_EFFECTS = ("Paint", "Erase", "Draw", "Scissors", "Smoothing", "Islands", "Level tracing")
+# Slicer passes over a name that no module has registered.
+_EFFECTS = (
+    *("Correct in 3D", "Paint", "Erase", "Draw", "Scissors", "Smoothing", "Islands", "Level tracing"),
+    *("Graph cut", "Fill between slices", "Complete from slices"),
+)
+_TOOL_ROWS = 2  # one would be wider than a narrow panel
 _UNDO_STEPS = 10
 
 
-class EmbeddedEditor:
+class EmbeddedEditor(VTKObservationMixin):
     """`widget` holds the `editor`, which is made when it is first opened, because that takes a moment.
 
-    The editor keeps its undo steps for as long as it is given the same result. `chosen` receives its current segment.
+    The editor keeps its undo steps for as long as it is given the same result. `changed` is called when its
+    `current` segment or its `tool` may have changed.
     """
 
-    def __init__(self, name: str, chosen: Callable[[str], None]) -> None:
+    def __init__(self, name: str, changed: Callable[[], None]) -> None:
+        super().__init__()
         self.editor: Any = None
         self._tag = f"{name}Review"
-        self._chosen = chosen
+        self._changed = changed
         self._open = False
         self.widget = qt.QWidget()
         qt.QVBoxLayout(self.widget).setContentsMargins(0, 0, 0, 0)
         self.widget.hide()
 
+    @property
+    def is_open(self) -> bool:
+        return self._open
+
+    @property
+    def current(self) -> str | None:
+        """The ID of the segment that the tools and Remove act on."""
+        return (self.editor.currentSegmentID() or None) if self._open else None
+
+    @property
+    def tool(self) -> str | None:
+        """The name of the active effect."""
+        effect = self.editor.activeEffect() if self._open else None
+        return effect and effect.name
+
     def show(self, node: Any | None, opened: bool) -> None:
         """While it is not `opened`, it leaves the mouse and the keyboard alone."""
         opened = opened and node is not None
+        if self._open and not opened:
+            self._release()
         if opened:
             self._attach(node)
         elif self.editor is not None and self.editor.segmentationNode() not in (node, None):
             self.editor.setSegmentationNode(None)
         if opened and not self._open:
             self.editor.installKeyboardShortcuts()
-        elif self._open and not opened:
-            self.editor.setActiveEffect(None)
-            self.editor.uninstallKeyboardShortcuts()
-            self.editor.removeViewObservations()
         self.widget.visible = self._open = opened
 
     def select(self, segment_id: str) -> None:
@@ -58,6 +81,26 @@ class EmbeddedEditor:
         if self.editor is not None:
             self.editor.setMRMLScene(None)
 
+    def _release(self) -> None:
+        self.removeObservers()
+        self.editor.setActiveEffect(None)
+        self.editor.uninstallKeyboardShortcuts()
+        self.editor.removeViewObservations()
+        # A preview outlives its tool's turn, and would stay over the result with no button left to end it.
+        for effect in self._previewing():
+            effect.onCancel()
+
+    def _previewing(self) -> list[Any]:
+        """The Python effects that show a preview."""
+        effects = filter(None, map(self.editor.effectByName, _EFFECTS))
+        scripts = [effect.self() for effect in effects if effect.inherits("qSlicerSegmentEditorScriptedEffect")]
+        return [script for script in scripts if hasattr(script, "getPreviewNode") and script.getPreviewNode()]
+
+    def _after_change(self, _caller: Any, _event: str) -> None:
+        for effect in self._previewing():
+            effect.getPreviewNode().SetSaveWithScene(False)  # or the modules would offer it as an outline
+        self._changed()
+
     def _attach(self, node: Any) -> None:
         scene = slicer.mrmlScene
         if (settings := scene.GetSingletonNode(self._tag, "vtkMRMLSegmentEditorNode")) is None:
@@ -69,6 +112,10 @@ class EmbeddedEditor:
             self._create(settings)
         elif self.editor.mrmlSegmentEditorNode() is not settings:
             self.editor.setMRMLSegmentEditorNode(settings)
+        # The editor's own signal keeps quiet about the segment that Add, Remove or a key chooses.
+        for event in (vtk.vtkCommand.ModifiedEvent, settings.EffectParameterModified):
+            if not self.hasObserver(settings, event, self._after_change):
+                self.addObserver(settings, event, self._after_change)
         if self.editor.segmentationNode() is not node:
             self.editor.setActiveEffect(None)
             self.editor.setSegmentationNode(node)
@@ -90,11 +137,11 @@ class EmbeddedEditor:
         editor.unorderedEffectsVisible = False
         if (own_table := editor.findChild(qt.QWidget, "SegmentsTableResizableFrame")) is not None:
             own_table.hide()
-        # One row of tools above their options, in place of a column beside them, leaves the views their width.
-        editor.effectColumnCount = len(_EFFECTS) + 1
+        # Rows of tools above their options, in place of a column beside them, leave the views their width.
+        buttons = 1 + sum(editor.effectByName(name) is not None for name in _EFFECTS)  # the first chooses no tool
+        editor.effectColumnCount = math.ceil(buttons / _TOOL_ROWS)
         for name, direction in (("horizontalLayout", "TopToBottom"), ("verticalLayout_3", "LeftToRight")):
             if (layout := editor.findChild(qt.QBoxLayout, name)) is not None:
                 layout.setDirection(getattr(qt.QBoxLayout, direction))
         editor.layout().setContentsMargins(0, 0, 0, 0)
-        editor.connect("currentSegmentIDChanged(QString)", self._chosen)
         self.widget.layout().addWidget(editor)

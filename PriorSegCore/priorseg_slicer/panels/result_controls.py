@@ -9,6 +9,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from priorseg_slicer.nodes.doubt_map import doubt_map, existing_doubt_map, remove_doubt_maps
 from priorseg_slicer.panels import views
 from priorseg_slicer.panels.controls import signals_blocked
 
@@ -26,43 +27,52 @@ class MapSwitch:
         self._confidence_id = ""
         self.widget = qt.QComboBox()
         self.widget.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)  # a long name would widen the panel
-        self.widget.toolTip = _("Colour one of the result's maps in the slice views. Yellow is the most.")
+        self.widget.toolTip = _(
+            "Colour one of the result's maps in the slice views. Yellow is the most. "
+            "Doubt is shown where it is thicker than along the rest of the outline."
+        )
         self.widget.connect("currentIndexChanged(int)", self._on_choice)
 
     def show(self, segmentation: Any | None, maps: Sequence[tuple[str, Any]], confidence: Any | None = None) -> None:
-        """`maps` are (text, volume node). A `confidence` map comes first, and is coloured where it is low."""
+        """`maps` are (text, volume node). A `confidence` map comes first, and is shown by its `doubt_map`."""
         maps = [(text, node) for text, node in ((_("where it is unsure"), confidence), *maps) if node is not None]
         self._segmentation_id = "" if segmentation is None else segmentation.GetID()
         self._confidence_id = "" if confidence is None else confidence.GetID()
         items = [(text, node.GetID()) for text, node in maps]
+        remove_doubt_maps(slicer.mrmlScene, but_of=confidence)
+        overlays = [existing_doubt_map(node) if node is confidence else node for _text, node in maps]
         with signals_blocked(self.widget):
             if items != self._items:
                 self._items = items
                 self.widget.clear()
                 self.widget.addItems([_("Overlay: {map}").format(map=text) for text, _id in ((_("none"), ""), *items)])
             self.widget.currentIndex = next(
-                (n for n, (_text, node) in enumerate(maps, 1) if views.is_overlaid(node)), 0
+                (n for n, node in enumerate(overlays, 1) if node is not None and views.is_overlaid(node)), 0
             )
+        if segmentation is not None and self.widget.currentIndex == 0:
+            views.draw_without_overlay(segmentation)  # it may have gone by other ways, as when a scene is reopened
+        elif confidence is not None and self.widget.currentIndex == 1:
+            doubt_map(segmentation, confidence)  # it follows a confidence map that has been changed or moved
         self.widget.visible = bool(maps)
 
     def _on_choice(self, index: int) -> None:
         find = slicer.mrmlScene.GetNodeByID
         node = find(self._items[index - 1][1]) if self._items and index > 0 else None
+        if (segmentation := find(self._segmentation_id)) is None:
+            return
         if node is None:
             slicer.util.setSliceViewerLayers(foreground=None)
         elif node.GetID() == self._confidence_id:
-            views.overlay_doubt(node)
+            views.overlay_doubt(doubt_map(segmentation, node))
         else:
             views.overlay_map(node)
-        if (segmentation := find(self._segmentation_id)) is not None and (display := segmentation.GetDisplayNode()):
-            display.SetVisibility2DFill(node is None)  # filled segments would tint the overlay
+        (views.draw_without_overlay if node is None else views.draw_over_overlay)(segmentation)
 
 
 class ChartSwitch:
-    """Takes a layout with a plot view while there is a chart and `widget` is ticked, and then gives it back."""
+    """Puts a plot beside the 3D view while there is a chart and `widget` is ticked, and then gives the layout back."""
 
     def __init__(self, text: str, tooltip: str) -> None:
-        self._beside_3d = False
         self._chart_id: str | None = None
         self._shown_id: str | None = None
         self._layouts: tuple[int, int] | None = None  # the user's, and the one that replaced it
@@ -71,11 +81,7 @@ class ChartSwitch:
         self.widget.checked = True
         self.widget.connect("toggled(bool)", self._update)
 
-    def show(self, chart: Any | None, beside_3d: bool = False) -> None:
-        """The plot takes the place of the 3D view, unless it is to be `beside_3d`."""
-        if beside_3d != self._beside_3d:
-            self._chart_id, self._beside_3d = None, beside_3d
-            self._update()
+    def show(self, chart: Any | None) -> None:
         self._chart_id = None if chart is None else chart.GetID()
         self.widget.visible = chart is not None
         self._update()
@@ -87,15 +93,22 @@ class ChartSwitch:
             return
         self._shown_id, before = wanted, manager.layout
         if wanted is not None:
-            if self._beside_3d and self._layouts is None:
+            if not _shows_plot_and_3d(manager):  # Slicer's own choice of layout gives the 3D view's place to the plot
                 manager.setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutConventionalPlotView)
-            slicer.modules.plots.logic().ShowChartInLayout(slicer.mrmlScene.GetNodeByID(wanted))
-            if manager.layout != before:
                 self._layouts = (before, manager.layout)
+            application = slicer.app.applicationLogic()
+            application.GetSelectionNode().SetActivePlotChartID(wanted)
+            application.PropagatePlotChartSelection()
         elif self._layouts is not None:
             (users, ours), self._layouts = self._layouts, None
             if before == ours:
                 manager.setLayout(users)
+
+
+def _shows_plot_and_3d(manager: Any) -> bool:
+    plots = (manager.plotWidget(index).mrmlPlotViewNode() for index in range(manager.plotViewCount))
+    scenes = (manager.threeDWidget(index).mrmlViewNode() for index in range(manager.threeDViewCount))
+    return all(any(view.IsMappedInLayout() for view in group) for group in (plots, scenes))
 
 
 class TableView:

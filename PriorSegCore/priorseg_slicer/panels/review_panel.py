@@ -15,15 +15,26 @@ from slicer.util import VTKObservationMixin
 from priorseg.errors import InputError
 from priorseg_slicer import review
 from priorseg_slicer.nodes import cleanup, keeping, lookup, sizes, writers
+from priorseg_slicer.nodes.rater_colors import raters_of
 from priorseg_slicer.panels import views
-from priorseg_slicer.panels.controls import ask_where_to_save, push_button, single_shot_timer
+from priorseg_slicer.panels.controls import (
+    ResizeWatcher,
+    ask_where_to_save,
+    push_button,
+    scroll_area_of,
+    single_shot_timer,
+)
 from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
 from priorseg_slicer.panels.job_runner import JobPanel
 from priorseg_slicer.panels.notice import Level, wrapping_label
+from priorseg_slicer.panels.rater_legend import RaterLegend
 from priorseg_slicer.panels.result_controls import MapSwitch
 from priorseg_slicer.panels.segment_table import SegmentTable, assessment_text
 
 _FOLLOW_MILLISECONDS = 100  # a stroke changes a segment many times
+# The height, in rows of the table, that the panel keeps for the controls round it. It does not follow the chosen
+# tool's options, or the tools would move under the mouse.
+_SPARE_ROWS, _SPARE_ROWS_WHILE_CORRECTING = 12, 21
 
 
 class ReviewOwner(Protocol):
@@ -58,6 +69,7 @@ class ReviewPanel(VTKObservationMixin):
         self._node_id = ""
         self._offered: list[tuple[str, str]] = []  # node ID, name
         self._visited: review.ReviewPlace | None = None
+        self._tool: str | None = None
         self.widget = qt.QWidget()
         self.results = qt.QComboBox()
         self.results.setSizePolicy(qt.QSizePolicy.Ignored, qt.QSizePolicy.Fixed)
@@ -66,9 +78,10 @@ class ReviewPanel(VTKObservationMixin):
         self.show3DButton = slicer.qMRMLSegmentationShow3DButton()
         self.show3DButton.toolTip = _("Show or hide the result's surfaces in the 3D view.")
         self.overlay = MapSwitch()
-        self.table = SegmentTable(self._go_to_segment, self._before_change)
-        self.correcting = EmbeddedEditor(owner.moduleName, self.table.select)
-        self._next_tooltip = _("Move the slice views to where the result is least sure, and then to the next place.")
+        self.raters = RaterLegend()
+        self.table = SegmentTable(self._select, self._go_to_segment, self._before_change)
+        self.correcting = EmbeddedEditor(owner.moduleName, self._follow_editor)
+        self._next_tooltip = _("Zoom the slice views to where the result is least sure, and then to the next place.")
         self.nextButton = push_button(_("Next doubtful place"), self._next_tooltip, self.go_to_next)
         tooltip = _("Open or close the tools for correcting the chosen segment by hand, with undo.")
         self.correctButton = push_button(_("Correct"), tooltip, self._toggle_editor)
@@ -78,12 +91,13 @@ class ReviewPanel(VTKObservationMixin):
         self.place = wrapping_label(qt.Qt.PlainText)
         self.place.hide()
         self.assessment = wrapping_label(qt.Qt.PlainText)
-        self.table.widget.connect("itemSelectionChanged()", owner.refreshSoon)
+        self._resizing = ResizeWatcher(self.widget, self._fit_table)
 
         title, self.switches, buttons, self.actions = (qt.QHBoxLayout() for _row in range(4))
         title.addWidget(self.results, 1)
         title.addWidget(self.show3DButton)
-        self.switches.addWidget(self.overlay.widget, 1)
+        self.switches.addWidget(self.overlay.widget, 3)
+        self.switches.addWidget(self.table.search, 2)
         for button in (self.nextButton, self.correctButton, self.exportButton):
             buttons.addWidget(button)
         layout = qt.QVBoxLayout(self.widget)
@@ -92,6 +106,7 @@ class ReviewPanel(VTKObservationMixin):
         for part in (
             title,
             self.switches,
+            self.raters.widget,
             self.table.widget,
             self.assessment,
             buttons,
@@ -117,12 +132,17 @@ class ReviewPanel(VTKObservationMixin):
         self.show3DButton.setSegmentationNode(node)
         self.correcting.show(node, self.correctButton.checked)
         self._follow(node)
+        self.raters.show(node)
         if node is None:
+            self.overlay.show(None, ())
             return
         self._offer(node)
         parts = writers.parts_of(node)
         self.overlay.show(node, [item for item in maps if item[1] in parts], writers.confidence_of(node))
         self.table.show(node, rows := review.rows(node))
+        if self.correcting.is_open:
+            self.table.select(self.correcting.current)
+        self._fit_table()
         self.assessment.text = assessment_text(rows, self.table.current)
         self.assessment.visible = bool(self.assessment.text)
         self.nextButton.enabled = bool(review.places(node))
@@ -153,17 +173,20 @@ class ReviewPanel(VTKObservationMixin):
                 text = _("Edits to segments that were not completed are still in {name}, in the list of results.")
                 notes.append(text.format(name=earlier.GetName()))
         cleanup.remove_orphans(slicer.mrmlScene)
+        if raters_of(node):
+            views.fill_faintly(node)
         views.show_segmentation(node)
         self._owner.scrollToSoon(self.widget)
         return notes
 
     def go_to_next(self) -> None:
-        """Centre the slice views on the next doubtful place, and choose its segment. After the last comes the first."""
+        """Zoom the slice views to the next doubtful place, and choose its segment. After the last comes the first."""
         if (node := self.node) is None or not (places := review.places(node)):
             return
         index = (places.index(self._visited) + 1) % len(places) if self._visited in places else 0
         self._visited = place = places[index]
         views.point_at(np.array(place.point))
+        views.zoom_in(writers.scan_of(node) or node)
         name = _("outside the segments")
         if place.segment_id is not None:
             name = node.GetSegmentation().GetSegment(place.segment_id).GetName()
@@ -185,7 +208,8 @@ class ReviewPanel(VTKObservationMixin):
             notice.show(Level.INFO, _("Saved the table as {file}.").format(file=file))
 
     def leave(self) -> None:
-        """Give the mouse and the keyboard back."""
+        """Give the mouse and the keyboard back, and the raters their colours."""
+        self.raters.show(None)
         self.correctButton.checked = False
         self.correcting.show(self.node, False)
         views.stop_pointing()
@@ -245,6 +269,21 @@ class ReviewPanel(VTKObservationMixin):
     def _select(self, segment_id: str) -> None:
         self.table.select(segment_id)
         self.correcting.select(segment_id)
+        self._owner.refreshSoon()
+
+    def _follow_editor(self) -> None:
+        if self.correcting.is_open and self.correcting.current != self.table.current:
+            self.table.select(self.correcting.current)
+            self._owner.refreshSoon()
+        if (tool := self.correcting.tool) not in (None, self._tool):
+            self._owner.scrollToSoon(self.correcting.widget)  # the tool's options open below the edge of a small screen
+        self._tool = tool
+
+    def _fit_table(self) -> None:
+        if (area := scroll_area_of(self.widget)) is not None:
+            self._resizing.watch(area)
+        spare = _SPARE_ROWS_WHILE_CORRECTING if self.correcting.is_open else _SPARE_ROWS
+        self.table.fit_into(0 if area is None else area.height, spare)
 
     def _go_to_segment(self, segment_id: str) -> None:
         self._select(segment_id)
@@ -253,6 +292,7 @@ class ReviewPanel(VTKObservationMixin):
 
     def _toggle_editor(self) -> None:
         chosen = self.table.current
+        self._tool = None
         self.correcting.show(self.node, self.correctButton.checked)
         if chosen is not None:
             self._select(chosen)

@@ -8,16 +8,23 @@ from typing import Any
 import numpy as np
 import slicer
 
-from priorseg_slicer.geometry import points_in_box
+from priorseg_slicer.doubt import THICK
+from priorseg_slicer.geometry import points_in_box, split_axes
 from priorseg_slicer.nodes.inputs import chosen_segments
-from priorseg_slicer.nodes.readers import SURFACE
+from priorseg_slicer.nodes.readers import SURFACE, read_grid
 from priorseg_slicer.nodes.sizes import voxel_count
 from priorseg_slicer.nodes.transforms import transform_between
 from priorseg_slicer.nodes.writers import is_result, scan_of
 
-_SURE = 0.9  # confidence above which the overlay is clear
 _FAINT = 0.02  # a map's value below which the overlay is clear
 _OVERLAY_OPACITY = 0.5  # the anatomy must show through, to be corrected by
+_FAINT_FILL = 0.2
+_DOUBT_OPACITY = 0.35
+_DOUBT_WINDOW = (-1.0, 2 * THICK)  # the colours run from black, which would not show on a dark scan
+_OUTLINE_PIXELS = 2  # over an overlay
+_PLACE_VOXELS, _PLACE_SHARE = 24, 1 / 6  # a view of a place spans at least so many voxels, and so much of the scan
+_USUAL_OUTLINE = "PriorSeg.OutlinePixels"
+_ZOOMED = "PriorSeg.Zoomed"
 _VIEW_MARGIN = 1.15
 _BORROWED = "PriorSeg.Pointing"
 _FLAT = 0.01  # a box's thickness, as a share of its length
@@ -32,9 +39,9 @@ def show_segmentation(node: Any) -> None:
     if slicer.app.layoutManager() is None:
         return
     stop_pointing()
+    _zoom_out()
     show_scan(scan)
-    if (display := node.GetDisplayNode()) is not None:
-        display.SetVisibility2DFill(True)  # an overlay may have turned it off
+    draw_without_overlay(node)
     if (bounds := _surface_bounds(node)) is not None:
         jump_slices(bounds.mean(axis=0))
         frame_box(bounds)
@@ -59,6 +66,7 @@ def jump_slices(point: np.ndarray) -> None:
 def jump_to_segment(node: Any, segment_id: str) -> None:
     segment = node.GetSegmentation().GetSegment(segment_id)
     if segment is not None and voxel_count(segment):
+        _zoom_out()
         jump_slices(np.array(node.GetSegmentCenterRAS(segment_id)))
 
 
@@ -71,6 +79,27 @@ def point_at(point: np.ndarray) -> None:
     if crosshair.GetCrosshairMode() == crosshair.NoCrosshair:
         crosshair.SetCrosshairMode(crosshair.ShowSmallBasic)
         crosshair.SetAttribute(_BORROWED, "1")
+
+
+def zoom_in(volume: Any) -> None:
+    """Magnify the slice views' centres to judge one place in this volume, unless they are closer already."""
+    grid = read_grid(volume)
+    spacing = split_axes(grid.ijk_to_ras)[0][grid.size > 1]
+    width = max(_PLACE_VOXELS * spacing.min(), _PLACE_SHARE * (spacing * grid.size[grid.size > 1]).max())
+    for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+        across, up, depth = slice_node.GetFieldOfView()
+        if (factor := width / min(across, up)) < 1:
+            slice_node.SetFieldOfView(across * factor, up * factor, depth)
+            slice_node.SetAttribute(_ZOOMED, "1")
+
+
+def _zoom_out() -> None:
+    """After `zoom_in`, whatever is shown next would lie outside the views."""
+    for slice_node in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+        if slice_node.GetAttribute(_ZOOMED):
+            slice_node.RemoveAttribute(_ZOOMED)
+            if (logic := slicer.app.applicationLogic().GetSliceLogic(slice_node)) is not None:
+                logic.FitSliceToBackground()
 
 
 def stop_pointing() -> None:
@@ -113,31 +142,55 @@ def draw_as_outlines(inputs: Sequence[Any]) -> None:
                     display.SetSegmentVisibility3D(key, False)
 
 
+def fill_faintly(node: Any) -> None:
+    """So that the outlines under a segmentation keep their colours."""
+    if (display := node.GetDisplayNode()) is not None:
+        display.SetOpacity2DFill(_FAINT_FILL)
+
+
 def is_overlaid(volume: Any) -> bool:
     return any(view.GetForegroundVolumeID() == volume.GetID() for view in _slice_views())
 
 
-def overlay_doubt(confidence: Any) -> None:
-    """Colour the voxels of low confidence in the slice views, the lower the brighter."""
-    _overlay(confidence, (0.4, _SURE), (0.0, _SURE), inverted=True)
+def draw_over_overlay(node: Any) -> None:
+    """Draw a segmentation as bold outlines, which stand out from an overlay and do not tint it."""
+    if (display := node.GetDisplayNode()) is not None and display.GetAttribute(_USUAL_OUTLINE) is None:
+        with slicer.util.NodeModify(display):
+            display.SetAttribute(_USUAL_OUTLINE, str(pixels := display.GetSliceIntersectionThickness()))
+            display.SetSliceIntersectionThickness(max(pixels, _OUTLINE_PIXELS))
+            display.SetVisibility2DOutline(True)
+            display.SetVisibility2DFill(False)
+
+
+def draw_without_overlay(node: Any) -> None:
+    """Undo `draw_over_overlay`, if that was done."""
+    if (display := node.GetDisplayNode()) is not None and (pixels := display.GetAttribute(_USUAL_OUTLINE)):
+        with slicer.util.NodeModify(display):
+            display.RemoveAttribute(_USUAL_OUTLINE)
+            display.SetSliceIntersectionThickness(int(pixels))
+            display.SetVisibility2DFill(True)
+
+
+def overlay_doubt(doubt: Any) -> None:
+    """Tint the slice views where a `doubt_map` is thick, in one colour, which leaves the others to the outlines."""
+    _overlay(doubt, "vtkMRMLColorTableNodeYellow", _DOUBT_WINDOW, THICK, _DOUBT_OPACITY)
 
 
 def overlay_map(volume: Any) -> None:
     """Colour a map in the slice views, over the range of its window, the higher the brighter. Near 0 it is clear."""
     display = volume.GetDisplayNode()
     window = (display.GetWindowLevelMin(), display.GetWindowLevelMax())
-    _overlay(volume, window, (_FAINT, float(np.finfo(np.float32).max)), inverted=False)
+    _overlay(volume, "vtkMRMLColorTableNodeFilePlasma.txt", window, _FAINT, _OVERLAY_OPACITY)
 
 
-def _overlay(volume: Any, window: tuple[float, float], visible: tuple[float, float], inverted: bool) -> None:
+def _overlay(volume: Any, colors_id: str, window: tuple[float, float], lowest: float, opacity: float) -> None:
     display = volume.GetDisplayNode()
     with slicer.util.NodeModify(display):
-        display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeFilePlasma.txt")
-        display.SetInvertDisplayScalarRange(inverted)
+        display.SetAndObserveColorNodeID(colors_id)
         display.SetWindowLevelMinMax(*window)
-        display.SetThreshold(*visible)
+        display.SetThreshold(lowest, float(np.finfo(np.float32).max))
         display.ApplyThresholdOn()
-    slicer.util.setSliceViewerLayers(foreground=volume, foregroundOpacity=_OVERLAY_OPACITY)
+    slicer.util.setSliceViewerLayers(foreground=volume, foregroundOpacity=opacity)
 
 
 def _slice_views() -> list[Any]:
