@@ -152,7 +152,7 @@ class ShapeWidget(ModuleWidget):
             self.chartBox.clear()
             self.chartBox.addItems(titles)
         self._chartRow.visible = bool(charts)
-        self.chartSwitch.show(charts[self.chartBox.currentIndex] if charts else None, beside_3d=task is INSPECT)
+        self.chartSwitch.show(charts[self.chartBox.currentIndex] if charts else None)
 
     def _follow(self, settings: ShapeSettings) -> None:
         """Also refresh when placing points ends, and when a scan or its points are changed or moved."""
