@@ -25,6 +25,7 @@ from priorseg_slicer.i18n import tr_core
 from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import lookup
 from priorseg_slicer.nodes.inputs import Pair
+from priorseg_slicer.nodes.rater_colors import remember_raters
 from priorseg_slicer.nodes.results import NodeResult
 from priorseg_slicer.nodes.writers import scan_of
 from priorseg_slicer.panels import choosers, views
@@ -228,6 +229,7 @@ class FusionWidget(SectionedWidget):
         settings = self.settings
         if settings.takesRaters:
             views.draw_as_outlines(settings.raters.raters())
+            remember_raters(result.segmentationNode, settings.raters.raters())
         if settings.method.takes(InputKind.MASK) and settings.mask is not None:
             views.draw_as_outlines([settings.mask])
         level, text, details = report_on(result)
