@@ -1,4 +1,4 @@
-"""The interactive fit: its points, the refits that follow them, and Accept with its Undo."""
+"""The interactive fit: its points, the refits that follow them, Accept, and undoing each of these."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from priorseg_slicer.panels.module_widget import ModuleWidget
 from priorseg_slicer.panels.notice import Level, failed
 from priorseg_slicer.payload import Coordinates
 from ShapePriorSegLib.fitting import FIT, FitSession
+from ShapePriorSegLib.history import FitHistory, FitStep
 from ShapePriorSegLib.records import FittedSurface
 from ShapePriorSegLib.settings import FITTED, LEVEL_SET, ShapeSettings
 
@@ -51,6 +52,7 @@ class FitControls:
         self.session: FitSession | None = None
         self._owner, self._rows, self._showResult = owner, rows, showResult
         self._accepted: _Accepted | None = None
+        self._history = FitHistory()
         self._wanted = False  # whether to start a fit without Apply
         self.refitter = JobRunner(lambda: start(self._session().update), self._report, self._afterRefit)
 
@@ -74,15 +76,24 @@ class FitControls:
         self.targetSelector.connect(choosers.NODE_CHANGED, owner.store("target"))
         self.acceptButton = push_button(_("Accept"), _("Make the surface a segment."), self._accept)
         self.discardButton = push_button(_("Discard"), _("Remove the surface and its points."), self.discard)
-        self._own.add_wide(side_by_side(self.discardButton, self.acceptButton))
+        tooltip = _("Take back the last change to the points, as Ctrl+Z does. Ctrl+Shift+Z makes it again.")
+        self.undoPointButton = push_button(_("Undo"), tooltip, self._undoPoints)
+        self._own.add_wide(side_by_side(self.undoPointButton, self.discardButton, self.acceptButton))
         self.undoButton = push_button(
             _("Undo accept"), _("Remove the segment, and bring the surface and its points back."), self._undo
         )
-        self.undoButton.shortcut = qt.QKeySequence(qt.QKeySequence.Undo)
+        self._shortcuts = []
+        for keys, act in ((qt.QKeySequence.Undo, self._undoLast), (qt.QKeySequence.Redo, self._redoPoints)):
+            self._shortcuts.append(qt.QShortcut(qt.QKeySequence(keys), owner.parent))
+            self._shortcuts[-1].connect("activated()", act)
 
     @property
     def busy(self) -> bool:
         return self.refitter.running or self._owner.jobPanel.running
+
+    @property
+    def _dragging(self) -> bool:
+        return self.seeds.dragging or self.boundary.dragging
 
     def show(self, settings: ShapeSettings) -> None:
         """Also start whatever job brings the surface up to date."""
@@ -90,9 +101,9 @@ class FitControls:
         if idle and self.session is not None and self.session.request.volumes[0] is not settings.scan:
             self._endFit()
         if self._accepted and (not self._accepted.result.present or self._accepted.scan is not settings.scan):
-            self._accepted = None
-        if self._owner.review.correctButton.checked:  # Undo would take the corrections too, and the editor's shortcut
-            self._accepted = None
+            self._keepAccepted()
+        if correcting := self._owner.review.correctButton.checked:  # Undo would take the corrections too
+            self._keepAccepted()
         fitting, ready = settings.task is FIT, settings.missing() is None
         if idle and self.session is not None and fitting and ready:
             self.session.request = settings.fitRequest()
@@ -101,6 +112,10 @@ class FitControls:
         seeded = settings.takes(InputKind.POINTS)
         self.seeds.show(seeded, ready)
         self.boundary.show(fitting or (settings.task is LEVEL_SET and settings.start == FITTED), ready and fitting)
+        self._recordPoints()
+        for shortcut in self._shortcuts:
+            shortcut.enabled = seeded and not correcting  # Qt ignores a key that the editor claims too
+        self.undoPointButton.enabled = self._history.canUndo
         self._rows.set_visible(self.seeds.widget, seeded)
         self.doubt.checked = settings.showDoubt
         self.targetSelector.setCurrentNode(settings.target)
@@ -155,19 +170,71 @@ class FitControls:
 
     def leave(self) -> None:
         """Undo ends here, since it would also take away what the user does to the segment in another module."""
-        self._accepted = None
+        self._keepAccepted()
         self.seeds.stopPlacing()
         self.boundary.stopPlacing()
 
     def cleanup(self) -> None:
+        for shortcut in self._shortcuts:
+            shortcut.enabled = False
         self.refitter.cleanup()
         if self.session is not None:
             self.session.close()
 
     def _session(self) -> FitSession:
         if self.session is None:
-            self.session, self._accepted = FitSession(self._owner.settings.fitRequest()), None
+            self._keepAccepted()
+            self.session = FitSession(self._owner.settings.fitRequest())
         return self.session
+
+    def _keepAccepted(self) -> None:
+        """End the chance to undo Accept, and with it the changes to the points that led there."""
+        if self._accepted is not None:
+            self._accepted, self._history = None, FitHistory()
+
+    def _step(self) -> FitStep:
+        return FitStep(placed_points(self.seeds.node), placed_points(self.boundary.node), self.session is not None)
+
+    def _recordPoints(self) -> None:
+        """A drag is one step, however many positions it passes. Accept is none, as it has its own undo."""
+        if self._accepted is not None and any(self._step()[:2]):  # the points of the next structure
+            self._keepAccepted()
+            self._history.follow(self._owner.settings.scan, FitStep((), (), False))
+        if not self._dragging and self._accepted is None:
+            self._history.follow(self._owner.settings.scan, self._step())
+
+    def _undoLast(self) -> None:
+        if self._accepted is None:
+            self._undoPoints()
+        elif self.undoButton.visible and self.undoButton.enabled:
+            self._undo()
+
+    def _undoPoints(self) -> None:
+        self._travel(self._history.undo)
+
+    def _redoPoints(self) -> None:
+        self._travel(self._history.redo)
+
+    def _travel(self, move: Callable[[], FitStep | None]) -> None:
+        """Go to another step of the history. The surface depends only on the points, so the refit brings it back."""
+        self._recordPoints()
+        panel = self._owner.jobPanel
+        isOtherJob = panel.running and self._owner.settings.task is not FIT
+        if self._dragging or self._accepted or isOtherJob or (step := move()) is None:
+            return
+        if not step.fitted:
+            panel.cancel()  # it may still be placing the shape
+            panel.finish()
+            panel.notice.clear()
+            self._endFit()
+        self._putPoints(step.seeds, step.boundary)
+        self._wanted = step.fitted
+        self._owner.refreshNow()
+
+    def _putPoints(self, seeds: Coordinates, boundary: Coordinates) -> None:
+        for buttons, points in ((self.seeds, seeds), (self.boundary, boundary)):
+            if points != placed_points(buttons.node):
+                buttons.put(points)
 
     def _catchUp(self) -> None:
         session = self.session
@@ -225,7 +292,6 @@ class FitControls:
         accepted, self._accepted = self._accepted, None
         if accepted is not None:
             accepted.result.undo()
-            self.seeds.put(accepted.seeds)
-            self.boundary.put(accepted.boundary)
+            self._putPoints(accepted.seeds, accepted.boundary)
             self._wanted = True
             self._owner.refreshSoon()

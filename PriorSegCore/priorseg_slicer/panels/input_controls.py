@@ -68,6 +68,7 @@ class PointButtons:
         self._key = f"{owner.moduleName}.{name}"
         self._nodeName, text, tooltip = texts
         self._known: Coordinates = ()
+        self._grabbed_id = ""  # of the node, while the mouse holds one of its points
         self.placeButton = qt.QPushButton(text)
         self.placeButton.toolTip = tooltip
         self.placeButton.checkable = True
@@ -92,6 +93,10 @@ class PointButtons:
         interaction = application.GetInteractionNode()
         return active and interaction.GetCurrentInteractionMode() == interaction.Place
 
+    @property
+    def dragging(self) -> bool:
+        return self.node is not None and self.node.GetID() == self._grabbed_id
+
     def show(self, visible: bool, ready: bool) -> None:
         """Show the points of the chosen scan. `ready` says whether a click can be answered."""
         self._followScan()
@@ -109,17 +114,21 @@ class PointButtons:
         points = placed_points(self.node)
         self.stopPlacing()
         self._observer.removeObservers()
+        self._grabbed_id = ""
         if self.node is not None:
             slicer.mrmlScene.RemoveNode(self.node)
         return points
 
     def put(self, points: Coordinates) -> None:
-        """Replace the points by those that `take` gave."""
+        """Replace the points by those that `take` gave, without calling `moved`. Placing `several` goes on."""
+        goes_on = self.placing and self._several
         self.take()
         if points:
             node = self._addNode()
             for point in points:
                 node.AddControlPoint(*point)
+        if goes_on:
+            self._startPlacing()
 
     def stopPlacing(self) -> None:
         if self.placing:
@@ -171,6 +180,15 @@ class PointButtons:
         if node is not None:
             for event in (node.PointPositionDefinedEvent, node.PointModifiedEvent, node.PointRemovedEvent):
                 self._observer.addObserver(node, event, self._afterChange)
+            self._observer.addObserver(node, node.PointStartInteractionEvent, self._afterGrab)
+            self._observer.addObserver(node, node.PointEndInteractionEvent, self._afterRelease)
+
+    def _afterGrab(self, node: Any, _event: str) -> None:
+        self._grabbed_id = node.GetID()
+
+    def _afterRelease(self, _node: Any, _event: str) -> None:
+        self._grabbed_id = ""
+        self._owner.refreshSoon()
 
     def _afterChange(self, node: Any, _event: str) -> None:
         if (points := placed_points(node)) != self._known:
