@@ -23,6 +23,7 @@ from app.reviewing import (
 from priorseg import __version__
 from priorseg_slicer import review
 from priorseg_slicer.nodes import tags, writers
+from priorseg_slicer.nodes.doubt_map import existing_doubt_map
 from priorseg_slicer.panels.parameter_form import ParameterForm
 
 _CONTROLS = ("QAbstractButton", "QComboBox", "QAbstractSpinBox", "QLineEdit", "QAbstractItemView", "QSlider")
@@ -155,7 +156,10 @@ def check_a_result_is_filed_reviewed_corrected_run_again_and_reopened(module):
         for place in review.places(first)[:2]:
             click(panel.nextButton)
             assert np.allclose(slicer.util.arrayFromVTKMatrix(red.mrmlSliceNode().GetSliceToRAS())[:3, 3], place.point)
-        assert red.mrmlSliceCompositeNode().GetForegroundVolumeID() == writers.confidence_of(first).GetID()
+        assert (
+            red.mrmlSliceCompositeNode().GetForegroundVolumeID()
+            == existing_doubt_map(writers.confidence_of(first)).GetID()
+        )
 
         click(panel.correctButton)
         stroke(widget, 0)

@@ -4,7 +4,7 @@ import tempfile
 
 import slicer
 
-from app.driving import apply, finish, idle, open_module, results
+from app.driving import apply, finish, idle, open_module, results, wait_until
 from core.made_up_method import add_row
 from priorseg.methods import METHODS
 from priorseg_slicer import engine
@@ -92,7 +92,7 @@ def check_the_histogram_borrows_a_view_and_gives_it_back(scan):
     apply(widget)
     assert "Thresholds: " in widget.jobPanel.notice.text
     manager = slicer.app.layoutManager()
-    assert manager.plotWidget(0).visible
+    wait_until(lambda: manager.plotWidget(0).visible and manager.threeDWidget(0).visible, 5)
     assert manager.plotWidget(0).mrmlPlotViewNode().GetPlotChartNode() is charts_of(widget.settings.segmentation)[0]
     for shown in (False, True):
         widget.histogram.widget.click()

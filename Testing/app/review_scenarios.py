@@ -13,7 +13,7 @@ import vtk
 
 from app.driving import choose, finish, idle, open_module, wait_until
 from app.mrf_scenarios import controls, pick
-from app.reviewing import cells, click, example, nothing_logged, run, stroke, tick_completed
+from app.reviewing import cells, click, example, nothing_logged, press_key, run, stroke, tick_completed
 from priorseg_slicer import engine, review
 
 _RUNS, _WARM_RUNS = 50, 5
@@ -59,6 +59,9 @@ def check_an_accepted_fit_is_reviewed_and_undo_accept_never_takes_corrections(sc
     click(widget.review.correctButton)
     stroke(widget, 0)
     assert not widget.fit.undoButton.visible
+    press_key(qt.Qt.Key_Z, qt.Qt.ControlModifier)  # now the editor's
+    wait_until(lambda: cells(widget)[0][1] == volume, 5)
+    stroke(widget, 0)
     assert run(widget) is node
     corrected, added = cells(widget)
     assert (corrected[2], added[1:]) == ("", [volume, estimate])

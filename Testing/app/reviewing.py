@@ -24,6 +24,19 @@ def click(control, position=None):
     idle()
 
 
+def press_key(key, modifiers=qt.Qt.NoModifier):
+    """A key for the main window's shortcuts."""
+    window = slicer.util.mainWindow()
+    qt.QApplication.setActiveWindow(window)
+    qt.QApplication.sendEvent(window, qt.QKeyEvent(qt.QEvent.KeyPress, key, modifiers))
+    idle()
+
+
+def click_cell(widget, row, column=segment_table.NAME):
+    table = widget.review.table.widget
+    click(table.viewport(), table.visualItemRect(table.item(row, column)).center())
+
+
 def tick_completed(widget, row):
     table = widget.review.table.widget
     cell = table.visualItemRect(table.item(row, segment_table.COMPLETED))
@@ -78,9 +91,8 @@ def press_tool(widget, name):
 
 def stroke(widget, row, offset=0):
     """Choose a segment in the table, and paint a line across the middle of the Red view."""
-    table, editor = widget.review.table.widget, widget.review.correcting.editor
-    click(table.viewport(), table.visualItemRect(table.item(row, segment_table.NAME)).center())
-    if editor.activeEffect() is None:
+    click_cell(widget, row)
+    if widget.review.correcting.editor.activeEffect() is None:
         press_tool(widget, "Paint")
     middle = slicer.util.arrayFromVTKMatrix(slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceToRAS())[:3, 3]
     drag([middle + np.array([step, offset, 0]) for step in (-20, 0, 20)])

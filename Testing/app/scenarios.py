@@ -24,6 +24,7 @@ from app.driving import (
 from priorseg.parameters import Parameters, parameter
 from priorseg_slicer import engine
 from priorseg_slicer.examples import add_phantoms
+from priorseg_slicer.nodes.doubt_map import existing_doubt_map
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 
@@ -74,7 +75,7 @@ def check_apply_shows_named_segments_in_3d(scan, library):
     red = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
     assert red.GetBackgroundVolumeID() == volume.GetID()
     widget.review.overlay.widget.currentIndex = 1
-    assert red.GetForegroundVolumeID() == widget.settings.confidence.GetID()
+    assert red.GetForegroundVolumeID() == existing_doubt_map(widget.settings.confidence).GetID()
     assert not result.GetDisplayNode().GetVisibility2DFill()
 
     widget.forms["segment"].controls["atlases"].value = 3

@@ -10,6 +10,7 @@ import slicer
 from app.driving import apply, finish, idle, open_module, results, wait_until
 from app.mouse import drag, send
 from app.mrf_scenarios import FOUR_UP, pick, segment_names
+from app.reviewing import press_key
 from app.shaping import click, gap, opened, points_of, press, rightmost, settle
 from priorseg_slicer.examples import add_phantoms, segment_dice
 from priorseg_slicer.nodes.transforms import to_vtk_matrix
@@ -163,10 +164,57 @@ def check_apply_starts_by_itself_and_accepts_into_a_chosen_segmentation(scan, mo
     widget.fit.targetSelector.setCurrentNode(truth)
     press(widget, widget.fit.acceptButton)
     assert segment_names(truth) == [*names, STRUCTURE]
-    window = slicer.util.mainWindow()
-    qt.QApplication.setActiveWindow(window)
-    qt.QApplication.sendEvent(window, qt.QKeyEvent(qt.QEvent.KeyPress, qt.Qt.Key_Z, qt.Qt.ControlModifier))
+    press_key(qt.Qt.Key_Z, qt.Qt.ControlModifier)
     wait_until(lambda: segment_names(truth) == names, 10)
+
+
+def check_ctrl_z_takes_back_each_drag_and_click_with_its_fit(scan, model):
+    widget, _, _, inside = phantom("Fit", model)
+    fit, states = widget.fit, []
+
+    def state():
+        settle(widget)
+        inputs = fit.session.request.inputs()
+        return np.vstack([*inputs.seeds, *inputs.boundary, points_of(widget)])
+
+    def undo(modifiers=qt.Qt.ControlModifier):
+        press_key(qt.Qt.Key_Z, modifiers)
+        settle(widget)
+
+    press(widget, fit.seeds.placeButton)
+    click(inside)
+    states.append(state())
+    drag([inside + step * RIGHT for step in (0, 1, 2)], after_move=idle)
+    states.append(state())
+    edge = rightmost(widget)
+    press(widget, fit.boundary.placeButton)
+    click(edge - 2 * RIGHT)
+    settle(widget)
+    undo()
+    np.testing.assert_allclose(state(), states[-1], atol=1e-3)
+    assert fit.boundary.placeButton.checked  # so that the next click is the better point
+    click(edge + 2 * RIGHT)
+    states.append(state())
+    press(widget, fit.boundary.placeButton)
+    drag([edge + step * RIGHT for step in (2, 3, 4, 5)], after_move=idle)
+    states.append(state())
+    assert np.abs(states[-1] - states[-2]).max() > 2
+    press(widget, fit.acceptButton)
+    for expected in reversed(states):
+        undo()
+        np.testing.assert_allclose(state(), expected, atol=1e-3)
+    press(widget, fit.undoPointButton)
+    assert (fit.session, widget.settings.seeds, results()) == (None, None, [])
+    for expected in states[:2]:
+        undo(qt.Qt.ControlModifier | qt.Qt.ShiftModifier)
+        np.testing.assert_allclose(state(), expected, atol=1e-3)
+    press(widget, fit.discardButton)
+    undo()
+    np.testing.assert_allclose(state(), states[1], atol=1e-3)
+    slicer.util.selectModule("Welcome")
+    press_key(qt.Qt.Key_Z, qt.Qt.ControlModifier)
+    slicer.util.selectModule("ShapePriorSeg")
+    np.testing.assert_allclose(state(), states[1], atol=1e-3)
 
 
 def check_a_dragged_seed_fits_afresh_and_a_reopened_scene_has_the_points(scan, model):
@@ -265,7 +313,7 @@ def check_the_level_set_runs_from_each_start_and_plots(scan, model):
         apply(widget)
         assert widget.jobPanel.notice.text.startswith("Done"), widget.jobPanel.notice.text
         assert segment_dice(widget.settings.segmentation, truth, STRUCTURE, volume) > 0.85
-        assert manager.plotWidget(0).visible
+        wait_until(lambda: manager.plotWidget(0).visible and manager.threeDWidget(0).visible, 5)
         assert manager.plotWidget(0).mrmlPlotViewNode().GetPlotChartNode() is charts_of(widget.settings.segmentation)[0]
     assert_fits_a_small_screen(widget, widget.chartBox)
     slicer.mrmlScene.RemoveNode(widget.settings.segmentation)

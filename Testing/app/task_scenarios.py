@@ -199,6 +199,39 @@ def check_raters_are_ticked_combined_and_rated(scan, library):
     assert widget.table.widget.mrmlTableNode().GetNumberOfRows() == 3
 
 
+def check_raters_of_one_colour_are_told_apart_and_get_it_back(scan, library):
+    widget = open_task("fuse")
+    volume = add_volume("CT", np.zeros((10, 10, 20), np.int16))
+    for number, end in enumerate((10, 9, 6, 18), 1):
+        add_outlines(f"rater {number}", volume, nodule=(2, end))
+    idle()
+
+    def drawn():
+        nodes = slicer.util.getNodesByClass("vtkMRMLSegmentationNode")
+        keys = [node.GetSegmentation().GetNthSegmentID(0) for node in nodes]
+        assert len({node.GetSegmentation().GetNthSegment(0).GetColor() for node in nodes[:4]}) == 1
+        return [tuple(node.GetDisplayNode().GetSegmentColor(key)) for node, key in zip(nodes, keys, strict=True)]
+
+    own, legend = drawn(), widget.review.raters
+    apply(widget)
+    apart = drawn()
+    assert len(set(apart)) == 5
+    assert all(qt.QColor.fromRgbF(*color).name() in legend.names.text for color in apart[:4])
+    legend.names.linkActivated("3")
+    assert not slicer.util.getNode("rater 4").GetDisplayNode().GetSegmentVisibility("nodule")
+    for expected in (own, apart[:4]):
+        legend.switch.click()
+        assert drawn()[:4] == expected
+    with tempfile.TemporaryDirectory() as folder:
+        assert slicer.util.saveScene(f"{folder}/scene.mrb")
+        open_module()
+        slicer.util.loadScene(f"{folder}/scene.mrb")
+    idle()
+    np.testing.assert_allclose(drawn(), apart, atol=1e-3)
+    slicer.util.selectModule("Welcome")
+    np.testing.assert_allclose(drawn()[:4], own, atol=1e-3)
+
+
 def check_the_segments_of_one_node_are_raters_as_soon_as_they_are_drawn(scan, library):
     widget = open_task("fuse")
     node = add_outlines("reads", add_volume("CT", np.zeros((10, 10, 20), np.int16)), Ann=(2, 10), Ben=(4, 12))

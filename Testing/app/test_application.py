@@ -115,6 +115,11 @@ def test_review_and_targets(ready, files, scenario):
     ready.call(f"app.review_scenarios:{scenario}", files / "scan.nrrd", files / "library")
 
 
+@pytest.mark.parametrize("scenario", checks("correcting_scenarios"))
+def test_correcting_in_the_review(ready, scenario):
+    ready.call(f"app.correcting_scenarios:{scenario}")
+
+
 @pytest.mark.parametrize("recipe", manual.recipes(in_slicer=True), ids=str)
 def test_console_recipe(ready, tmp_path, recipe):
     ready.call("app.recipe_scenarios:run", recipe.source, recipe.page, write_recipe_files(tmp_path))
