@@ -16,6 +16,7 @@ from priorseg_slicer.panels.controls import signals_blocked
 _MOST_ROWS = 6  # in view at once
 _MOST_CHARACTERS = 14  # the width of a column, so that long names leave room for figures
 _PADDING = 4  # pixels round a row's text
+_NARROWEST_SLICE_VIEW = 270  # pixels; three as wide as they ask would push the window off a small screen
 
 
 class MapSwitch:
@@ -93,6 +94,8 @@ class ChartSwitch:
             return
         self._shown_id, before = wanted, manager.layout
         if wanted is not None:
+            for name in manager.sliceViewNames():
+                manager.sliceWidget(name).minimumWidth = _NARROWEST_SLICE_VIEW
             if not _shows_plot_and_3d(manager):  # Slicer's own choice of layout gives the 3D view's place to the plot
                 manager.setLayout(slicer.vtkMRMLLayoutNode.SlicerLayoutConventionalPlotView)
                 self._layouts = (before, manager.layout)
