@@ -9,7 +9,18 @@ import slicer
 from app.driving import idle, open_module, wait_until
 from app.habit_scenarios import assert_fits
 from app.mouse import drag
-from app.reviewing import cells, click, click_cell, example, nothing_logged, press_key, press_tool, run, tick_completed
+from app.reviewing import (
+    cells,
+    click,
+    click_cell,
+    example,
+    nothing_logged,
+    press_key,
+    press_tool,
+    run,
+    take_brush,
+    tick_completed,
+)
 from priorseg_slicer import review
 from priorseg_slicer.nodes import lookup, tags, writers
 from priorseg_slicer.panels import embedded_editor, segment_table
@@ -56,11 +67,7 @@ def press(widget, name):
 
 def paint(widget, points):
     """Drag a thin brush through points of one axial slice."""
-    editor = widget.review.correcting.editor
-    if editor.activeEffect() is None or editor.activeEffect().name != "Paint":
-        press_tool(widget, "Paint")
-    editor.activeEffect().setCommonParameter("BrushDiameterIsRelative", 0)
-    editor.activeEffect().setCommonParameter("BrushAbsoluteDiameter", 3)
+    take_brush(widget, 3)
     slicer.util.getNode("vtkMRMLSliceNodeRed").JumpSliceByOffsetting(*points[0])
     idle()
     drag(points)

@@ -89,11 +89,19 @@ def press_tool(widget, name):
     click(widget.review.correcting.editor.findChild(qt.QToolButton, name))
 
 
+def take_brush(widget, millimetres):
+    """Paint's own size is a share of the view, and so shrinks when that is zoomed to a place."""
+    correcting = widget.review.correcting
+    if correcting.tool != "Paint":
+        press_tool(widget, "Paint")
+    correcting.editor.activeEffect().setCommonParameter("BrushDiameterIsRelative", 0)
+    correcting.editor.activeEffect().setCommonParameter("BrushAbsoluteDiameter", millimetres)
+
+
 def stroke(widget, row, offset=0):
     """Choose a segment in the table, and paint a line across the middle of the Red view."""
     click_cell(widget, row)
-    if widget.review.correcting.editor.activeEffect() is None:
-        press_tool(widget, "Paint")
+    take_brush(widget, 5)
     middle = slicer.util.arrayFromVTKMatrix(slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceToRAS())[:3, 3]
     drag([middle + np.array([step, offset, 0]) for step in (-20, 0, 20)])
     idle(0.25)
