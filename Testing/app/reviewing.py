@@ -24,6 +24,19 @@ def click(control, position=None):
     idle()
 
 
+def press_key(key, modifiers=qt.Qt.NoModifier):
+    """A key for the main window's shortcuts."""
+    window = slicer.util.mainWindow()
+    qt.QApplication.setActiveWindow(window)
+    qt.QApplication.sendEvent(window, qt.QKeyEvent(qt.QEvent.KeyPress, key, modifiers))
+    idle()
+
+
+def click_cell(widget, row, column=segment_table.NAME):
+    table = widget.review.table.widget
+    click(table.viewport(), table.visualItemRect(table.item(row, column)).center())
+
+
 def tick_completed(widget, row):
     table = widget.review.table.widget
     cell = table.visualItemRect(table.item(row, segment_table.COMPLETED))
@@ -76,12 +89,19 @@ def press_tool(widget, name):
     click(widget.review.correcting.editor.findChild(qt.QToolButton, name))
 
 
+def take_brush(widget, millimetres):
+    """Paint's own size is a share of the view, and so shrinks when that is zoomed to a place."""
+    correcting = widget.review.correcting
+    if correcting.tool != "Paint":
+        press_tool(widget, "Paint")
+    correcting.editor.activeEffect().setCommonParameter("BrushDiameterIsRelative", 0)
+    correcting.editor.activeEffect().setCommonParameter("BrushAbsoluteDiameter", millimetres)
+
+
 def stroke(widget, row, offset=0):
     """Choose a segment in the table, and paint a line across the middle of the Red view."""
-    table, editor = widget.review.table.widget, widget.review.correcting.editor
-    click(table.viewport(), table.visualItemRect(table.item(row, segment_table.NAME)).center())
-    if editor.activeEffect() is None:
-        press_tool(widget, "Paint")
+    click_cell(widget, row)
+    take_brush(widget, 5)
     middle = slicer.util.arrayFromVTKMatrix(slicer.util.getNode("vtkMRMLSliceNodeRed").GetSliceToRAS())[:3, 3]
     drag([middle + np.array([step, offset, 0]) for step in (-20, 0, 20)])
     idle(0.25)
