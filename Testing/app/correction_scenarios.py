@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import slicer
+import vtk
 
 from app.driving import idle, wait_until
 from app.mouse import drag
 from app.painting import Editor
-from app.reviewing import nothing_logged
+from app.reviewing import click, click_cell, example, nothing_logged, press_tool, run, voxels
 from priorseg_slicer.correcting import known_voxels, spreading
 from priorseg_slicer.nodes import tags
 
@@ -108,3 +109,29 @@ def check_a_completed_neighbour_stays_and_marks_outlast_a_saved_scene():
     editor.node, editor.volume = map(slicer.util.getNode, ("strokes", "scan"))
     np.testing.assert_array_equal(editor.known(), known)
     np.testing.assert_array_equal(editor.voxels("ball"), corrected)
+
+
+def check_a_mark_in_every_module_s_review_survives_apply():
+    for module in ("MultiAtlasFusion", "MRFSegment", "ShapePriorSeg"):
+        widget = example(module, level_set=module == "ShapePriorSeg")
+        first, matrix = run(widget), vtk.vtkMatrix4x4()
+        click(widget.review.correctButton)
+        click_cell(widget, 0)
+        press_tool(widget, "Correct in 3D")
+        effect, before = widget.review.correcting.editor.activeEffect().self(), voxels(widget, first, 0)
+        voxel = tuple(np.argwhere(before)[before.sum() // 2])
+        widget.settings.scan.GetIJKToRASMatrix(matrix)
+        point = matrix.MultiplyPoint([*voxel[::-1], 1])[:3]
+        slicer.vtkMRMLSliceNode.JumpAllSlices(slicer.mrmlScene, *point)
+        idle(0.2)
+        click(effect.modeButtons["outside"])
+        with nothing_logged():
+            drag([point])
+            wait_until(lambda effect=effect: not effect.runner.running)
+            corrected = voxels(widget, first, 0)
+            assert not corrected[voxel]
+            assert (corrected != before).sum() > 3
+            second = run(widget)
+            wait_until(lambda widget=widget: not widget.review.keeper.running)
+        assert second is not first
+        np.testing.assert_array_equal(voxels(widget, second, 0), corrected)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +15,8 @@ from slicer.util import VTKObservationMixin
 
 from priorseg.errors import InputError
 from priorseg_slicer import review
+from priorseg_slicer.correcting import spreading
+from priorseg_slicer.jobs import Job
 from priorseg_slicer.nodes import cleanup, keeping, lookup, sizes, writers
 from priorseg_slicer.nodes.rater_colors import raters_of
 from priorseg_slicer.panels import views
@@ -25,7 +28,7 @@ from priorseg_slicer.panels.controls import (
     single_shot_timer,
 )
 from priorseg_slicer.panels.embedded_editor import EmbeddedEditor
-from priorseg_slicer.panels.job_runner import JobPanel
+from priorseg_slicer.panels.job_runner import JobPanel, JobRunner
 from priorseg_slicer.panels.notice import Level, wrapping_label
 from priorseg_slicer.panels.rater_legend import RaterLegend
 from priorseg_slicer.panels.result_controls import MapSwitch
@@ -91,6 +94,8 @@ class ReviewPanel(VTKObservationMixin):
         self.place = wrapping_label(qt.Qt.PlainText)
         self.place.hide()
         self.assessment = wrapping_label(qt.Qt.PlainText)
+        self._corrected: tuple[Any, Any] | None = None  # the earlier result and the new one, until the job has them
+        self.keeper = JobRunner(self._keep_corrections, lambda _names: None, owner.refreshSoon)
         self._resizing = ResizeWatcher(self.widget, self._fit_table)
 
         title, self.switches, buttons, self.actions = (qt.QHBoxLayout() for _row in range(4))
@@ -107,6 +112,7 @@ class ReviewPanel(VTKObservationMixin):
             title,
             self.switches,
             self.raters.widget,
+            self.keeper.widget,
             self.table.widget,
             self.assessment,
             buttons,
@@ -158,8 +164,9 @@ class ReviewPanel(VTKObservationMixin):
     def adopt(self, node: Any, earlier: Any | None = None) -> list[str]:
         """Make a job's new segmentation the result, show it in the views, and return notes for the user.
 
-        It gets the completed segments of `earlier`, by default the same method's result for the same scan. That one
-        stays in the scene, hidden and with every edit, unless the new one is the same in all respects.
+        It gets the completed segments of `earlier`, by default the same method's result for the same scan, and a
+        moment later its corrections in 3D. That one stays in the scene, hidden and with every edit, unless the new one
+        is the same in all respects.
         """
         earlier = earlier or self._earlier(node)
         notes = []
@@ -167,7 +174,13 @@ class ReviewPanel(VTKObservationMixin):
             notes.append(_("Completed segments kept as they were: {count}.").format(count=len(kept)))
         self._owner.settings.segmentation = node
         self.show(None)
-        if earlier is not None and not cleanup.replace_if_same(earlier, node):
+        self.keeper.finish()
+        self.keeper.notice.clear()
+        if earlier is not None and (marked := spreading.marked_in(earlier, node)):
+            notes.append(_("Segments corrected again by your marks: {count}.").format(count=len(marked)))
+            self._corrected = earlier, node
+            self.keeper.start()
+        if earlier is not None and (self.keeper.running or not cleanup.replace_if_same(earlier, node)):
             earlier.SetDisplayVisibility(False)
             if writers.is_result(earlier) and any(row.edited and not row.completed for row in review.rows(earlier)):
                 text = _("Edits to segments that were not completed are still in {name}, in the list of results.")
@@ -216,8 +229,14 @@ class ReviewPanel(VTKObservationMixin):
 
     def cleanup(self) -> None:
         self._timer.stop()
+        self.keeper.cleanup()
         self.removeObservers()
         self.correcting.cleanup()
+
+    def _keep_corrections(self) -> Job[list[str]]:
+        assert self._corrected is not None
+        nodes, self._corrected = self._corrected, None
+        return Job(partial(spreading.keep_corrections, *nodes))
 
     def _results_beside(self, node: Any) -> list[Any]:
         scan = writers.scan_of(node)
