@@ -22,8 +22,9 @@ from priorseg.cli import main
 from priorseg.cohort import segment_folder
 from priorseg.cohort.discovery import ScanFiles
 from priorseg.cohort.fingerprints import Recipe
-from priorseg.cohort.ledger import Ledger, save_correction
+from priorseg.cohort.ledger import Ledger, staged_correction
 from priorseg.cohort.result_files import plan_entries, read_result, result_digest
+from priorseg.cohort.reviewing import save_review
 from priorseg.cohort.table import list_results
 from priorseg.errors import InputError
 from priorseg.geometry.grids import image_like, resample_labels
@@ -255,11 +256,12 @@ def test_a_cohort_resumes_keeps_corrections_marks_failures_and_notes_no_patient(
     records = segment_folder("scans", open_library("cases"), "out", resume=True, format=kind)
     assert [record.resumed for record in records] == [True, True]
 
-    save_correction(read_result(Path(bad.output), bad.channels, bad.measures), bad)  # saved again, unchanged
+    unchanged = read_result(Path(bad.output), bad.channels, bad.measures)
+    save_review(bad, unchanged, [False] * len(unchanged.segments))
     read = read_result(Path(good.output), good.channels, good.measures)
     labels = resample_labels(read.layers[0], scan)
     labels[:3, :3, :] = read.segments[0].value
-    save_correction(replace(read, layers=(labels,)), good)
+    save_review(good, replace(read, layers=(labels,)), [False] * len(read.segments))
     corrected = result_digest(Path(good.output))
     main(command)
     assert result_digest(Path(good.output)) == corrected
@@ -282,7 +284,8 @@ def test_a_failure_on_a_resampled_scan_stays_one_when_it_is_saved_again():
     ledger = Ledger(Path("out"), Recipe.of({}))
     failed = Result(result_on(read_image("ct")), failure=Failure(FailureCode.POOR_MATCH, "bad"))
     record = ledger.store(entry, ledger.scan_digest(entry), failed)
-    save_correction(read_result(entry.output, record.channels), record)
+    with staged_correction(read_result(entry.output, record.channels), record, failed=True):
+        assert entry.output.exists()
     assert [own.status for own in list_results(Path("out"))] == ["failed"]
 
 

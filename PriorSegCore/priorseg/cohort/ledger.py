@@ -14,8 +14,8 @@ import SimpleITK as sitk
 
 from priorseg.assessment import notes_on_concerns
 from priorseg.cohort.fingerprints import Recipe, file_digest, sampled_scan_digest, scan_digest
-from priorseg.cohort.notes import Note, check_notes_folder, forget, pending_note, read_note
-from priorseg.cohort.records import OVERWRITE_HINT, Record, Status
+from priorseg.cohort.notes import Note, check_notes_folder, forget, forget_review, pending_note, read_note
+from priorseg.cohort.records import OVERWRITE_HINT, RESUME_HINT, Record, Status
 from priorseg.cohort.result_files import (
     Entry,
     check_distinct,
@@ -66,7 +66,7 @@ class Ledger:
             notes = [(output, note) for output in _existing(entry) if (note := read_note(output))]
             if notes and all(self._has_other_settings(note) for _, note in notes):
                 raise InputError(
-                    f"{notes[0][0]}: was made with other settings; choose another folder, or do not resume"
+                    f"{notes[0][0]}: was made with other settings; choose another folder, or {RESUME_HINT}"
                 )
 
     def scan_digest(self, entry: Entry) -> str:
@@ -112,6 +112,7 @@ class Ledger:
                 stack.enter_context(pending_note(note, output, staging))
             for path, temporary in files.items():
                 place_result(temporary, path)
+        forget_review(output)
         if self.overwrite:
             self._forget_other_corrections(entry, scan, output)
         return record
@@ -120,7 +121,7 @@ class Ledger:
         """A correction in another format would outrank the new result."""
         for other in self._own_results(entry, scan):
             note = read_note(other)
-            if other != output and note and note.is_changed(other):
+            if other != output and note and _is_users(note, other):
                 forget(other)
 
     def _own_results(self, entry: Entry, scan: str) -> list[Path]:
@@ -139,7 +140,7 @@ class Ledger:
         return results[0] if results else entry.output
 
     def _protected(self, entry: Entry, scan: str, output: Path) -> Record | None:
-        """The record of a result that the user has corrected or made read-only, or None if it may be replaced."""
+        """The record of a result that the user has corrected, reviewed or made read-only, or None for any other."""
         if self.overwrite:
             return None
         if self.recipe is None or (note := read_note(output)) is None:
@@ -148,7 +149,10 @@ class Ledger:
             return None
         if not self._is_from(entry, scan, note):
             raise InputError(f"{output} was made from another scan of this name, so it is kept; {OVERWRITE_HINT}")
-        if note.is_changed(output):
+        is_reviewed = note.review(output) is not None
+        if is_reviewed:
+            reason = "was reviewed"
+        elif note.is_changed(output):
             reason = "was changed since it was written"
         elif is_locked(output):
             reason = "is read-only"
@@ -156,10 +160,10 @@ class Ledger:
             return None
         if not _has_scan(entry, scan, note):
             raise InputError(f"{output} {reason}, so it is kept, but its scan has changed; {OVERWRITE_HINT}")
-        if self._has_other_settings(note):
+        if self._has_other_settings(note) and not is_reviewed:  # as a library grows, the rest is run again
             raise InputError(f"{output} {reason}, so it is kept, but it had other settings; {OVERWRITE_HINT}")
         record = _kept(entry, note, output)
-        is_corrected = note.is_changed(output) and record.status is Status.OK
+        is_corrected = is_reviewed or (note.is_changed(output) and record.status is Status.OK)
         if self.resume and (is_corrected or self._is_done(entry, scan, note, output)):
             return record
         return replace(record, notes=(*record.notes, f"{output.name} {reason}, so it is kept; {OVERWRITE_HINT}"))
@@ -245,8 +249,9 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
         return
     if is_locked(path):
         raise InputError(f"{path} is read-only, so it is kept; {OVERWRITE_HINT}")
-    if (note := read_note(path)) and note.guarded and note.is_changed(path):
-        raise InputError(f"{path} was changed since it was written, so it is kept; {OVERWRITE_HINT}")
+    if (note := read_note(path)) and note.guarded and _is_users(note, path):
+        reason = "was changed since it was written" if note.is_changed(path) else "was reviewed"
+        raise InputError(f"{path} {reason}, so it is kept; {OVERWRITE_HINT}")
 
 
 def check_outputs(
@@ -314,6 +319,11 @@ def _existing(entry: Entry) -> list[Path]:
     return sorted(filter(result_exists, entry.results), key=os.path.getmtime, reverse=True)
 
 
+def _is_users(note: Note, output: Path) -> bool:
+    """Whether a person's work would be lost with the result."""
+    return note.is_changed(output) or note.review(output) is not None
+
+
 def _has_scan(entry: Entry, scan: str, note: Note) -> bool:
     return note.scan == (sampled_scan_digest(entry.scan.channels) if note.version == 1 else scan)
 
@@ -322,16 +332,15 @@ def _kept(entry: Entry, note: Note, output: Path) -> Record:
     now = note.current(output, entry.scan.channels)
     record = entry.record(output, now.status, now.message)
     record = replace(record, measures=now.measures, assessments=now.assessments, unit=now.unit)
-    return replace(record, failure_code=now.failure_code, resumed=True)
+    return replace(record, failure_code=now.failure_code, completed=now.completed, resumed=True)
 
 
-def save_correction(segmentation: Segmentation, record: Record) -> None:
-    """Replace the result of `record`, in the format that it has. A failure that was not changed still says so."""
+@contextmanager
+def staged_correction(segmentation: Segmentation, record: Record, failed: bool) -> Iterator[Path]:
+    """Write what is to replace the result of `record`, in the format that it has. It does so if the block succeeds."""
     output = Path(record.output)
     if is_locked(output):
         raise InputError(f"{output}: is read-only, so it is kept; make it writable")
-    note = read_note(output)
-    failed = note is not None and note.is_still_failed(segmentation)
     scan = next(iter(record.channels), record.scan)
     with staged(output) as temporary:
         write_segmentation(
@@ -343,6 +352,7 @@ def save_correction(segmentation: Segmentation, record: Record) -> None:
             failed=failed,
             corrected=True,
         )
+        yield temporary
         place_result(temporary, output)
 
 

@@ -17,17 +17,20 @@ from priorseg.assessment import Assessment
 from priorseg.cohort.fingerprints import Recipe, file_digest
 from priorseg.cohort.records import NOTES_FOLDER, Measure, Record, Status
 from priorseg.cohort.result_files import measure_segments, read_result, result_digest, result_exists
+from priorseg.cohort.reviews import Review, read_review
 from priorseg.errors import InputError
 from priorseg.evaluation.segment_masks import voxel_volume
 from priorseg.geometry.size_units import SizeUnit
 from priorseg.io.confinement import check_confined
-from priorseg.io.manifests import read_json
+from priorseg.io.manifests import REVIEW, read_json
 from priorseg.io.outputs import put_in_place, real_path, writing
 from priorseg.result import FailureCode
 from priorseg.segments.segmentation import Segmentation
 
 VERSION = 2
 _EDITED = "this result was made or changed by another program"
+_CORRECTED = "this result was corrected in its review"
+UNREADABLE = "delete it to have it made again"  # ends the message on a result that cannot be read
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,16 @@ class Note:
         """Whether the file is no longer as it was written."""
         return result_digest(output) != self.file
 
+    def review(self, output: Path) -> Review | None:
+        """What a person saved of the file as it is now, if anything."""
+        path = review_path(output)
+        return read_review(path, result_digest(output)) if is_plain_file(path) else None
+
+    def assessment_at(self, index: int | None) -> Assessment:
+        """What the method thought of the segment at this place among its measures."""
+        assessed = self.record.assessed_measures
+        return assessed[index][1] if index is not None and 0 <= index < len(assessed) else Assessment()
+
     def has_map(self, path: Path) -> bool:
         """Whether `path` is a map that was written with this result. Notes of version 1 list none."""
         return is_plain_file(path) if self.version == 1 else path.is_file() and file_digest(path) in self.maps
@@ -69,6 +82,8 @@ class Note:
     def current(self, output: Path, channels: Sequence[Path] = ()) -> Record:
         """The record of the file as it is now. `channels` says where its scan is, if that may have moved."""
         record = replace(self.record, output=str(output), resumed=True)
+        if (review := self.review(output)) is not None:
+            return self._reviewed(record, review)
         try:
             if not self.is_changed(output):
                 return record
@@ -77,7 +92,7 @@ class Note:
             check_confined(output.parent, [output])
             segmentation = read_result(output, channels or record.channels, record.measures)
         except InputError as error:
-            message = f"{error}; delete it to have it made again"
+            message = f"{error}; {UNREADABLE}"
             return replace(record, status=Status.ERROR, message=message, measures=(), failure_code=None, assessments=())
         if self.is_still_failed(segmentation):
             return record
@@ -87,6 +102,17 @@ class Note:
             for measure, segment in zip(measure_segments(segmentation, {}), segmentation.segments, strict=True)
         )
         return replace(record, status=Status.OK, message=_EDITED, measures=measures, failure_code=None, assessments=())
+
+    def _reviewed(self, record: Record, review: Review) -> Record:
+        """An edited segment loses its estimate. A failure stands until a person has vouched for the whole result."""
+        assessments = tuple(self.assessment_at(None if own.edited else own.origin) for own in review)
+        measures = tuple(Measure(*own[:3], found.dice) for own, found in zip(review, assessments, strict=True))
+        is_edited = any(own.edited for own in review) or len(review) != len(record.measures)
+        completed = tuple(own.completed for own in review)
+        record = replace(record, measures=measures, assessments=assessments, completed=completed)
+        if record.status is Status.FAILED and not record.is_completed:
+            return record
+        return replace(record, status=Status.OK, message=_CORRECTED if is_edited else "", failure_code=None)
 
 
 def read_note(output: Path) -> Note | None:
@@ -122,10 +148,22 @@ def pending_note(note: Note, output: Path, staging: Path) -> Iterator[None]:
 
 
 def forget(output: Path) -> None:
-    """Delete the note on a result that something else has replaced."""
+    """Delete the note on a result that something else has replaced, and its review."""
     with writing(output):
-        for suffix in (".json", ".pending"):
+        for suffix in (".json", ".pending", REVIEW.manifest):
             _note_path(output).with_suffix(suffix).unlink(missing_ok=True)
+
+
+def forget_review(output: Path) -> None:
+    """Delete the review of a result that was made again, perhaps to the very same bytes."""
+    if is_plain_file(path := review_path(output)) and not path.parent.is_symlink():
+        with writing(output):
+            path.unlink()
+
+
+def review_path(output: Path) -> Path:
+    """Where the review of a result is stored."""
+    return _note_path(output).with_suffix(REVIEW.manifest)
 
 
 def check_notes_folder(folder: Path) -> None:

@@ -14,6 +14,7 @@ from priorseg.result import FailureCode
 
 TABLE, NOTES_FOLDER = "volumes.csv", ".priorseg"  # in a folder of results
 OVERWRITE_HINT = "to replace it, use --overwrite"
+RESUME_HINT = "do not resume"
 
 
 class Status(StrEnum):
@@ -58,9 +59,11 @@ class Record:
     series
         The choice among the scan's DICOM series.
     assessments
-        For each of the measures, the range of its reliability and any concerns. A corrected result has none.
+        For each of the measures, the range of its reliability and any concerns. A corrected segment has none.
     failure_code
         The kind of failure, such as "poor-match". It is None unless the status is "failed".
+    completed
+        For each of the measures, whether a person has checked it. It is empty unless a review was saved from Slicer.
     """
 
     scan: str
@@ -76,12 +79,23 @@ class Record:
     series: str | None = None
     failure_code: FailureCode | None = None
     assessments: tuple[Assessment, ...] = ()
+    completed: tuple[bool, ...] = ()
+
+    @property
+    def is_completed(self) -> bool:
+        """Whether a person has checked every segment that is not empty."""
+        return is_accepted([measure.volume_ml for measure in self.measures], self.completed)
 
     @property
     def assessed_measures(self) -> list[tuple[Measure, Assessment]]:
         """Each measure with its assessment, which is bare if there is none."""
         bare = [Assessment(measure.reliability) for measure in self.measures]
         return list(zip(self.measures, self.assessments if len(self.assessments) == len(bare) else bare, strict=True))
+
+
+def is_accepted(volumes: Sequence[float], completed: Sequence[bool]) -> bool:
+    """Whether a person has vouched for a whole result: some segment is completed, and so is each that is not empty."""
+    return any(completed) and all(done or not volume for volume, done in zip(volumes, completed, strict=True))
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from priorseg.cohort.notes import check_notes_folder, is_plain_file, notes_in
+from priorseg.cohort.notes import UNREADABLE, check_notes_folder, is_plain_file, notes_in
 from priorseg.cohort.records import NOTES_FOLDER, TABLE, CohortRun, Record, Status
 from priorseg.cohort.result_files import is_mask_folder
 from priorseg.errors import InputError
@@ -20,7 +22,7 @@ from priorseg.io.tables import write_csv
 
 _COLUMNS = ("scan", "result", "status", "label", "structure", "volume_ml", "reliability", "message")
 _SIZE_COLUMNS = ("size", "unit")  # only in a table with a 2D image or a picture
-_LATER_COLUMNS = ("failure_code", "reliability_low", "reliability_high", "concerns", "concern_codes")
+_LATER_COLUMNS = ("failure_code", "reliability_low", "reliability_high", "concerns", "concern_codes", "completed")
 _SPARE_NAMES = 9
 
 
@@ -38,7 +40,7 @@ def list_results(folder: Path, records: Iterable[Record] = ()) -> list[Record]:
         for output, note in notes_in(folder).items():
             if note.listed:
                 record = by_name.pop(output.name, None) or note.current(output)
-                rank = record.measures != note.record.measures, output.stat().st_mtime
+                rank = bool(record.completed) or record.measures != note.record.measures, output.stat().st_mtime
                 name = output.name if format_for(output) or is_mask_folder(output) else case_name(output)
                 rivals.setdefault((name, *(note.places[:1] or [output.name])), []).append((*rank, record))
     results = [max(own, key=lambda rival: rival[:2])[2] for own in rivals.values()]
@@ -71,6 +73,19 @@ def table_in(folder: Path) -> Path | None:
     """The table that an earlier run wrote in `folder`, if there is one."""
     has_notes = os.path.isdir(folder / NOTES_FOLDER)  # noqa: PTH112 (it never raises)
     return folder / TABLE if has_notes and _has_our_columns(folder / TABLE) else None
+
+
+def errors_in_table(folder: Path) -> list[Record]:
+    """The scans that got no result in the last run. They have no note, so only the folder's table remembers them."""
+    rows: list[dict[str, Any]] = []
+    if (table := table_in(folder)) is not None:
+        with suppress(OSError, csv.Error), table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            rows = [row for row in csv.DictReader(file, restval="") if row["status"] == Status.ERROR]
+    return [
+        Record(row["scan"], str(folder / Path(row["scan"]).name), Status.ERROR, row["message"])
+        for row in rows
+        if Path(row["scan"]).name and not row["message"].endswith(UNREADABLE)  # such a file is looked at each time
+    ]
 
 
 def _try_to_write(
@@ -114,11 +129,12 @@ def _rows(record: Record) -> Iterator[dict[str, Any]]:
         "message": record.message,
         "failure_code": record.failure_code and record.failure_code.value,
     }
-    for measure, assessment in record.assessed_measures:
+    for index, (measure, assessment) in enumerate(record.assessed_measures):
         (volume,), (size, unit) = size_cells([measure.volume_ml], record.unit)
         own = {"label": measure.value, "structure": measure.name, "reliability": measure.reliability}
         own |= dict(zip(("reliability_low", "reliability_high"), assessment.range or (None, None), strict=True))
         own |= {"concerns": assessment.reasons, "concern_codes": " ".join(code for code, _ in assessment.concerns)}
+        own |= {"completed": ("yes" if record.completed[index] else "no") if record.completed else None}
         yield common | own | {"volume_ml": volume, "size": size, "unit": unit}
     if not record.measures:
         yield common

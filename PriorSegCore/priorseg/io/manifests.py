@@ -62,6 +62,8 @@ ATLAS = StoredFormat("priorseg-atlas", 1, "atlas.json", "the atlas is missing or
 SHAPE_MODEL = StoredFormat(
     "priorseg-shape-model", 1, "manifest", "is not a shape model, or is damaged", "train it again"
 )
+REVIEW = StoredFormat("priorseg-review", 1, ".review", "the review is damaged", "review the result again")
+WORKLIST = StoredFormat("priorseg-worklist", 1, "worklist.json", "the place in the worklist is damaged", "delete it")
 
 
 def read_json(path: Path) -> Any:
