@@ -36,8 +36,8 @@ class SegmentSettings(MethodSettings):
         return self.dataTermKey if self.dataTermKey in DATA_TERMS else MIXTURE
 
     @property
-    def worksOnScan(self) -> bool:
-        return self.method.subject.kind is InputKind.SCAN
+    def awaitsVolume(self) -> bool:
+        return self.dataTerm == PROBABILITIES and not self.probabilities
 
     @property
     def needsSource(self) -> bool:
@@ -64,6 +64,13 @@ class SegmentSettings(MethodSettings):
     @only.setter
     def only(self, only: tuple[Any, str] | None) -> None:
         self.onlySegment = "" if only is None else only[1]
+
+    def otherVolumes(self) -> list[Any]:
+        return [*super().otherVolumes(), *(self.probabilities if self.dataTerm == PROBABILITIES else ())]
+
+    def turnTo(self, scan: Any) -> None:
+        super().turnTo(scan)
+        self.mask = self.filtered = None
 
     def valueOf(self, declared: Input) -> Any:
         match declared.kind:

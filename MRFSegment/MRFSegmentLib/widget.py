@@ -17,7 +17,7 @@ from priorseg_slicer.i18n import tr_core
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import lookup, writers
 from priorseg_slicer.nodes.results import NodeResult
-from priorseg_slicer.panels import choosers, views
+from priorseg_slicer.panels import choosers
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
 from priorseg_slicer.panels.controls import Rows, choice_box
 from priorseg_slicer.panels.job_runner import JobPanel
@@ -62,7 +62,7 @@ class SegmentWidget(ModuleWidget):
         self.methodBox = self.rows.add(_("Tool:"), choice_box(choices, self.edit(self._chooseMethod)))
 
         self.scanSelector = self.rows.add(_("Scan:"), choosers.scan_selector(_("The volume to work on.")))
-        self.scanSelector.connect(choosers.NODE_CHANGED, self.store("scan"))
+        self.scanSelector.connect(choosers.NODE_CHANGED, self.edit(self.chooseScan))
         self.channels = NodesChooser(
             _("None"), _("Optional: other scans of the same anatomy, aligned with this one."), self.store("channels")
         )
@@ -99,8 +99,6 @@ class SegmentWidget(ModuleWidget):
         settings = self.settings
         method = settings.method
         scans, segmentations = lookup.scans(slicer.mrmlScene), lookup.segmentations(slicer.mrmlScene)
-        if settings.scan is None:
-            settings.scan = choosers.likely_scan(scans)
         if settings.source is None and settings.needsSource and segmentations:
             settings.source = segmentations[-1]
         self.followSegments(segmentations)
@@ -144,10 +142,9 @@ class SegmentWidget(ModuleWidget):
 
     def showExample(self, example: Any) -> str:
         settings = self.settings
-        settings.scan, settings.channels, settings.mask, settings.region = example, [], None, None
+        self.turnTo(example)
         settings.methodKey, settings.dataTermKey = RANDOM_FIELD.name, MIXTURE
         settings.parameters = FieldParameters(marginals=True)
-        views.show_scan(example)
         return _("Press Apply to divide this generated, noisy scan into its three tissues.")
 
     def hasResult(self) -> bool:

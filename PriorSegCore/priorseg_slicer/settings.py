@@ -16,7 +16,7 @@ from priorseg.methods import Family, Input, InputKind, Method, methods_of
 from priorseg.parameters import Parameters
 from priorseg_slicer.nodes import lookup
 from priorseg_slicer.nodes.inputs import CaseSource, P, Pair, absolute
-from priorseg_slicer.nodes.writers import is_result, method_name
+from priorseg_slicer.nodes.writers import is_result, method_name, scan_of
 
 FOLDER, SCENE = "folder", "scene"
 
@@ -147,14 +147,36 @@ class MethodSettings:
         raise NotImplementedError
 
     @property
+    def worksOnScan(self) -> bool:
+        return self.method.subject.kind is InputKind.SCAN
+
+    @property
+    def awaitsVolume(self) -> bool:
+        """Whether an input other than the scan still lacks a volume, so that one that is loaded is likely for that."""
+        return False
+
+    @property
     def takesChannels(self) -> bool:
-        return self.method.subject.kind is InputKind.SCAN and not self.method.gives_image
+        return self.worksOnScan and not self.method.gives_image
 
     @property
     def volumes(self) -> list[Any]:
         """The scan, and then its further channels."""
         further = self.channels if self.takesChannels else []
         return [self.scan, *(node for node in further if node is not self.scan)]
+
+    def otherVolumes(self) -> list[Any]:
+        """The volumes that are inputs, apart from the scan."""
+        return self.volumes[1:]
+
+    def outlines(self) -> list[Any]:
+        """The segmentations that belong to the scan, in the order made."""
+        nodes = lookup.segmentations(self.node.GetScene())
+        return [node for node in nodes if self.scan is not None and scan_of(node) is self.scan]
+
+    def turnTo(self, scan: Any) -> None:
+        """Choose another scan, and drop the choices that were made for the last."""
+        self.scan, self.channels, self.region = scan, [], None
 
     def methodNamed(self, stored: str) -> Method | None:
         """The module's method of a name that the scene has stored, if there is one."""

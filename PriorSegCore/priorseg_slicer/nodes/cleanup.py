@@ -1,4 +1,4 @@
-"""Clear away the nodes that a further run has made superfluous."""
+"""Clear away the nodes that have become superfluous."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ def remove_orphans(scene: Any) -> None:
     for node in list(scene.GetNodes()):
         if writers.is_orphan(node) and not _is_chosen(node):
             _remove(node)
+
+
+def remove_with_parts(node: Any) -> None:
+    """Remove a node, and the maps, tables and plots that landed with it."""
+    for item in (*writers.parts_of(node), node):
+        _remove(item)
 
 
 def _content(node: Any) -> list[object]:

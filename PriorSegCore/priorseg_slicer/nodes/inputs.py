@@ -100,6 +100,11 @@ def is_presegmented(segmentation: Any) -> bool:
     return is_result(segmentation) or segmentation.GetAttribute(PRESEGMENTED) is not None
 
 
+def is_drawn(segmentation: Any) -> bool:
+    """Whether any of its segments is not empty."""
+    return any(sizes.millilitres(segmentation, segment) for segment in readers.segments_of(segmentation).values())
+
+
 def is_completed(segmentation: Any) -> bool:
     """Whether the outline began as a result, and each of its segments that is not empty has been completed since."""
     return is_presegmented(segmentation) and all(

@@ -21,6 +21,13 @@ def push_button(text: str, tooltip: str, clicked: Callable[[], object]) -> Any:
     return button
 
 
+def scroll_area_of(widget: Any) -> Any | None:
+    """The one that the widget lies in, such as Slicer's module panel."""
+    while widget is not None and not isinstance(widget, qt.QScrollArea):
+        widget = widget.parent()
+    return widget
+
+
 def side_by_side(*buttons: Any) -> Any:
     """A row of controls, of which the last takes the spare width. Its radio buttons exclude only one another."""
     widget = qt.QWidget()
@@ -29,6 +36,13 @@ def side_by_side(*buttons: Any) -> Any:
     for button in buttons:
         layout.addWidget(button, int(button is buttons[-1]))
     return widget
+
+
+def equal_buttons(*buttons: Any) -> Any:
+    row = side_by_side(*buttons)
+    for index in range(len(buttons)):
+        row.layout().setStretch(index, 1)
+    return row
 
 
 def column(*controls: Any) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
-from MultiAtlasFusionLib.sections import fitRows, listView
 from priorseg.library.records import SegmentMatch, Unlisted
+from priorseg_slicer.panels.list_views import fit_rows, list_view
 from priorseg_slicer.panels.notice import Level
 
 
@@ -18,7 +18,7 @@ class MatchTable:
 
     def __init__(self) -> None:
         tooltip = _("Each segment of the case, and the library's structure that it is taken for.")
-        self.widget = listView(tooltip, [_("Segment"), _("In the library"), _("Why")])
+        self.widget = list_view(tooltip, [_("Segment"), _("In the library"), _("Why")])
         self.widget.selectionMode = qt.QAbstractItemView.NoSelection
         self._answers: list[str | Unlisted] = []
         self.boxes: dict[str, Any] = {}
@@ -53,7 +53,7 @@ class MatchTable:
             self.widget.setItemWidget(item, 1, box)
         for column in (0, 1):
             self.widget.resizeColumnToContents(column)
-        fitRows(self.widget)
+        fit_rows(self.widget)
         self.widget.show()
 
     def answers(self) -> dict[str, str | Unlisted]:

@@ -17,12 +17,17 @@ from priorseg.parameters import Parameters
 from priorseg.progress import Progress
 from priorseg_slicer import engine
 from priorseg_slicer.jobs import Job, Steps, start
+from priorseg_slicer.nodes import lookup
 from priorseg_slicer.nodes.results import NodeResult
-from priorseg_slicer.panels.controls import FullHeight, single_shot_timer
-from priorseg_slicer.panels.job_runner import JobPanel
+from priorseg_slicer.nodes.writers import is_result, method_of, scan_of
+from priorseg_slicer.panels import views
+from priorseg_slicer.panels.choosers import likely_scan
+from priorseg_slicer.panels.controls import FullHeight, scroll_area_of, single_shot_timer
+from priorseg_slicer.panels.job_runner import JobPanel, JobRunner
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.review_panel import ReviewPanel
+from priorseg_slicer.panels.scan_follower import ScanFollower
 
 _LAYOUT_MILLISECONDS = 30
 _LAYOUT_PASSES = 6  # a change of size climbs one level of nested widgets in each
@@ -33,7 +38,8 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """Follows the module's parameter node through closing and loading scenes.
 
     The node is the only state: controls write to it through `edit`, and `refresh` sets the controls from it. While the
-    module is shown, `refresh` runs soon after the node changes and after nodes enter or leave the scene.
+    module is shown, `refresh` runs soon after the node changes and after nodes enter or leave the scene. The chosen
+    scan follows the one in view.
     """
 
     jobPanel: JobPanel
@@ -42,6 +48,8 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def __init__(self, parent: Any = None) -> None:
         VTKObservationMixin.__init__(self)
+        self.runners: list[JobRunner] = []  # of the buttons other than Apply
+        self._scanFollower = ScanFollower(self.refreshSoon)
         self._justLoaded = False
         self._followed: dict[str, Any] = {}
         self._ignoringControls = False
@@ -52,6 +60,10 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def settings(self) -> Any:
         """A view of the parameter node."""
         raise NotImplementedError
+
+    @property
+    def busy(self) -> bool:
+        return any(runner.running for runner in (self.jobPanel, *self.runners))
 
     def createLogic(self) -> Any:
         """The module's `ScriptedLoadableModuleLogic`, which becomes `self.logic`."""
@@ -66,7 +78,48 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def startMethod(self) -> Job[NodeResult]:
         """The job of Apply, for the method and the inputs of the `settings`."""
+        self.showScan()
         return start(self.logic.run, **self.settings.runArguments())
+
+    def showScan(self) -> None:
+        """Bring the chosen scan back into view, if the user was looking at another."""
+        if self.settings.worksOnScan:
+            self._scanFollower.bring_back(self.settings.scan)
+
+    def chooseScan(self, scan: Any | None) -> None:
+        """The views and the review follow, so that one patient's figures are never shown under another's name."""
+        settings = self.settings
+        if (before := settings.scan) is scan:
+            return
+        if scan is None or (before is not None and (scan_of(before) or before) is (scan_of(scan) or scan)):
+            settings.scan = scan  # a filtered copy shows the same anatomy
+            views.show_scan(scan)
+            return
+        own = [
+            node
+            for node in lookup.segmentations(slicer.mrmlScene)
+            if scan_of(node) is scan and (not is_result(node) or settings.methodNamed(method_of(node)))
+        ]
+        self.turnTo(scan, settings.segmentation if settings.segmentation in own else next(reversed(own), None))
+
+    def turnTo(self, scan: Any, outline: Any | None = None) -> None:
+        """Go on to another scan, without the outlines and inputs of the last, which would not fit it."""
+        settings = self.settings
+        for node in settings.outlines():
+            node.SetDisplayVisibility(False)
+        settings.turnTo(scan)
+        settings.segmentation = outline
+        self.jobPanel.notice.clear()
+        views.stop_pointing()
+        views.show_scan(scan)
+        if outline is not None:
+            outline.CreateDefaultDisplayNodes()
+            outline.SetDisplayVisibility(True)
+            views.show_segmentation(outline)
+
+    def isCorrecting(self) -> bool:
+        """Whether the user is at work on the chosen scan's outline."""
+        return bool(self.review.correctButton.checked)
 
     def hasResult(self) -> bool:
         """Whether the latest result is still in the scene."""
@@ -158,12 +211,16 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.review.leave()
 
     def cleanup(self) -> None:
-        self.jobPanel.cleanup()
+        for runner in (self.jobPanel, *self.runners):
+            runner.cleanup()
         self.review.cleanup()
         self.removeObservers()
         self._stopFollowing()
         self._refreshTimer.stop()
         self._ignoringControls = True
+
+    def beforeClosing(self) -> None:
+        """The scene is being closed, and still has its nodes."""
 
     def onReload(self) -> None:
         """Slicer reloads only `<Name>.py`. Forget `<Name>Lib` too, and have a new worker import the core afresh."""
@@ -178,9 +235,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def scrollToSoon(self, control: Any, toTop: bool = False) -> None:
         """Bring a control into view, or as near the top as it can go, once the panel has been laid out."""
-        area = self.parent
-        while area is not None and not isinstance(area, qt.QScrollArea):
-            area = area.parent()
+        area = scroll_area_of(self.parent)
 
         def scroll() -> None:
             if area is None or not control.visible:
@@ -212,15 +267,26 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         return self._followed.setdefault(group, VTKObservationMixin())
 
     def _stopFollowing(self) -> None:
-        for observer in self._followed.values():
+        for observer in (*self._followed.values(), self._scanFollower):
             observer.removeObservers()
+
+    def _followScanInView(self) -> None:
+        settings = self.settings
+        if settings.worksOnScan and not self.busy:
+            scan = self._scanFollower.scan_to_follow(settings, self.isCorrecting())
+            if scan is not None:
+                self.chooseScan(scan)
+        if settings.scan is None:
+            settings.scan = likely_scan(lookup.scans(slicer.mrmlScene))
 
     def _beforeLoading(self, _caller: Any, _event: str) -> None:
         """Selectors still move by themselves after the import has ended, so they do not count until a refresh."""
         self._justLoaded = True
 
     def _beforeClosing(self, _caller: Any, _event: str) -> None:
+        self.beforeClosing()
         self._stopFollowing()
+        self._scanFollower.forget()
         self.review.show(None)  # an editing tool would outlive its settings
         # As each segmentation goes, the slice controllers touch the display of the next. The subject hierarchy, which
         # has gone first, logs that as an error.
@@ -240,6 +306,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.follow("settings", [(self.logic.getParameterNode(), vtk.vtkCommand.ModifiedEvent)])
         self._ignoringControls = True
         try:
+            self._followScanInView()
             self.refresh()
         finally:
             self._ignoringControls = self._justLoaded = False
