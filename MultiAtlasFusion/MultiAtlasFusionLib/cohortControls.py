@@ -1,28 +1,29 @@
-"""The controls that segment a folder of scans, and open its results for review."""
+"""The controls that segment a folder of scans, and list its results."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import qt
-import slicer
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib import cohorts, reports
 from MultiAtlasFusionLib.records import FolderResult
-from MultiAtlasFusionLib.sections import SectionedWidget, SectionJobRunner, equalButtons, listView, section
+from MultiAtlasFusionLib.sections import SectionedWidget, section
 from MultiAtlasFusionLib.settings import SEGMENT, FusionSettings
+from MultiAtlasFusionLib.worklistControls import WorklistControls
 from priorseg.cohort.records import NOTES_FOLDER, Record, Status
-from priorseg.io.formats import ResultFormat
-from priorseg_slicer.jobs import start
-from priorseg_slicer.nodes.inputs import Pair, absolute
+from priorseg.cohort.worklist import Worklist
+from priorseg.io.formats import ResultFormat, result_stem
+from priorseg_slicer.jobs import Job, start
+from priorseg_slicer.nodes.inputs import absolute
 from priorseg_slicer.panels.controls import Rows, choice_box, path_edit, push_button, show_path
 from priorseg_slicer.panels.dialogs import confirm
-from priorseg_slicer.panels.notice import Level, failed
+from priorseg_slicer.panels.list_views import list_view
+from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.section_runner import SectionJobRunner
 from priorseg_slicer.panels.segment_table import LOW_RELIABILITY, size_text
 
 SCAN, STRUCTURE, VOLUME, RELIABILITY = range(4)
@@ -32,8 +33,9 @@ _MOST_STRUCTURES = 5  # with more, a scan has one row: their sum, and the lowest
 class FolderSegmenter:
     """A collapsed section, `widget`. Its table shows what the folder of results holds, from this or any earlier run."""
 
-    def __init__(self, owner: SectionedWidget) -> None:
-        self._owner = owner
+    def __init__(self, owner: SectionedWidget, worklist: WorklistControls) -> None:
+        self._owner, self._worklist = owner, worklist
+        self._seen: Worklist | None = None  # the worklist's records, when the table last followed them
         self._folder: Path | None = None  # that which the table shows
         self.records: list[Record] = []
         self._rows = rows = Rows(margins=False)
@@ -72,12 +74,12 @@ class FolderSegmenter:
         self.resume.connect("toggled(bool)", owner.store("resume"))
         self.overwrite = rows.add("", qt.QCheckBox(_("Replace corrected results")))
         self.overwrite.toolTip = _(
-            "For the next run only: also replace results that were corrected, are read-only, or belong to another scan."
+            "For the next run only: also replace results that were reviewed, are read-only, or belong to another scan."
         )
         self.button = push_button(_("Segment the folder"), _("Segment every scan."), self._segment)
         self.runner, self.viewing = SectionJobRunner(owner), SectionJobRunner(owner)
         tooltip = _("Volumes in mL or areas, and the expected overlap (Dice). Double-click a row to review that scan.")
-        self.table = listView(tooltip, [_("Scan"), _("Structure"), _("mL"), _("Reliability")])
+        self.table = list_view(tooltip, [_("Scan"), _("Structure"), _("mL"), _("Reliability")])
         self.table.textElideMode = qt.Qt.ElideMiddle  # names differ at their ends
         self.table.uniformRowHeights = True
         header = self.table.header()
@@ -86,17 +88,13 @@ class FolderSegmenter:
             header.setSectionResizeMode(index, header.Stretch if index < VOLUME else header.ResizeToContents)
         self.table.connect("itemSelectionChanged()", owner.refreshSoon)
         self.table.connect("doubleClicked(QModelIndex)", lambda _index: self._open())
-        self.openButton = push_button(_("Review"), _("Open the selected scan and its result."), self._open)
-        tooltip = _(
-            "Replace the file of the result under review by its segments as they are now, and update the table."
-        )
-        self.saveButton = push_button(_("Save corrections"), tooltip, self._save)
-        self._buttons = equalButtons(self.openButton, self.saveButton)
+        tooltip = _("Step through the results, the least reliable first. It begins at the selected one, if any.")
+        self.openButton = push_button(_("Review the results"), tooltip, self._open)
         self.widget = section(
             owner,
             _("Segment a folder of scans"),
             _("Segment many scans from the chosen library, with one table of volumes and reliability."),
-            *(rows.widget, self.button, self.runner.widget, self.table, self._buttons, self.viewing.widget),
+            *(rows.widget, self.button, self.runner.widget, self.table, self.openButton, self.viewing.widget),
         )
 
     @property
@@ -117,24 +115,34 @@ class FolderSegmenter:
             self._list(absolute(settings.resultsFolder) if settings.resultsFolder else None)
         missing = settings.missingForFolder() or self._owner.forms[SEGMENT.name].problem
         self.runner.offer(self.button, missing, _("Segment every scan, with the library and the method chosen above."))
-        self.table.visible = self._buttons.visible = bool(self.records)
-        self.openButton.enabled = self.selected is not None and not self._owner.busy
-        self.saveButton.enabled = self._reviewed() is not None and not self._owner.busy
+        session = self._worklist.session
+        if session is not None and session.worklist is not self._seen:
+            self._seen = session.worklist
+            if session.worklist.folder == self._folder:
+                self._fill(session.worklist)
+        self.table.visible = self.openButton.visible = bool(self.records)
+        self.openButton.enabled = not self._owner.busy
 
     def _list(self, folder: Path | None) -> None:
         if folder != self._folder:
             self._folder = folder
-            self._fill(())
+            self._fill(None)
             self.viewing.notice.clear()
             if folder is not None and os.path.isdir(folder / NOTES_FOLDER):  # noqa: PTH112 - half-typed text
-                self.viewing.run(lambda: start(self._owner.logic.listResults, folder), self._fill)
+                self.viewing.run(lambda: Job(partial(cohorts.readWorklist, folder)), self._fill)
 
     def _segment(self) -> None:
         def done(result: FolderResult) -> None:
             self._folder = output
-            self._fill(result.listed)
+            self._fill(result.worklist)
+            self._worklist.offer(result.worklist)
             self.runner.notice.show(*reports.segmentedFolder(result))
-            self._owner.scrollToSoon(self._buttons)
+            self._owner.scrollToSoon(self.openButton)
+
+        def run() -> None:
+            self._list(None)  # so that a run that stops is followed by a list of what it finished
+            self.runner.run(job, done, _("Stopped. The finished results are kept. Run again to go on with the rest."))
+            self._owner.scrollToSoon(self.runner.widget)
 
         settings = self._owner.settings
         output = absolute(settings.resultsFolder)
@@ -154,20 +162,17 @@ class FolderSegmenter:
                 series=settings.series.strip() or None,
                 format=settings.resultFormat or None,
             )
-            self._list(None)  # so that a run that stops is followed by a list of what it finished
-            stopped = _("Stopped. The finished results are kept. Run again to go on with the rest.")
-            self.runner.run(job, done, stopped)
-            self._owner.scrollToSoon(self.runner.widget)
+            self._worklist.close(run)  # the run keeps only the corrections that are saved
 
-    def _fill(self, records: Sequence[Record]) -> None:
-        """Scans that need attention come first."""
-        self.records = sorted(records, key=lambda record: record.status is Status.OK)
+    def _fill(self, worklist: Worklist | None) -> None:
+        self.records = records = [] if worklist is None else [*worklist.errors, *worklist.records]
         self.table.clear()
         in_millilitres = all(record.unit.is_millilitres for record in records)
         self.table.headerItem().setText(VOLUME, _("mL") if in_millilitres else _("Size"))
         warning = self.table.style().standardIcon(Level.WARNING.value)
+        tick = self.table.style().standardIcon(qt.QStyle.SP_DialogApplyButton)
         for index, record in enumerate(self.records):
-            name = Path(record.output).name.removesuffix(".seg.nrrd")
+            name = result_stem(Path(record.output))
             concerns = (f"{item.name}: {own.reasons}" for item, own in record.assessed_measures if own.concerns)
             lines = (record.scan, record.message, *(record.notes or concerns))  # an earlier run keeps no notes
             tooltip = qt.Qt.convertFromPlainText("\n".join(filter(None, lines)))
@@ -179,42 +184,22 @@ class FolderSegmenter:
                     item.setToolTip(column, tooltip)
                     if column >= VOLUME:
                         item.setTextAlignment(column, qt.Qt.AlignRight | qt.Qt.AlignVCenter)
-                if doubtful:
+                if record.is_completed:
+                    item.setIcon(SCAN, tick)
+                elif doubtful:
                     item.setIcon(RELIABILITY, warning)
 
     def _open(self) -> None:
-        def done(pair: Pair) -> None:
-            self._owner.turnTo(*pair)
-            if record is not None and record.status is Status.FAILED:
-                self._owner.reportResult(*failed(record.message, ()))
-            self._owner.refreshNow()
-            self._owner.scrollToSoon(self._owner.review.widget)
-
-        if (record := self.selected) is not None and not self._owner.busy:
-            self.viewing.run(lambda: start(self._owner.logic.loadResult, record, slicer.mrmlScene), done)
-            self._owner.scrollToSoon(self.viewing.widget)
-
-    def _reviewed(self) -> Record | None:
-        """That of the result under review."""
-        node: Any = self._owner.settings.segmentation
-        results = (record for record in self.records if record.status is not Status.ERROR)
-        return next((record for record in results if node and cohorts.fileOf(node) == record.output), None)
-
-    def _save(self) -> None:
-        def done(saved: Record) -> None:
-            self._fill([saved if item is record else item for item in self.records])
-            details = list(saved.notes)
-            if saved.status is Status.FAILED:
-                details.append(_("No structure has changed in size, so the result still counts as failed."))
-            text = _("Saved {file}.").format(file=Path(saved.output).name)
-            self.viewing.notice.show(Level.WARNING if details else Level.INFO, text, details)
-            self._owner.scrollToSoon(self.viewing.widget)
-
-        record = self._reviewed()
-        text = _("This result was judged a failure. Once corrections are saved, the table no longer says so.")
-        if record is None or (record.status is Status.FAILED and not confirm(text, _("I have corrected it. Save it"))):
-            return
-        self.viewing.run(lambda: start(self._owner.logic.saveResult, record, slicer.mrmlScene, self.records), done)
+        if self._folder is not None and not self._owner.busy:
+            record = self.selected
+            if record is not None and record.status is Status.ERROR:
+                self.viewing.notice.show(
+                    Level.ERROR, _("This scan has no result. {cause}").format(cause=record.message)
+                )
+                self._owner.scrollToSoon(self.viewing.widget)
+            else:
+                self.viewing.notice.clear()
+                self._worklist.open(self._folder, None if record is None else Path(record.output).name)
 
 
 def _rows(record: Record) -> list[tuple[str, str, str, bool]]:

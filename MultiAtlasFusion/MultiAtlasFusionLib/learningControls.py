@@ -13,13 +13,16 @@ from MultiAtlasFusionLib.backgroundLearning import LearningRequest, Stage
 from MultiAtlasFusionLib.learningPlot import LearningPlot
 from MultiAtlasFusionLib.libraryControls import learningBox
 from MultiAtlasFusionLib.records import LearningState
-from MultiAtlasFusionLib.sections import SectionedWidget, SectionJobRunner, fitRows, listView, section
+from MultiAtlasFusionLib.sections import SectionedWidget, section
 from MultiAtlasFusionLib.settings import SEGMENT, FusionSettings
 from priorseg.learning.budget import LearningParameters
 from priorseg.library.records import FEWEST_TO_LEARN, LearningReport
 from priorseg_slicer.jobs import Job
+from priorseg_slicer.libraries import is_built
 from priorseg_slicer.panels.controls import Rows, column, push_button, side_by_side
+from priorseg_slicer.panels.list_views import fit_rows, list_view
 from priorseg_slicer.panels.notice import Notice, wrapping_label
+from priorseg_slicer.panels.section_runner import SectionJobRunner
 
 
 class LearningSection:
@@ -37,7 +40,7 @@ class LearningSection:
         self.summary, self.missing, self.status = (wrapping_label(qt.Qt.PlainText) for _label in range(3))
         self.missing.text = _("Learning needs PyTorch, which is not installed. Learn now offers to install it.")
         tooltip = _("The network's share of the vote, and the Dice on held-out cases without and with the network.")
-        self.table = listView(tooltip, [_("Structure"), _("Share"), _("Atlases"), _("With network")])
+        self.table = list_view(tooltip, [_("Structure"), _("Share"), _("Atlases"), _("With network")])
         self.table.selectionMode = qt.QAbstractItemView.NoSelection
         self.table.header().stretchLastSection = False
         self.table.header().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
@@ -88,7 +91,7 @@ class LearningSection:
 
     def show(self, settings: FusionSettings) -> None:
         folder = settings.libraryFolder() if settings.method is SEGMENT else None
-        self._chosen = folder = folder if folder is not None and libraries.isBuilt(folder) else None
+        self._chosen = folder = folder if folder is not None and is_built(folder) else None
         self.widget.visible = folder is not None
         outcome = None if folder is None else self._owner.learner.outcomes.get(folder)
         if outcome is None:
@@ -154,7 +157,7 @@ class LearningSection:
                 item.setText(index, text)
             item.setToolTip(0, qt.Qt.convertFromPlainText(row.name))
         self.table.visible = self.table.topLevelItemCount > 0
-        fitRows(self.table)
+        fit_rows(self.table)
 
     def _chooseMinutes(self, minutes: float) -> None:
         self._owner.settings.learningParameters = LearningParameters(minutes)

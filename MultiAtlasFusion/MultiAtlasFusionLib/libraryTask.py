@@ -1,4 +1,4 @@
-"""The part of building, listing, changing, teaching and validating a library that runs in the worker."""
+"""The part of building, reading, changing, teaching and validating a library that runs in the worker."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from priorseg import library as libraries
 from priorseg.errors import InputError
 from priorseg.io import check_writable
 from priorseg.library import (
-    AddOptions,
-    add_to_library,
     build_library,
     describe_learning,
     find_suspects,
@@ -23,17 +21,15 @@ from priorseg.library import (
     remove_cases,
 )
 from priorseg.library.outlines import as_listed
-from priorseg.library.records import AdditionReport, LearningReport, StructureInfo
+from priorseg.library.records import LearningReport, StructureInfo
 from priorseg.library.store import NETWORK
 from priorseg.library.structure_discovery import structures_of
 from priorseg.progress import Progress
 from priorseg.runtime import resources, threads
-from priorseg.segments.segmentation import Case
 from priorseg.validation import ValidationParameters, people_by_pattern, read_people, validate, write_report
 from priorseg.validation.report import groups, mean_dice
 from priorseg_slicer.payload import CaseData, Cases
-from priorseg_slicer.worker_side.cases import from_case, to_segmentation
-from priorseg_slicer.worker_side.images import scan_image
+from priorseg_slicer.worker_side.cases import from_case
 from priorseg_slicer.worker_side.run import to_library
 
 
@@ -96,33 +92,6 @@ def removeCases(folder: Path, names: Sequence[str], progress: Progress) -> Remov
     hadLearned = network.exists()
     remaining = remove_cases(open_library(folder), names, progress=progress).names
     return RemovalResult(remaining, hadLearned and not network.exists())
-
-
-def addCase(
-    case: CaseData,
-    *,
-    name: str,
-    options: AddOptions,
-    cases: Cases | None,
-    newFolder: Path | None,
-    copyLinked: bool,
-    progress: Progress,
-) -> tuple[AdditionReport, tuple[str, ...], tuple[str, ...], bool]:
-    """Add to the built library `cases`, or build them, if any, together with the new case in `newFolder`.
-
-    Returns the report, the names of all cases, notes on reading the scene, and whether a case that counted is replaced.
-    """
-    progress.update(0.0, "Preparing the case")
-    library, notes = (None, []) if cases is None else to_library(cases, progress, copyLinked)
-    segmentation, remarks = to_segmentation(case.scan, case.labels)
-    added = Case(name, scan_image(case.scan), segmentation)
-    counting = set(library.names) - library.unreviewed if library else set()
-    library, report = add_to_library(library, added, options, new_folder=newFolder, progress=progress)
-    return report, library.names, (*notes, *remarks), not counting.isdisjoint(report.replaced)
-
-
-def listStructures(folder: Path, progress: Progress) -> tuple[StructureInfo, ...]:
-    return list_structures(open_library(folder), progress=progress)
 
 
 def changeStructures(folder: Path, change: str, progress: Progress, **arguments: Any) -> tuple[StructureInfo, ...]:

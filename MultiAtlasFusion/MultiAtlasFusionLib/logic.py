@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from MultiAtlasFusionLib import cohorts, libraries
-from MultiAtlasFusionLib.records import AddResult, BuildResult, CaseInfo, FolderResult, ValidationResult
+from MultiAtlasFusionLib import cohorts, libraries, openedResults, worklist
+from MultiAtlasFusionLib.records import BuildResult, CaseInfo, FolderResult, ValidationResult
+from MultiAtlasFusionLib.worklist import WorklistSession
 from priorseg.atlas_em.parameters import AtlasParameters
 from priorseg.cohort.records import Record
 from priorseg.consensus.parameters import ConsensusParameters
 from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
-from priorseg.library.records import AddOptions, LearningReport, StructureInfo, Unlisted
+from priorseg.library.records import LearningReport
 from priorseg.progress import SILENT, Progress
 from priorseg.validation.parameters import ValidationParameters
 from priorseg_slicer import engine
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps, blocking
-from priorseg_slicer.nodes import readers
+from priorseg_slicer.libraries import LibraryLogic, Structures
 from priorseg_slicer.nodes.inputs import (
     CaseSource,
     Folder,
@@ -29,20 +30,19 @@ from priorseg_slicer.nodes.inputs import (
     Volumes,
     absolute,
     check_cases,
+    checked_path,
     parameters_or_defaults,
     read_cases,
-    volume_nodes,
 )
 from priorseg_slicer.nodes.method_inputs import AtlasNodes
 from priorseg_slicer.nodes.results import NodeResult
 from priorseg_slicer.nodes.writers import SCAN_ROLE, add_case_nodes
-from priorseg_slicer.run import MethodLogic, run_method
+from priorseg_slicer.run import run_method
 
-Structures = tuple[StructureInfo, ...]
 Names = str | int | Sequence[str | int]
 
 
-class FusionLogic(MethodLogic):
+class FusionLogic(LibraryLogic):
     """One blocking call for each task. In the Python console:
 
     from MultiAtlasFusion import MultiAtlasFusionLogic
@@ -87,7 +87,7 @@ class FusionLogic(MethodLogic):
         """Segment each image file and DICOM series under `scans` into the folder `output`. The scene is not changed.
 
         A bad scan is recorded and the rest go on. Finished results outlast Cancel, and are skipped with `resume`.
-        Those that were corrected, are read-only or belong to another scan are replaced only with `overwrite`.
+        Only `overwrite` replaces those that were corrected or reviewed, are read-only or belong to another scan.
         `series` chooses among a study's DICOM series by number, description or UID, as in `"3"` or `"*t1*,echo=2"`.
         Results are .seg.nrrd files, unless `format` is `"dicom-seg"`, `"rtstruct"` or `"masks"`.
         """
@@ -109,19 +109,24 @@ class FusionLogic(MethodLogic):
         return cohorts.listResults(absolute(output), progress)
 
     @blocking
+    def worklist(self, output: Folder, scene: Any, progress: Progress = SILENT) -> Steps[WorklistSession]:
+        """A session that steps through a folder's results in a scene, the least reliable first, and saves each."""
+        return worklist.start(checked_path(output), scene, progress)
+
+    @blocking
     def loadResult(self, record: Record, scene: Any, progress: Progress = SILENT) -> Steps[Pair]:
         """Add a record's scan and result to a scene, unless they are there already, and return the two nodes."""
-        return cohorts.load(record, scene, progress)
+        return openedResults.load(record, scene, progress)
 
     @blocking
     def saveResult(
         self, record: Record, scene: Any, records: Sequence[Record] = (), progress: Progress = SILENT
     ) -> Steps[Record]:
-        """Replace a loaded result's file by the segments as they are now, and update the folder's table.
+        """Replace a loaded result's file by the segments as they are now, with their Completed marks.
 
-        Give the run's `records` to keep the rows of scans that had an error.
+        The folder's table is updated. It keeps its rows of scans that had an error, and gains those among `records`.
         """
-        return cohorts.save(record, scene, tuple(records), progress)
+        return openedResults.save(record, scene, tuple(records), progress)
 
     @blocking
     def validate(
@@ -209,48 +214,6 @@ class FusionLogic(MethodLogic):
         return libraries.call("describeLearning", progress, folder=absolute(folder))
 
     @blocking
-    def addCase(
-        self,
-        volumes: Volumes,
-        segmentationNode: Any,
-        library: CaseSource,
-        copyFolder: Folder | None = None,
-        name: str | None = None,
-        replace: bool = False,
-        progress: Progress = SILENT,
-        *,
-        matches: Mapping[str, str | Unlisted] | None = None,
-        accept: bool = False,
-        copyLinked: bool = False,
-    ) -> Steps[AddResult]:
-        """Add an outlined scan to a built library, or start one in a new or empty folder.
-
-        Any other library stays as it is, and is built together with the new case in `copyFolder`. Without a `name` the
-        case is numbered. If the library has this scan already, `replace` must be set or `AlreadyInLibrary` is raised.
-
-        Segments are matched to the library's structures by code, name and place. A conflict raises `OpenQuestions`,
-        whose `review` has the proposals. Then give `matches` from segments' names to structures', or `accept` those.
-
-        A result of PriorSeg's teaches only if all its segments that are not empty are completed. Call `learn` next.
-        """
-        readers.require_segmentation(segmentationNode)
-        return libraries.add(
-            volume_nodes(volumes),
-            segmentationNode,
-            check_cases(library),
-            copyFolder=None if copyFolder is None else absolute(copyFolder),
-            name=name or "",
-            options=AddOptions(matches=matches or {}, accept=accept, same_scan="replace" if replace else "refuse"),
-            copyLinked=copyLinked,
-            progress=progress,
-        )
-
-    @blocking
-    def listStructures(self, folder: Folder, progress: Progress = SILENT) -> Steps[Structures]:
-        """A library's structures, and then those that were merged or dropped. The four calls below return them too."""
-        return libraries.call("listStructures", progress, folder=absolute(folder))
-
-    @blocking
     def editStructure(
         self,
         folder: Folder,
@@ -262,7 +225,10 @@ class FusionLogic(MethodLogic):
         code: str | None = None,
         absentIfMissing: bool | None = None,
     ) -> Steps[Structures]:
-        """Rename, recolour or code a built library's structure, as `priorseg.library.edit_structure` does."""
+        """Rename, recolour or code a built library's structure, as `priorseg.library.edit_structure` does.
+
+        This and the three calls below return what `listStructures` does.
+        """
         changes = {"name": name, "color": color, "code": code, "absent_if_missing": absentIfMissing}
         return _changeStructures(folder, "edit_structure", progress, structure=structure, **changes)
 

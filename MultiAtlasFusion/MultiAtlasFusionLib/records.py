@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from priorseg.cohort.records import Record
-from priorseg.library.records import LearningReport, SegmentMatch
+from priorseg.cohort.worklist import Worklist
+from priorseg.library.records import LearningReport
+from priorseg_slicer.payload import ScanData, SegmentationData, VolumeData
 
 
 @dataclass(frozen=True)
@@ -16,28 +18,6 @@ class BuildResult:
     folder: Path
     cases: tuple[str, ...]
     notes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class AddResult:
-    """`names` are now in the library at `folder`, among its `cases` and in place of those `replaced`.
-
-    There are several where a library of crops is given both sides of a head. `isNew` says that the
-    library was made by this addition, and `problems` how the new cases differ from the rest. `matches` says which
-    structure each segment was taken for. A result whose segments were not all completed never `teaches`.
-    `replacesTeacher` says that a case is gone that the library may have learned from.
-    """
-
-    folder: Path
-    names: tuple[str, ...]
-    cases: tuple[str, ...]
-    replaced: tuple[str, ...]
-    isNew: bool
-    notes: tuple[str, ...]
-    problems: tuple[str, ...]
-    matches: tuple[SegmentMatch, ...]
-    teaches: bool
-    replacesTeacher: bool
 
 
 @dataclass(frozen=True)
@@ -74,13 +54,25 @@ class CaseInfo:
 class FolderResult:
     """A record for each scan, in the order of the results' names, and the CSV file that holds their figures.
 
-    `listed` has all that this table lists, the results of earlier runs included.
+    `listed` has all that this table lists, the results of earlier runs included. `worklist` orders them for review.
     """
 
     records: tuple[Record, ...]
     table: Path
     notes: tuple[str, ...]
-    listed: tuple[Record, ...] = ()
+    listed: tuple[Record, ...]
+    worklist: Worklist
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """A result of a folder with its scan. `marks` says of each segment whether it is edited, and whether completed."""
+
+    record: Record
+    scan: ScanData
+    labels: SegmentationData
+    confidence: VolumeData | None
+    marks: tuple[tuple[bool, bool], ...]
 
 
 @dataclass(frozen=True)

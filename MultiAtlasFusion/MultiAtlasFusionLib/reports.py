@@ -10,7 +10,6 @@ from pathlib import Path
 from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib.records import (
-    AddResult,
     BuildResult,
     CaseInfo,
     FolderResult,
@@ -62,22 +61,6 @@ def built(result: BuildResult) -> Report:
     return Level.INFO, text.format(count=len(result.cases)), result.notes
 
 
-def added(result: AddResult) -> Report:
-    if result.replaced:
-        text = _("Added as {name}, in place of {old}. Cases in the library: {count}.")
-    else:
-        text = _("Added as {name}. Cases in the library: {count}.")
-    text = text.format(name=", ".join(result.names), old=", ".join(result.replaced), count=len(result.cases))
-    moved = [_("From now on the library is {folder}").format(folder=result.folder)] if result.isNew else []
-    matched = [_("Each segment is the library's structure of the same name.")] if isPlainMatch(result) else []
-    unreviewed = _(
-        "The library will not learn from this case, as some of its segments are not completed. "
-        "Tick Completed for each, press Add to library again, and replace the case."
-    )
-    details = [*result.problems, *([] if result.teaches else [unreviewed]), *moved, *result.notes, *matched]
-    return Level.WARNING if result.problems else Level.INFO, text, details
-
-
 def removed(names: Sequence[str], result: RemovalResult) -> Report:
     retired = [_("What the library had learned is deleted too.")] if result.isRetired else []
     return Level.INFO, _("Removed {cases}.").format(cases=", ".join(names)), retired
@@ -117,11 +100,6 @@ def learningSummary(report: LearningReport) -> str:
     _cases, before, after = report.history[-1] if report.history else (0, 0.0, 0.0)
     figures = {"fewest": FEWEST_TO_LEARN, "helped": helped, "count": len(report.structures)}
     return " ".join(sentences).format(**vars(report), **figures, before=before, after=after)
-
-
-def isPlainMatch(result: AddResult) -> bool:
-    """Whether a sentence says all that there is to say of how the segments were matched."""
-    return all(match.structure == match.segment for match in result.matches)
 
 
 def checked(cases: Sequence[CaseInfo]) -> Report:

@@ -6,15 +6,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from MultiAtlasFusionLib import libraries
 from MultiAtlasFusionLib.raterSettings import NODES, RaterSettings
 from priorseg.io.outputs import real_path
 from priorseg.learning.budget import LearningParameters
 from priorseg.methods import METHODS, Family, Input, InputKind, Method
 from priorseg.validation.parameters import METHODS as TESTABLE, ValidationParameters
 from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.libraries import is_unused
 from priorseg_slicer.nodes import lookup, writers
-from priorseg_slicer.nodes.inputs import absolute, is_presegmented
+from priorseg_slicer.nodes.inputs import CaseSource, absolute, is_presegmented
 from priorseg_slicer.nodes.method_inputs import AtlasNodes
 from priorseg_slicer.settings import (
     FOLDER,
@@ -37,7 +37,9 @@ class FusionSettings(CaseSettings):
     taskKey = TextSetting(SEGMENT.name)
     mask = SegmentSetting()
     point = NodeSetting()
-    addedOutline = NodeSetting()
+    addedOutline = NodeSetting()  # the user's choice of the one to add
+    lastAdded = NodeSetting()
+    passedScans = NodeListSetting()  # those that Next scan has left
     buildFolder = TextSetting()
     casesSeries = TextSetting()
     learning = FlagSetting(True)
@@ -102,6 +104,28 @@ class FusionSettings(CaseSettings):
         """A case in the scene is one volume, so to be segmented from such cases the scan must be one too."""
         return super().takesChannels and (self.source == FOLDER or not self.method.takes(InputKind.LIBRARY))
 
+    @property
+    def awaitsVolume(self) -> bool:
+        if self.atlasKind in (PRIORS, CASE):
+            return self.missing() is not None
+        return self.source != FOLDER and not self.library()
+
+    @property
+    def hasLibrary(self) -> bool:
+        return self.libraryFolder() is not None if self.source == FOLDER else bool(self.libraryToGrow())
+
+    def otherVolumes(self) -> list[Any]:
+        others = super().otherVolumes()
+        if self.atlasKind in (PRIORS, CASE):
+            return [*others, self.template, *(self.priors if self.atlasKind == PRIORS else ())]
+        if self.source != FOLDER:
+            others += [scan for scan, _outline in self.pairings() if scan is not None]
+        return others
+
+    def turnTo(self, scan: Any) -> None:
+        super().turnTo(scan)
+        self.mask = None
+
     def guess_scan(self, segmentation: Any, scans: list[Any]) -> Any | None:
         """An outline of the scan to be segmented is left out, since the result would only repeat it."""
         guess = lookup.outlined_scan(segmentation, scans)
@@ -159,10 +183,17 @@ class FusionSettings(CaseSettings):
         offered = self.outlinesToOffer()
         return next((node for node in (self.addedOutline, self.segmentation, *offered[::-1]) if node in offered), None)
 
+    def libraryToGrow(self) -> CaseSource:
+        """The library without the outline that is to be added."""
+        if self.source == FOLDER:
+            return self.folder
+        outline = self.outlineToAdd()
+        return [pair for pair in self.pairings() if pair[0] is not None and pair[1] is not outline]
+
     def libraryFolder(self) -> Path | None:
         """The chosen library's folder, if there is one with something in it."""
         if self.source == FOLDER and self.folder and self.folder_exists:
-            return None if libraries.isUnused(absolute(self.folder)) else absolute(self.folder)
+            return None if is_unused(absolute(self.folder)) else absolute(self.folder)
         return None
 
     def unusedParameters(self) -> set[str]:
@@ -200,7 +231,7 @@ class FusionSettings(CaseSettings):
         folder = absolute(self.buildFolder)
         if isinstance(library := self.library(), str | Path) and real_path(folder).is_relative_to(real_path(library)):
             return _("{folder} lies in the library's own folder. Choose another place.").format(folder=folder)
-        if not libraries.isUnused(folder):
+        if not is_unused(folder):
             return _("{folder} is in use. Choose a new or empty folder.").format(folder=folder)
         return None
 
@@ -233,5 +264,5 @@ class FusionSettings(CaseSettings):
         if not self.folder_exists:
             return _("The library folder does not exist.")
         if self.libraryFolder() is None:
-            return _("The library is empty. Outline a first scan in the Segment Editor, then press Add to library.")
+            return _("The library is empty. Outline a first case, then press Start a library.")
         return None

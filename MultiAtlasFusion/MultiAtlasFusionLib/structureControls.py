@@ -13,13 +13,15 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from MultiAtlasFusionLib import libraries
-from MultiAtlasFusionLib.sections import SectionedWidget, SectionJobRunner, equalButtons, listView, section
+from MultiAtlasFusionLib.sections import SectionedWidget, section
 from MultiAtlasFusionLib.settings import SEGMENT, FusionSettings
 from priorseg.library.records import StructureInfo
 from priorseg_slicer.jobs import Job, start
-from priorseg_slicer.panels.controls import Rows, push_button, side_by_side
+from priorseg_slicer.libraries import is_built
+from priorseg_slicer.panels.controls import Rows, equal_buttons, push_button, side_by_side
+from priorseg_slicer.panels.list_views import list_view
 from priorseg_slicer.panels.notice import Level
+from priorseg_slicer.panels.section_runner import SectionJobRunner
 
 _SWATCH_PIXELS = 12
 
@@ -33,7 +35,7 @@ class StructureSection:
         self._rows: Sequence[StructureInfo] = ()
         self._chosenCode: tuple[str, str] | None = None  # as it is shown, and as Slicer's terminology text
         tooltip = _("The structures that results get. Select one to change it, or several to merge them.")
-        self.table = listView(tooltip, [_("Structure"), _("Side"), _("Cases"), _("Code")])
+        self.table = list_view(tooltip, [_("Structure"), _("Side"), _("Cases"), _("Code")])
         self.table.selectionMode = qt.QAbstractItemView.ExtendedSelection
         self.table.connect("itemSelectionChanged()", self._select)
         self._createForm()
@@ -48,7 +50,7 @@ class StructureSection:
         tooltip = _("Segment only the selected structures, and build a library of only those. With none selected, all.")
         self.pickButton = push_button(_("Use only the selected"), tooltip, self._pick)
         self.runner = SectionJobRunner(owner)
-        buttons = equalButtons(self.saveButton, self.mergeButton, self.dropButton, self.restoreButton)
+        buttons = equal_buttons(self.saveButton, self.mergeButton, self.dropButton, self.restoreButton)
         tooltip = _("List the library's structures, and rename, recolour, code, merge or drop them.")
         controls = (self.table, self.pickButton, self.form.widget, buttons, self.runner.widget)
         self.widget = section(owner, _("Structures in the library"), tooltip, *controls)
@@ -91,7 +93,7 @@ class StructureSection:
             self._folder = folder
             self._fill(())
             self.runner.run(lambda: start(self._owner.logic.listStructures, folder), self._listed)
-        canChange, selected = not self._owner.busy and libraries.isBuilt(folder), self.selected
+        canChange, selected = not self._owner.busy and is_built(folder), self.selected
         inUse = bool(selected) and not any(row.retired for row in selected)
         self.form.widget.enabled = self.saveButton.enabled = canChange and inUse and len(selected) == 1
         self.mergeButton.enabled = canChange and inUse and len(selected) > 1
@@ -104,7 +106,7 @@ class StructureSection:
 
     def _listed(self, rows: Sequence[StructureInfo]) -> None:
         self._fill(rows)
-        if self._folder is not None and not libraries.isBuilt(self._folder):
+        if self._folder is not None and not is_built(self._folder):
             text = _("This folder holds your own files, and is never changed. Build the library to change its list.")
             self.runner.notice.show(Level.INFO, text)
 

@@ -1,4 +1,4 @@
-"""The rows that choose an atlas, and those that choose raters."""
+"""The rows that choose an atlas, raters, and the outline to add to the library."""
 
 from __future__ import annotations
 
@@ -67,6 +67,30 @@ class AtlasChooser:
 
     def _chooseOutline(self, node: Any | None) -> None:
         self._owner.settings.chooseOutline(node)
+
+
+class OutlineChooser:
+    """Its row is shown only if the scan has several outlines."""
+
+    def __init__(self, owner: ModuleWidget, rows: Rows) -> None:
+        self._owner, self._rows = owner, rows
+        self._offered: list[tuple[str, str]] = []  # node ID, name
+        self.box = rows.add(_("Outline to add:"), qt.QComboBox())
+        self.box.toolTip = _("The scan has several segmentations. This one is added to the library.")
+        self.box.connect("currentIndexChanged(int)", owner.edit(self._choose))
+
+    def show(self, settings: FusionSettings) -> None:
+        outlines, outline = settings.outlinesToOffer(), settings.outlineToAdd()
+        if (offered := [(node.GetID(), node.GetName()) for node in outlines]) != self._offered:
+            self._offered = offered
+            self.box.clear()
+            self.box.addItems([name for _nodeId, name in offered])
+        self._rows.set_visible(self.box, len(outlines) > 1)
+        if outline is not None:
+            self.box.currentIndex = outlines.index(outline)
+
+    def _choose(self, index: int) -> None:
+        self._owner.settings.addedOutline = slicer.mrmlScene.GetNodeByID(self._offered[index][0])
 
 
 class RaterChooser:

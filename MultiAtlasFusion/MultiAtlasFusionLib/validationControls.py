@@ -12,7 +12,7 @@ from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib import reports
 from MultiAtlasFusionLib.records import ValidationResult
-from MultiAtlasFusionLib.sections import SectionedWidget, SectionJobRunner, section
+from MultiAtlasFusionLib.sections import SectionedWidget, section
 from MultiAtlasFusionLib.settings import APART, GROUPINGS, PATTERN, SEGMENT, TABLE, FusionSettings
 from priorseg.validation.parameters import FUSION_METHODS, ValidationParameters
 from priorseg_slicer.jobs import Job, start
@@ -20,6 +20,7 @@ from priorseg_slicer.panels.choosers import CheckList
 from priorseg_slicer.panels.controls import Rows, ask_where_to_save, path_edit, push_button, show_path
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
+from priorseg_slicer.panels.section_runner import SectionJobRunner
 
 
 class LibraryValidator:

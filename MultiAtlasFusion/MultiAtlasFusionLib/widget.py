@@ -10,15 +10,17 @@ from slicer.i18n import tr as _
 
 from MultiAtlasFusionLib import examples
 from MultiAtlasFusionLib.backgroundLearning import BackgroundLearner
-from MultiAtlasFusionLib.caseControls import CaseAdder, CaseList
+from MultiAtlasFusionLib.caseControls import CaseList
 from MultiAtlasFusionLib.cohortControls import FolderSegmenter
 from MultiAtlasFusionLib.learningControls import LearningSection
 from MultiAtlasFusionLib.libraryControls import LibraryBuilder
-from MultiAtlasFusionLib.sections import LAST_FOLDER, SectionedWidget
+from MultiAtlasFusionLib.pathControls import PathBar
+from MultiAtlasFusionLib.sections import SectionedWidget
 from MultiAtlasFusionLib.settings import PRIORS, SEGMENT, FusionSettings
 from MultiAtlasFusionLib.structureControls import StructureSection
-from MultiAtlasFusionLib.taskControls import AtlasChooser, RaterChooser
+from MultiAtlasFusionLib.taskControls import AtlasChooser, OutlineChooser, RaterChooser
 from MultiAtlasFusionLib.validationControls import LibraryValidator
+from MultiAtlasFusionLib.worklistControls import WorklistControls
 from priorseg.methods import Family, InputKind, methods_of
 from priorseg.progress import Progress
 from priorseg_slicer.i18n import tr_core
@@ -26,8 +28,8 @@ from priorseg_slicer.jobs import Job, Steps
 from priorseg_slicer.nodes import lookup
 from priorseg_slicer.nodes.inputs import Pair
 from priorseg_slicer.nodes.results import NodeResult
-from priorseg_slicer.nodes.writers import scan_of
-from priorseg_slicer.panels import choosers, views
+from priorseg_slicer.panels import choosers, current_library, views
+from priorseg_slicer.panels.case_adder import CaseAdder
 from priorseg_slicer.panels.choosers import NodesChooser, SegmentChooser
 from priorseg_slicer.panels.controls import Rows
 from priorseg_slicer.panels.input_controls import CaseChooser, PointButtons
@@ -36,7 +38,6 @@ from priorseg_slicer.panels.notice import Level, report_on
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.result_controls import TableView
 from priorseg_slicer.panels.review_panel import ReviewPanel
-from priorseg_slicer.settings import FOLDER
 
 _ROWS, _ROWS_IN_ATLAS = 5, 3  # of cases in view; any more would push Apply off a small screen
 _GREEN = (0.2, 0.9, 0.3)
@@ -55,7 +56,7 @@ class FusionWidget(SectionedWidget):
         side = _styleMargin()
         self.rows.widget.layout().setContentsMargins(side, 0, side, 0)
         self.scanSelector = self.rows.add(_("Scan:"), choosers.scan_selector(_("The volume to segment.")))
-        self.scanSelector.connect(choosers.NODE_CHANGED, self.edit(self._chooseScan))
+        self.scanSelector.connect(choosers.NODE_CHANGED, self.edit(self.chooseScan))
         self.channels = NodesChooser(
             _("None"), _("Optional: other scans of the same patient, aligned with this one."), self.store("channels")
         )
@@ -63,7 +64,8 @@ class FusionWidget(SectionedWidget):
         self.atlas = AtlasChooser(self, self.rows)
         tooltip = _(
             "A folder that holds 'images' and 'labels' with matching file names, "
-            "a Decathlon or nnU-Net dataset, a DICOM export with outlines, or a built library. It is only read."
+            "a Decathlon or nnU-Net dataset, a DICOM export with outlines, or a built library. It is only read. "
+            "To start a new library, clear this line or choose an empty folder."
         )
         self.library = CaseChooser(self, self.rows, _("Library:"), tooltip)
         self.raters = RaterChooser(self, self.rows)
@@ -87,8 +89,10 @@ class FusionWidget(SectionedWidget):
         self.builder = LibraryBuilder(self)
         self.cases = CaseList(self)
         self.structures = StructureSection(self)
-        self.adder = CaseAdder(self)
-        self.folder = FolderSegmenter(self)
+        self.adder = CaseAdder(self, self._afterAdding)
+        self.outlineChooser = OutlineChooser(self, self.adder.rows)
+        self.worklist = WorklistControls(self)
+        self.folder = FolderSegmenter(self, self.worklist)
         self.validator = LibraryValidator(self)
 
         above = [tasks, self.rows.widget, *(form.widget for form in self.forms.values())]
@@ -101,7 +105,13 @@ class FusionWidget(SectionedWidget):
         )
         self.review = ReviewPanel(self)
         self.table = TableView()
-        below = [self.review.widget, self.table.widget, self.adder.widget, self.learning.lineWidget]
+        below = [
+            self.worklist.widget,
+            self.review.widget,
+            self.table.widget,
+            self.adder.widget,
+            self.learning.lineWidget,
+        ]
         collapsed = [
             self.learning.widget,
             self.folder.widget,
@@ -112,10 +122,28 @@ class FusionWidget(SectionedWidget):
         ]
         for section in (*above, self.jobPanel.widget, *below, *collapsed):
             self.layout.addWidget(section)
+        self.pathBar = PathBar(self, self.adder, self.worklist, self.folder.widget)
+
+    def enter(self) -> None:
+        self.pathBar.pin()
+        super().enter()
 
     def exit(self) -> None:
         super().exit()
         self.point.stopPlacing()
+        self.pathBar.unpin()
+
+    def cleanup(self) -> None:
+        self.worklist.saveAtOnce()
+        self.pathBar.unpin()
+        super().cleanup()
+
+    def beforeClosing(self) -> None:
+        self.worklist.saveAtOnce()
+
+    def turnTo(self, scan: Any, outline: Any | None = None) -> None:
+        super().turnTo(scan, outline)
+        self.worklist.turnedAway()
 
     def makeExample(self, progress: Progress) -> Steps[list[Pair]]:
         return examples.load(slicer.mrmlScene, self.settings.method, progress)
@@ -141,7 +169,6 @@ class FusionWidget(SectionedWidget):
         settings = self.settings
         method = settings.method
         scans, segmentations = lookup.scans(slicer.mrmlScene), lookup.segmentations(slicer.mrmlScene)
-        self._followNewScan(settings, scans)
         _rememberFolder(settings)
         self.followSegments(segmentations)
 
@@ -165,7 +192,9 @@ class FusionWidget(SectionedWidget):
         ):
             self.rows.set_visible(control, visible)
         self.point.show(method.takes(InputKind.POINT), settings.scan is not None)
-        self.adder.show(settings)
+        self.adder.show(method is SEGMENT)
+        self.outlineChooser.show(settings)
+        self.worklist.show(settings)
         self.cases.show(settings)
         self.structures.show(settings)
         self.folder.show(settings)
@@ -177,19 +206,15 @@ class FusionWidget(SectionedWidget):
         missing = settings.missing() or self.forms[method.name].problem
         if self.folder.runner.running or self.validator.runner.running:
             missing = _("Wait for the job below to end, or cancel it.")
+        elif self.worklist.runner.running:
+            missing = _("Wait for the next result.")
         self.jobPanel.set_missing(missing)
         self._refreshResult(settings)
+        self.pathBar.show(settings)
 
-    def _followNewScan(self, settings: FusionSettings, scans: list[Any]) -> None:
-        """A scan that is loaded after the chosen one has been segmented from a folder is the next one to do."""
-        new = [node for node in scans if node.GetID() not in self._knownScans]
-        working = settings.scan is not None and settings.scan.GetID() in self._knownScans
-        fromFolder = settings.method is SEGMENT and settings.source == FOLDER
-        self._knownScans = {node.GetID() for node in scans}
-        if settings.scan is None:
-            settings.scan = choosers.likely_scan(scans)
-        elif len(new) == 1 and working and fromFolder and settings.outlines():
-            self.turnTo(new[0])
+    def _afterAdding(self) -> None:
+        self.settings.lastAdded = self.settings.outlineToAdd()
+        self.review.leave()
 
     def _afterClick(self) -> None:
         """A new click takes the place of the last."""
@@ -204,17 +229,6 @@ class FusionWidget(SectionedWidget):
 
     def hasResult(self) -> bool:
         return self.settings.segmentation is not None
-
-    def _chooseScan(self, scan: Any | None) -> None:
-        """The review follows, so that it never shows one patient's figures under another's name."""
-        result = self.settings.segmentation
-        results = [
-            node for node in lookup.segmentations(slicer.mrmlScene) if scan is not None and scan_of(node) is scan
-        ]
-        if scan is not None and result not in results and (results or result is not None):
-            self.turnTo(scan, next(reversed(results), None))
-        else:
-            self.settings.scan = scan
 
     def _chooseTask(self, checked: bool) -> None:
         if checked:
@@ -237,16 +251,16 @@ class FusionWidget(SectionedWidget):
         if level is not Level.INFO:  # on a small screen a warning matters more than the figures do
             self.scrollToSoon(self.jobPanel.notice.widget)
         else:
-            self.scrollToSoon(self.table.widget if settings.table else self.adder.widget)
+            self.scrollToSoon(self.table.widget if settings.table else self.review.widget)
 
 
 def _rememberFolder(settings: FusionSettings) -> None:
     """A new scene starts with the last library folder that was chosen and existed."""
-    last = slicer.util.settingsValue(LAST_FOLDER, "")
+    last = current_library.folder()
     if not settings.node.HasParameter("folder"):
         settings.folder = last
     elif settings.folder and settings.folder_exists and settings.folder != last:
-        qt.QSettings().setValue(LAST_FOLDER, settings.folder)
+        current_library.remember(settings.folder)
 
 
 def _shortName(node: Any, segmentation: Any) -> str:

@@ -1,0 +1,170 @@
+"""A folder's result in the scene: open it, tell whether it has changed, save it back, and take it away."""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from MultiAtlasFusionLib import cohorts
+from MultiAtlasFusionLib.records import StoredResult
+from priorseg.cohort.records import CohortRun, Record, Status
+from priorseg.errors import InputError
+from priorseg.progress import Progress
+from priorseg_slicer import review
+from priorseg_slicer.i18n import tr as _
+from priorseg_slicer.jobs import Steps
+from priorseg_slicer.nodes import cleanup, lookup, readers, tags, writers
+from priorseg_slicer.nodes.inputs import Pair
+from priorseg_slicer.nodes.results import marked
+
+# Attributes of the node that stands for a file: its path, its time, and a digest of the node when it last matched it.
+_FILE, _WRITTEN, _SAVED = _BOND = tuple(tags.PREFIX + key for key in ("File", "FileTime", "FileContent"))
+_METHOD = "segment"
+
+
+def fileOf(segmentation: Any) -> str | None:
+    """The file of a result that was opened from a folder."""
+    return segmentation.GetAttribute(_FILE)
+
+
+def opened(record: Record, scene: Any) -> Pair | None:
+    """The scan and the result, if they are in the scene and the file has not been replaced since."""
+    for node in reversed(lookup.segmentations(scene)):
+        if fileOf(node) == record.output and node.GetAttribute(_WRITTEN) == _written(record):
+            return (scan, node) if (scan := writers.scan_of(node)) is not None else None
+    return None
+
+
+def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
+    if record.status is Status.ERROR:
+        raise InputError(_("This scan has no result. {cause}").format(cause=record.message))
+    if (pair := opened(record, scene)) is not None:
+        return pair
+    written = _written(record)
+    stored: StoredResult = yield from cohorts.call("readResult", progress, record=record)
+    confidence = stored.confidence
+    segments = yield from writers.build_segmentation(stored.labels)
+    for key, (edited, completed) in zip(segments.GetSegmentIDs(), stored.marks, strict=True):
+        if edited:  # the review calls a segment edited if it lacks the size that the method gave it
+            tags.write(segments.GetSegment(key), {"Voxels": "-1"})
+        if completed:
+            tags.set_completed(segments.GetSegment(key), True)
+    maps = yield from writers.build_images([] if confidence is None else [confidence.voxels])
+    volume = yield from writers.add_scan(scene, stored.scan)
+    _rename(volume, stored.scan.name)
+    failure = stored.record.message if stored.record.status is Status.FAILED else None
+    attributes = {"Method": _METHOD, **({"Failure": failure} if failure else {})}
+    with writers.ResultWriter(volume, stored.scan, attributes) as writer:
+        name = _("{scan} segmentation").format(scan=marked(volume.GetName(), failure))
+        node = writer.add_segmentation(name, segments)
+        _rename(node, name)
+        for image in maps:
+            writer.add_confidence(_("{name} confidence").format(name=name), image)
+    _bind(node, (record.output, written, _digest(node)))
+    return volume, node
+
+
+def save(record: Record, scene: Any, others: Sequence[Record], progress: Progress) -> Steps[Record]:
+    if (pair := opened(record, scene)) is None:
+        raise InputError(_("{file} is not open, or was replaced since it was opened.").format(file=record.output))
+    volume, node = pair
+    digest, completed = _digest(node), list(map(tags.is_completed, readers.segments_of(node).values()))
+    labels = yield from readers.read_labels(node, volume)
+    frame = yield from readers.read_frame(volume)
+    run: CohortRun = yield from cohorts.call(
+        "writeResult", progress, record=record, frame=frame, labels=labels, completed=completed, errors=others
+    )
+    _bind(node, (record.output, _written(record), digest))
+    return replace(run.records[0], notes=tuple(run.notes))
+
+
+def isChanged(segmentation: Any) -> bool:
+    """Whether an opened result holds anything that its file does not."""
+    return segmentation.GetAttribute(_SAVED) != _digest(segmentation)
+
+
+def canStandFor(segmentation: Any, other: Any) -> bool:
+    """Whether `segmentation` is another result of a library for the scan of the opened result `other`."""
+    scan = writers.scan_of(other)
+    return scan is not None and writers.scan_of(segmentation) is scan and writers.method_of(segmentation) == _METHOD
+
+
+def release(segmentation: Any, successor: Any | None = None) -> None:
+    """Make an opened result an ordinary one. From now on it is the `successor`, if any, that is saved in its file."""
+    bond = [segmentation.GetAttribute(key) for key in _BOND]
+    for key in _BOND:
+        segmentation.RemoveAttribute(key)
+    if successor is not None:
+        _bind(successor, bond)
+
+
+def remove(segmentation: Any) -> list[Any]:
+    """Take a saved result out of the scene, with its scan and the earlier results for that.
+
+    The segmentations of the scan that hold other work of the user's are returned. They stay, and so does the scan.
+    """
+    scan, others = writers.scan_of(segmentation), lookup.segmentations(segmentation.GetScene())
+    role = segmentation.GetReferenceImageGeometryReferenceRole()
+    others = [
+        node for node in others if scan is not None and scan in (writers.scan_of(node), node.GetNodeReference(role))
+    ]
+    kept = [node for node in others if node is not segmentation and not _isSuperseded(node, segmentation)]
+    for node in dict.fromkeys([segmentation, *others]):
+        if node not in kept:
+            cleanup.remove_with_parts(node)
+    if scan is not None and not kept:
+        cleanup.remove_with_parts(scan)
+    return kept
+
+
+def _isSuperseded(earlier: Any, saved: Any) -> bool:
+    """Running again has carried its completed segments over, but no other edit."""
+    carried = {(row.name, row.millilitres) for row in review.rows(saved) if row.completed}
+    edited = {(row.name, row.millilitres) for row in review.rows(earlier) if row.edited}
+    return canStandFor(earlier, saved) and edited <= carried
+
+
+def _rename(node: Any, name: str) -> None:
+    """Slicer numbers a name that it has given out before, even if that node has gone."""
+    if node.GetScene().GetFirstNodeByName(name) is None:
+        node.SetName(name)
+
+
+def _bind(segmentation: Any, bond: Sequence[str]) -> None:
+    for key, value in zip(_BOND, bond, strict=True):
+        segmentation.SetAttribute(key, value)
+
+
+def _digest(segmentation: Any) -> str:
+    """Of all that saving writes. VTK's times of change would not outlast a saved scene, and miss a script's edits."""
+    source, scan = segmentation.GetSegmentation().GetSourceRepresentationName(), writers.scan_of(segmentation)
+    content: list[object] = [scan is not None and scan.GetTransformNodeID() == segmentation.GetTransformNodeID()]
+    shapes = []
+    for segment in readers.segments_of(segmentation).values():
+        if (shape := segment.GetRepresentation(source)) not in shapes:
+            shapes.append(shape)
+        content += [segment.GetName(), segment.GetColor(), segment.GetTerminology(), tags.is_completed(segment)]
+        content += [shapes.index(shape), segment.GetLabelValue()]
+    for shape in shapes:
+        if source != readers.LABELMAP:
+            content.append(shape and shape.GetMTime())
+        elif readers.has_voxels(shape):
+            content += [
+                shape.GetExtent(),
+                shape.GetOrigin(),
+                zlib.crc32(readers.view_image(shape, np.eye(4)).voxels.data),
+            ]
+    return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+def _written(record: Record) -> str:
+    try:
+        return str(Path(record.output).stat().st_mtime_ns)
+    except OSError:
+        return ""
