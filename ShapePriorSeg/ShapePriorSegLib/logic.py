@@ -15,6 +15,7 @@ from priorseg.progress import SILENT, Progress
 from priorseg.shape.parameters import UNFITTED_START, FitParameters, LevelSetParameters, TrainingParameters
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps, blocking
+from priorseg_slicer.libraries import LibraryLogic
 from priorseg_slicer.nodes.inputs import (
     Folder as File,
     Points,
@@ -25,7 +26,7 @@ from priorseg_slicer.nodes.inputs import (
     volume_nodes,
 )
 from priorseg_slicer.nodes.results import NodeResult
-from priorseg_slicer.run import MethodLogic, run_method
+from priorseg_slicer.run import run_method
 from ShapePriorSegLib import models
 from ShapePriorSegLib.fitting import FitRequest, FitSession
 from ShapePriorSegLib.models import ModelResult
@@ -35,7 +36,7 @@ _FITTING = 0.3  # the share of the progress bar for a fit to start the level set
 Labels = int | str | Sequence[int | str]
 
 
-class ShapeLogic(MethodLogic):
+class ShapeLogic(LibraryLogic):
     """One blocking call for each task. In the Python console:
 
     from ShapePriorSeg import ShapePriorSegLogic

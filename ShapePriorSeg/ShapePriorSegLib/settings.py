@@ -14,6 +14,7 @@ from priorseg.shape.parameters import FitParameters, TrainingParameters
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes import lookup
 from priorseg_slicer.nodes.inputs import absolute, volume_nodes
+from priorseg_slicer.nodes.writers import scan_of
 from priorseg_slicer.payload import file_stamp
 from priorseg_slicer.settings import (
     FOLDER,
@@ -69,6 +70,7 @@ class ShapeSettings(CaseSettings):
     target = NodeSetting()
     startKey = TextSetting(ALIGNED)
     startSegment = SegmentSetting()
+    libraryFolder = TextSetting()
     shape = NodeSetting()  # from here on, the model that was last shown
     shapeFile = TextSetting()
     quality = NodeSetting()
@@ -86,6 +88,22 @@ class ShapeSettings(CaseSettings):
     def method(self) -> Method:
         """Under a task on the model alone it is the fit, which goes on meanwhile."""
         return self.methodNamed(self.taskKey) or FIT
+
+    @property
+    def worksOnScan(self) -> bool:
+        return self.takes(InputKind.SCAN)
+
+    def turnTo(self, scan: Any) -> None:
+        super().turnTo(scan)
+        self.target = self.startSegment = None
+
+    def outlineToAdd(self) -> Any | None:
+        """The result under review, unless it is another scan's."""
+        node = self.segmentation
+        return node if node is not None and self.scan is not None and scan_of(node) in (None, self.scan) else None
+
+    def libraryToGrow(self) -> str:
+        return self.libraryFolder
 
     def takes(self, kind: InputKind) -> bool:
         """Whether the task is a method with an input of this kind."""

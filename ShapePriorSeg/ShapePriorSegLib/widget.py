@@ -29,6 +29,7 @@ from priorseg_slicer.panels.review_panel import ReviewPanel
 from ShapePriorSegLib import models
 from ShapePriorSegLib.fitControls import FitControls
 from ShapePriorSegLib.fitting import FIT, FitSession
+from ShapePriorSegLib.libraryControls import LibraryModeller, ShapeAdder
 from ShapePriorSegLib.modelControls import MODEL_FILES, ModelView, TrainingChooser
 from ShapePriorSegLib.models import ModelResult
 from ShapePriorSegLib.records import FittedSurface
@@ -81,15 +82,17 @@ class ShapeWidget(ModuleWidget):
         self.chartBox.connect("currentIndexChanged(int)", lambda _index: self.refreshSoon())
         self._chartRow = side_by_side(self.chartSwitch.widget, self.chartBox)
         self.review = ReviewPanel(self)
+        self.adding = ShapeAdder(self)
         outputs = (self.fit.widget, self.fit.undoButton, self.modelView.widget, self._chartRow, self.review.widget)
-        for section in (*inputs, self.jobPanel.widget, *outputs):
+        for section in (*inputs, self.jobPanel.widget, *outputs, self.adding.widget):
             self.layout.addWidget(section)
 
     def _addSources(self) -> None:
         tooltip = _("A model that this module or 'priorseg shape' has trained.")
         self.modelEdit = self.rows.add(_("Model:"), path_edit(tooltip, self.edit(self._chooseModel), MODEL_FILES))
+        self.modeller = LibraryModeller(self, self.rows, self._useModel)
         self.scanSelector = self.rows.add(_("Scan:"), choosers.scan_selector(_("The volume to segment.")))
-        self.scanSelector.connect(choosers.NODE_CHANGED, self.edit(self._chooseScan))
+        self.scanSelector.connect(choosers.NODE_CHANGED, self.edit(self.chooseScan))
         tooltip = _("Optional: further scans of this patient, such as other contrasts, aligned with the first.")
         self.channels = NodesChooser(_("None"), tooltip, self.store("channels"))
         self.rows.add(_("More channels:"), self.channels.widget)
@@ -104,8 +107,6 @@ class ShapeWidget(ModuleWidget):
     def refresh(self) -> None:
         settings = self.settings
         scans, segmentations = lookup.scans(slicer.mrmlScene), lookup.segmentations(slicer.mrmlScene)
-        if settings.scan is None and scans:
-            self._chooseScan(choosers.likely_scan(scans))
         if not settings.node.HasParameter("modelFile"):
             settings.modelFile = slicer.util.settingsValue(LAST_MODEL, "")
         task = settings.task
@@ -116,6 +117,7 @@ class ShapeWidget(ModuleWidget):
         self.taskBox.toolTip = tr_core(task.help)
         self.training.show(settings, scans)
         show_path(self.modelEdit, settings.modelFile)
+        self.modeller.show(settings)
         self.scanSelector.setCurrentNode(settings.scan)
         others = [node for node in scans if node is not settings.scan]
         self.channels.show(others, settings.volumes[1:])
@@ -145,6 +147,7 @@ class ShapeWidget(ModuleWidget):
         segmenting = settings.takes(InputKind.SCAN) and (task is not FIT or self.fit.session is None)
         result = settings.segmentation if segmenting else None
         self.review.show(result)
+        self.adding.show(settings, result is not None)
 
         charts = settings.qualityCharts if shape else [] if task is FIT else writers.charts_of(result)
         titles = [chart.GetTitle() or chart.GetName() for chart in charts]
@@ -172,16 +175,18 @@ class ShapeWidget(ModuleWidget):
             return self.modelView.widget.isVisibleTo(self.parent)
         return self.fit.session is not None or settings.segmentation is not None
 
+    def isCorrecting(self) -> bool:
+        return super().isCorrecting() or self.fit.session is not None
+
     def makeExample(self, progress: Progress) -> Steps[Any]:
         return models.example(slicer.mrmlScene, _exampleModel(), progress)
 
     def showExample(self, example: Any) -> str:
         settings = self.settings
         self.fit.discard()
-        self._chooseScan(example)
+        self.turnTo(example)
         task = settings.method
         settings.taskKey, settings.modelFile, settings.startKey = task.name, str(_exampleModel()), ALIGNED
-        views.show_scan(example)
         return _("Press Apply to find the ventricle of this generated head, with a model of six others.")
 
     def exit(self) -> None:
@@ -203,14 +208,9 @@ class ShapeWidget(ModuleWidget):
         settings = self.settings
         settings.taskKey, settings.modelFile = settings.task.name, path
 
-    def _chooseScan(self, scan: Any | None) -> None:
-        """Choices that were made for another scan go."""
-        settings = self.settings
-        if scan is not settings.scan:
-            settings.scan, settings.channels, settings.target, settings.startSegment = scan, [], None, None
-
     def _startJob(self) -> Job[Any]:
         self.scrollToSoon(self.jobPanel.widget)
+        self.showScan()
         settings = self.settings
         if settings.task is TRAIN:
             return start(
@@ -235,7 +235,7 @@ class ShapeWidget(ModuleWidget):
     def _showResult(self, result: ModelResult | FittedSurface | NodeResult) -> None:
         settings = self.settings
         if isinstance(result, ModelResult):
-            self._showModel(result)
+            self._showModel(result, saved=settings.task is TRAIN)
         elif isinstance(result, FittedSurface):
             self.fit.showPlaced(result)
         else:
@@ -253,9 +253,22 @@ class ShapeWidget(ModuleWidget):
         settings.startSegment = (result.segmentationNode, result.segmentId)
         self.scrollToSoon(self.review.widget)
 
-    def _showModel(self, result: ModelResult) -> None:
+    def _useModel(self, result: ModelResult) -> None:
+        """With a scan at hand, the new model is ready for Apply. Without, it is shown."""
         settings = self.settings
-        saved = settings.task is TRAIN
+        method = settings.method
+        self._showModel(result, saved=True)
+        qt.QSettings().setValue(LAST_MODEL, settings.modelFile)
+        if settings.scan is not None:
+            settings.taskKey = method.name
+            self.refreshNow()
+            text = _("Made a model of {name} from {count} cases. Press Apply to find it in the scan.")
+            model, where = result.description, _("It is saved as {file}").format(file=result.modelFile)
+            text = text.format(name=model.name, count=len(model.cases))
+            self.jobPanel.notice.show(Level.INFO, text, [*model.notes, where])
+
+    def _showModel(self, result: ModelResult, saved: bool) -> None:
+        settings = self.settings
         if settings.shape is not None:
             settings.shape.SetDisplayVisibility(False)
         if saved:
