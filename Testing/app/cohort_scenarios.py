@@ -113,10 +113,12 @@ def check_a_folder_is_stopped_resumed_reviewed_and_corrected(scan, library, look
         press(widget, widget.review.correctButton)
         reviewing.stroke(widget, 0)
         press(widget, widget.review.correctButton)
-        press(widget, panel.saveButton)
+        reviewing.click(widget.worklist.saveButton)
         settle(widget)
         look("saved")
-        assert listed(panel.table)[1][2] == reviewing.cells(widget)[0][1] != rows[1][2], panel.viewing.notice.text
+        assert listed(panel.table)[1][2] == reviewing.cells(widget)[0][1] != rows[1][2], (
+            widget.worklist.runner.notice.text
+        )
 
         corrected = listed(panel.table)
         panel.resume.checked = False

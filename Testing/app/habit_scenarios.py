@@ -133,6 +133,32 @@ def check_deleting_the_scan_or_closing_the_scene_during_a_job_is_safe(module):
         assert results() == []
 
 
+def check_the_scan_in_view_is_the_one_that_is_segmented(module):
+    widget = example(module, level_set=module == "ShapePriorSeg")
+    first, red = widget.settings.scan, slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
+    with tempfile.TemporaryDirectory() as folder:
+        assert slicer.util.exportNode(first, f"{folder}/second.nrrd")
+        second = slicer.util.loadVolume(f"{folder}/second.nrrd")
+    idle()
+    result = run(widget)
+    assert (writers.scan_of(result), red.GetBackgroundVolumeID()) == (second, second.GetID())
+    widget.scanSelector.setCurrentNode(first)
+    idle()
+    assert (red.GetBackgroundVolumeID(), widget.review.node, result.GetDisplayVisibility()) == (first.GetID(), None, 0)
+    slicer.util.setSliceViewerLayers(background=second)
+    idle()
+    assert (widget.scanSelector.currentNode(), widget.review.node, result.GetDisplayVisibility()) == (second, result, 1)
+
+    widget.review.correctButton.click()
+    slicer.util.setSliceViewerLayers(background=first)  # a look at another contrast
+    idle()
+    assert widget.review.node is result
+    widget.jobPanel.button.click()
+    assert red.GetBackgroundVolumeID() == second.GetID()
+    widget.jobPanel.cancel()
+    finish(widget)
+
+
 def check_a_result_is_filed_reviewed_corrected_run_again_and_reopened(module):
     widget = example(module, level_set=module == "ShapePriorSeg")
     hierarchy, panel = slicer.mrmlScene.GetSubjectHierarchyNode(), widget.review

@@ -1,4 +1,4 @@
-"""The modules in the real application. One Slicer serves all tests but one. The steps are in the scenario files."""
+"""The modules in the real application. One Slicer serves all tests but two. The steps are in the scenario files."""
 
 import ast
 import os
@@ -58,6 +58,23 @@ def test_start_quit_during_a_job_and_restart(ready, files, tmp_path):
         restarted.kill()
 
 
+def test_quitting_saves_the_open_result_and_the_review_goes_on_after_a_restart(ready, files, tmp_path):
+    packages = profile_environment(ready.folder)["PRIORSEG_PACKAGES"]
+    first = Application(tmp_path, PRIORSEG_PACKAGES=packages)
+    try:
+        size = first.call(
+            "app.path_scenarios:leave_a_correction_unsaved", files / "scan.nrrd", files / "library", tmp_path
+        )
+        assert first.quit() == 0
+    finally:
+        first.kill()
+    restarted = Application(tmp_path, PRIORSEG_PACKAGES=packages)
+    try:
+        assert restarted.call("app.path_scenarios:continue_the_review") == ["b", pytest.approx(size)]
+    finally:
+        restarted.kill()
+
+
 @pytest.mark.parametrize("scenario", checks("scenarios"))
 def test_scenario(ready, files, scenario):
     ready.call(f"app.scenarios:{scenario}", files / "scan.nrrd", files / "library")
@@ -71,6 +88,11 @@ def test_fusion_tasks(ready, files, scenario):
 @pytest.mark.parametrize("scenario", checks("loop_scenarios"))
 def test_library_loop(ready, files, scenario):
     ready.call(f"app.loop_scenarios:{scenario}", files / "scan.nrrd", files / "library")
+
+
+@pytest.mark.parametrize("scenario", checks("path_scenarios"))
+def test_path_and_worklist(ready, files, scenario):
+    ready.call(f"app.path_scenarios:{scenario}", files / "scan.nrrd", files / "library")
 
 
 @pytest.mark.parametrize("scenario", checks("structure_scenarios"))
