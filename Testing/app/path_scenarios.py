@@ -176,7 +176,7 @@ def check_the_worklist_saves_each_result_and_goes_on_after_the_scene_is_closed(s
         look("added")
         assert widget.adder.runner.notice.text.startswith("Added as case-005")
         press(widget, worklist.closeButton)
-        assert not (worklist.continueButton.visible or worklist.nextButton.visible)
+        assert (worklist.continueButton.visible, worklist.nextButton.visible) == (False, False)
 
 
 def check_corrections_that_the_folder_refuses_are_not_lost(scan, library, look=lambda name: None):

@@ -107,6 +107,15 @@ def test_a_result_that_was_only_ticked_outlasts_a_run_with_a_larger_library(resu
     assert (Path(good.output).read_bytes(), rows("good", "status", "size", "completed")) == (saved, listed)
 
 
+def test_a_reviewed_result_does_not_keep_a_run_with_other_settings_from_being_resumed(results, capsys):
+    good = results.records[1]
+    save_review(good, open_result(good).segmentation, [True] * 3)
+    main([*SEGMENT, "--atlases", "2"])
+    main([*SEGMENT, "--atlases", "2", "--resume"])
+    assert "other settings" not in capsys.readouterr().err
+    assert rows("good", "completed") == [("yes",)] * 3
+
+
 def test_overwriting_drops_the_marks_even_if_the_labels_are_the_same(results):
     good = results.records[1]
     save_review(good, open_result(good).segmentation, [True] * 3)

@@ -57,14 +57,14 @@ class Ledger:
     is_guided: bool = False
 
     def check(self, entries: Sequence[Entry]) -> None:
-        """Refuse, before any work, to resume results that were made with other settings."""
+        """Refuse, before any work, to resume results that were made with other settings and not reviewed since."""
         if self.recipe:
             check_notes_folder(self.folder)
         if self.overwrite or not self.resume:
             return
         for entry in entries:
             notes = [(output, note) for output in _existing(entry) if (note := read_note(output))]
-            if notes and all(self._has_other_settings(note) for _, note in notes):
+            if notes and all(self._has_other_settings(note) and note.review(output) is None for output, note in notes):
                 raise InputError(
                     f"{notes[0][0]}: was made with other settings; choose another folder, or {RESUME_HINT}"
                 )
