@@ -84,8 +84,9 @@ class WorklistControls:
             control.visible = isActive
         for control in (self.chooseButton, self.continueButton, self.nextButton, self.closeButton, self.leaveButton):
             control.enabled = isFree
-        name = qt.QFontMetrics(self.widget.font).elidedText(
-            Path(_unfinished()).name, qt.Qt.ElideMiddle, _LONGEST_NAME * self.widget.fontMetrics().averageCharWidth()
+        metrics = qt.QFontMetrics(self.widget.font)
+        name = metrics.elidedText(
+            Path(_unfinished()).name, qt.Qt.ElideMiddle, _LONGEST_NAME * metrics.averageCharWidth()
         )
         self.continueButton.text = _("Continue the review of {folder}").format(folder=name.replace("&", "&&"))
         self.leaveButton.visible = self.runner.error is not None and session is not None and session.result is not None
@@ -243,7 +244,7 @@ def _smallButton(text: str, tooltip: str, clicked: Callable[[], None]) -> Any:
 def _positionText(worklist: Worklist) -> str:
     if worklist.current is None or worklist.position is None:
         return ""
-    return _("{number} of {count}: {name}. Completed: {done}.").format(
+    return _("{number} of {count}: {name} ({done} done)").format(
         number=worklist.position + 1,
         count=len(worklist.records),
         name=result_stem(Path(worklist.current.output)),

@@ -251,7 +251,7 @@ class ShapeWidget(ModuleWidget):
         settings = self.settings
         settings.segmentation = result.segmentationNode
         settings.startSegment = (result.segmentationNode, result.segmentId)
-        self.scrollToSoon(self.review.widget)
+        self.scrollToSoon(self.adding.adder.button)
 
     def _useModel(self, result: ModelResult) -> None:
         """With a scan at hand, the new model is ready for Apply. Without, it is shown."""

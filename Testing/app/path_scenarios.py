@@ -145,13 +145,13 @@ def check_the_worklist_saves_each_result_and_goes_on_after_the_scene_is_closed(s
         look("start")
         review_folder(widget, results)
         look("first")
-        assert worklist.position.text == "1 of 3: a. Completed: 0."
+        assert worklist.position.text == "1 of 3: a (0 done)"
         size = correct(widget)
         look("correcting")
         press(widget, widget.pathBar.completeButton)
         press(widget, worklist.nextButton)
         nodes = slicer.mrmlScene.GetNumberOfNodes()
-        assert worklist.position.text == "2 of 3: b. Completed: 1."
+        assert worklist.position.text == "2 of 3: b (1 done)"
         assert np.isclose(saved_sizes(results, "a")[0], size)
         assert [node.GetName() for node in lookup.scans(slicer.mrmlScene)] == ["b"]
 
@@ -172,9 +172,10 @@ def check_the_worklist_saves_each_result_and_goes_on_after_the_scene_is_closed(s
         assert np.allclose(saved_sizes(results, "b"), [row.millilitres for row in again])
         assert worklist.runner.notice.text.startswith("Every result is completed")
         assert slicer.mrmlScene.GetNumberOfNodes() <= 2 * nodes
+        widget.library.folder_edit.currentPath = str(folder / "new")
         press(widget, widget.adder.button)
         look("added")
-        assert widget.adder.runner.notice.text.startswith("Added as case-005")
+        assert [case.completed for case in widget.logic.listCases(folder / "new")] == [True]
         press(widget, worklist.closeButton)
         assert (worklist.continueButton.visible, worklist.nextButton.visible) == (False, False)
 
@@ -220,14 +221,15 @@ def check_a_shape_model_comes_from_the_library_and_its_fit_goes_into_it(scan, li
         shaping.settle(widget)
         press(widget, widget.fit.acceptButton)
         look("accepted")
+        assert widget.adding.folderEdit.currentPath == library
+        widget.adding.folderEdit.currentPath = ""
         press(widget, widget.adding.adder.button)
         look("added")
-        grown = str(folder / "PriorSeg libraries" / "library")
-        assert (fusion.settings.folder, widget.adding.folderEdit.currentPath) == (grown, grown)
-        assert [structure.cases for structure in fusion.logic.listStructures(grown)] == [4, 5, 4]
+        started = str(folder / "PriorSeg libraries" / "Right nucleus")
+        assert (fusion.settings.folder, widget.adding.folderEdit.currentPath) == (started, started)
         widget.scrollToSoon(widget.modeller.button)
         press(widget, widget.modeller.button)
-        assert "Ventricle + Right nucleus + Left nucleus from 4 cases" in widget.jobPanel.notice.text
+        assert "outlined in 1 of 1 cases; a shape model needs at least 3" in widget.jobPanel.notice.text
 
 
 def leave_a_correction_unsaved(scan, library, folder):
