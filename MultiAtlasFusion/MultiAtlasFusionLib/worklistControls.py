@@ -89,7 +89,7 @@ class WorklistControls:
             Path(_unfinished()).name, qt.Qt.ElideMiddle, _LONGEST_NAME * metrics.averageCharWidth()
         )
         self.continueButton.text = _("Continue the review of {folder}").format(folder=name.replace("&", "&&"))
-        self.leaveButton.visible = self.runner.error is not None and session is not None and session.result is not None
+        self.leaveButton.visible = self.runner.error is not None and session is not None and session.isChanged
         self.widget.visible = settings.method is SEGMENT and (self.runner.running or bool(self.runner.notice.text))
         if session is not None and isActive:
             self.position.text = _positionText(session.worklist)
@@ -97,17 +97,22 @@ class WorklistControls:
             self.saveButton.enabled = isFree and session.result is not None
 
     def open(self, folder: Path, name: str | None = None) -> None:
-        """Go to the result with this file name, or else to where the user was. The folder is read anew."""
+        """Go to the result with this file name, or else to where the user was."""
 
         def listed(session: WorklistSession) -> None:
             self.session = session
             self._step("open", name)
 
-        session, logic = self.session, self._owner.logic
-        if session is not None and session.result is not None and session.worklist.folder == folder:
+        def read() -> None:
+            self.session = None
+            self.runner.run(lambda: start(self._owner.logic.worklist, folder, slicer.mrmlScene), listed)
+
+        session = self.session
+        isOpen = session is not None and session.result is not None and session.worklist.folder == folder
+        if session is not None and isOpen and (name is None or session.worklist.index_of(name) is not None):
             self._step("open", name)
         else:
-            self.close(lambda: self.runner.run(lambda: start(logic.worklist, folder, slicer.mrmlScene), listed))
+            self.close(read)
 
     def close(self, then: Callable[[], None] = lambda: None) -> None:
         """Save the open result, if there is one, and take it out of the scene. Only after that call `then`."""
@@ -191,6 +196,7 @@ class WorklistControls:
             self.runner.notice.show(Level.WARNING, session.notes[0], session.notes[1:])
         owner.refreshNow()
         owner.scrollToSoon(owner.review.widget)
+        owner.scrollToSoon(owner.jobPanel.notice.widget)  # if there is a failure, that matters more than the figures
 
     def _saved(self, worklist: Worklist) -> None:
         record = worklist.current
@@ -202,7 +208,8 @@ class WorklistControls:
     def _sayWhyNoNext(self, worklist: Worklist) -> None:
         if worklist.completed == len(worklist.records):
             text = _("Every result is completed and saved. The volumes are in {table}.")
-            self._say(text.format(table=worklist.folder / TABLE))
+            lacking = _("Scans that have no result: {count}. The table says why.").format(count=len(worklist.errors))
+            self._say(text.format(table=worklist.folder / TABLE), *([lacking] if worklist.errors else []))
         else:
             self._say(_("This is the last result that is not completed. It is saved."))
 
