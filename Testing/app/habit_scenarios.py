@@ -139,15 +139,15 @@ def check_the_scan_in_view_is_the_one_that_is_segmented(module):
     with tempfile.TemporaryDirectory() as folder:
         assert slicer.util.exportNode(first, f"{folder}/second.nrrd")
         second = slicer.util.loadVolume(f"{folder}/second.nrrd")
-    idle()
+    wait_until(lambda: widget.settings.scan is second, 20)
     result = run(widget)
     assert (writers.scan_of(result), red.GetBackgroundVolumeID()) == (second, second.GetID())
     widget.scanSelector.setCurrentNode(first)
-    idle()
-    assert (red.GetBackgroundVolumeID(), widget.review.node, result.GetDisplayVisibility()) == (first.GetID(), None, 0)
+    wait_until(lambda: widget.review.node is None, 20)
+    assert (red.GetBackgroundVolumeID(), result.GetDisplayVisibility()) == (first.GetID(), 0)
     slicer.util.setSliceViewerLayers(background=second)
-    idle()
-    assert (widget.scanSelector.currentNode(), widget.review.node, result.GetDisplayVisibility()) == (second, result, 1)
+    wait_until(lambda: widget.review.node is result, 20)
+    assert (widget.scanSelector.currentNode(), result.GetDisplayVisibility()) == (second, 1)
 
     widget.review.correctButton.click()
     slicer.util.setSliceViewerLayers(background=first)  # a look at another contrast

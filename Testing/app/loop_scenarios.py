@@ -70,8 +70,8 @@ def check_a_library_grows_from_one_case_and_an_empty_folder(scan, library):
         result = widget.review.node
         for volume, shown in ((first, None), (second, result)):
             widget.scanSelector.setCurrentNode(volume)
-            idle()
-            assert (widget.review.node, result.GetDisplayVisibility()) == (shown, shown is not None)
+            wait_until(lambda shown=shown: widget.review.node is shown, 20)
+            assert result.GetDisplayVisibility() == (shown is not None)
         widget.cases.widget.collapsed = False
         settle(widget)
         widget.adder.nameEdit.text = "<b>second</b>"

@@ -155,8 +155,7 @@ def check_priors_and_channels_give_classes_posteriors_and_volumes(scan, library)
     widget.review.overlay.widget.currentIndex = 0
     assert foreground() is None
     slicer.mrmlScene.RemoveNode(widget.settings.segmentation)
-    idle()
-    assert not widget.table.widget.visible
+    wait_until(lambda: not widget.table.widget.visible, 20)
 
 
 def check_an_alignment_chosen_for_priors_does_not_stop_the_votes_of_a_library(scan, library):
