@@ -134,6 +134,32 @@ def check_deleting_the_scan_or_closing_the_scene_during_a_job_is_safe(module):
         assert results() == []
 
 
+def check_the_scan_in_view_is_the_one_that_is_segmented(module):
+    widget = example(module, level_set=module == "ShapePriorSeg")
+    first, red = widget.settings.scan, slicer.app.layoutManager().sliceWidget("Red").mrmlSliceCompositeNode()
+    with tempfile.TemporaryDirectory() as folder:
+        assert slicer.util.exportNode(first, f"{folder}/second.nrrd")
+        second = slicer.util.loadVolume(f"{folder}/second.nrrd")
+    wait_until(lambda: widget.settings.scan is second, 20)
+    result = run(widget)
+    assert (writers.scan_of(result), red.GetBackgroundVolumeID()) == (second, second.GetID())
+    widget.scanSelector.setCurrentNode(first)
+    wait_until(lambda: widget.review.node is None, 20)
+    assert (red.GetBackgroundVolumeID(), result.GetDisplayVisibility()) == (first.GetID(), 0)
+    slicer.util.setSliceViewerLayers(background=second)
+    wait_until(lambda: widget.review.node is result, 20)
+    assert (widget.scanSelector.currentNode(), result.GetDisplayVisibility()) == (second, 1)
+
+    widget.review.correctButton.click()
+    slicer.util.setSliceViewerLayers(background=first)  # a look at another contrast
+    idle()
+    assert widget.review.node is result
+    widget.jobPanel.button.click()
+    assert red.GetBackgroundVolumeID() == second.GetID()
+    widget.jobPanel.cancel()
+    finish(widget)
+
+
 def check_a_result_is_filed_reviewed_corrected_run_again_and_reopened(module):
     widget = example(module, level_set=module == "ShapePriorSeg")
     hierarchy, panel = slicer.mrmlScene.GetSubjectHierarchyNode(), widget.review

@@ -48,6 +48,13 @@ def side_by_side(*buttons: Any) -> Any:
     return widget
 
 
+def equal_buttons(*buttons: Any) -> Any:
+    row = side_by_side(*buttons)
+    for index in range(len(buttons)):
+        row.layout().setStretch(index, 1)
+    return row
+
+
 def column(*controls: Any) -> Any:
     widget = qt.QWidget()
     layout = qt.QVBoxLayout(widget)
