@@ -60,24 +60,27 @@ class MethodLogic:
         inside: Points = None,
         outside: Points = None,
         outline: Points = None,
-        paintedSlice: Any | None = None,
+        painted: Points = None,
+        sliceNode: Any | None = None,
         scan: Any | None = None,
     ) -> Steps[Correction]:
         """Correct a `segment`, by its ID or name, in 3D. Unlike the other calls, this edits its `node`.
 
-        Give points `inside` or `outside` it, or both; or its closed `outline` in one plane; or as `paintedSlice` the
-        slice node of a view in which it is now right. Points are (R, A, S) or a markups node. The `scan` is needed
-        only if the segmentation does not know it.
+        Give points `inside` or `outside` it, or both; or its closed `outline` in one plane; or a line through what was
+        `painted` in the plane of a `sliceNode`, where it is now right. Points are (R, A, S) or a markups node. The
+        `scan` is needed only if the segmentation does not know it.
         """
         readers.require_segmentation(node)
-        first, second, line = (np.reshape(read_points(own, None), (-1, 3)) for own in (inside, outside, outline))
-        if [len(first) + len(second) > 0, len(line) > 0, paintedSlice is not None].count(True) != 1:
-            raise InputError(_("Give points inside or outside, or an outline, or a painted slice."))
-        if paintedSlice is not None:
-            readers.require_node(paintedSlice, "vtkMRMLSliceNode", _("a slice"))
-            gesture = gestures.painted_slice(paintedSlice)
+        inside, outside, outline, painted = (
+            np.reshape(read_points(own, None), (-1, 3)) for own in (inside, outside, outline, painted)
+        )
+        if np.count_nonzero([len(inside) + len(outside), len(outline), len(painted)]) != 1:
+            raise InputError(_("Give points inside or outside, or an outline, or what was painted."))
+        if len(painted):
+            readers.require_node(sliceNode, "vtkMRMLSliceNode", _("a slice"))
+            gesture = gestures.painted_slice(sliceNode, painted)
         else:
-            gesture = gestures.outline(line) if len(line) else gestures.clicks(first, second)
+            gesture = gestures.outline(outline) if len(outline) else gestures.clicks(inside, outside)
         correction = yield from spreading.spread(
             node, segment, gesture, scan or spreading.source_volume(node), progress
         )

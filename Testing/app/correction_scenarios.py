@@ -85,7 +85,7 @@ def check_a_redrawn_or_painted_slice_in_any_view_corrects_the_others():
     for x, y in ((5, 7), (7, 5), (8, 3)):
         editor.paint("ball", [(x, -y), (x, y)])
     painted = editor.voxels("ball")
-    editor.mark("painted", [(0, 0, 0)])
+    editor.mark("painted", [(7, 0, 0)])
     np.testing.assert_array_equal(editor.voxels("ball")[24], painted[24])
     assert editor.errors() < errors / 2
 

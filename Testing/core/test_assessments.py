@@ -28,6 +28,7 @@ from priorseg.library.yardstick import LeftOutCase, Yardstick
 from priorseg.sampling import Grid, Volume
 from priorseg.sampling.npz import write_arrays
 from priorseg.segments.segmentation import Case, Segment, Segmentation
+from priorseg.shape import fit_shape, level_set, train_model
 from priorseg.validation import ValidationParameters, validate, write_report, write_scores
 from priorseg.validation.results import Trial
 from priorseg.validation.track_record import TrackRecord
@@ -218,3 +219,14 @@ def test_validation_counts_false_alarms_and_misses_and_plots_each_structure(tmp_
     )
     assert (record.false_alarms, record.good, record.misses, record.bad, record.coverage) == (1, 2, 1, 1, 0.5)
     assert record.distance == pytest.approx(1.4 / 3)
+
+
+@pytest.mark.parametrize("method", [fit_shape, level_set])
+def test_a_shape_that_the_scan_cuts_off_has_that_concern_and_no_number(method):
+    model, scan = train_model(phantoms.atlases()[:4], [2]), phantoms.scan()
+    assert list(method(scan.image, model).assessments.values()) == [Assessment()]
+    columns = np.nonzero(phantoms.array(phantoms.labels_of(scan)) == 2)[1]
+    result = method(scan.image[:, : int(np.quantile(columns, 0.85))], model, seeds=[phantoms.center_of(scan, [2])])
+    ((segment, assessment),) = result.assessments.items()
+    assert (result.failure, assessment.dice, [own.code for own in assessment.concerns]) == (None, None, ["cut-off"])
+    assert f"{segment.title}: may go on beyond the scan" in result.notes

@@ -11,6 +11,7 @@ import priorseg
 from core import phantoms
 from core.phantoms import array
 from priorseg.alternatives import Alternatives
+from priorseg.assessment import Assessment, Concern, ConcernCode
 from priorseg.cli import main
 from priorseg.correction import priors
 from priorseg.correction.features import describe, signed_distance
@@ -170,6 +171,51 @@ def test_without_a_mask_only_labelled_voxels_hold_and_names_decide():
         priorseg.correct(image[1:], outlined(image, start), drawn)
 
 
+def test_a_filled_slice_without_a_mask_does_not_inflate_the_structure():
+    truth, start = ball((24, 24, 24), 12), ball((24, 24, 23), 12)
+    image = scan_of(truth)
+    drawn = outlined(image, truth & (array(only(image, 24)) > 0))
+    found = array(labels_of(priorseg.correct(image, outlined(image, start), drawn))) > 0
+    assert (found != truth).sum() < (start != truth).sum()
+    assert (found & ~truth & ~start).sum() < 0.02 * truth.sum()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_click_that_moves_a_shared_border_opens_no_hole_in_either_order(order):
+    whole, left = ball((24, 24, 24), 9), np.indices((48,) * 3)[2] < 28
+    image = scan_of(whole)
+    start = replace(outlined(image, whole & left, whole), segments=(ORGAN, NEIGHBOUR)[::order])
+    drawn = outlined(image, whole & False, array(only(image, (24, 30, 25))) > 0)
+    found = array(labels_of(priorseg.correct(image, start, drawn)))
+    assert found[24, 30, 26] == NEIGHBOUR.value
+    assert found[whole].all()
+
+
+def test_a_corrected_result_keeps_what_is_still_true_and_doubtful_drawings_are_refused():
+    truth, start = bumpy()
+    image, cut = scan_of(truth), Concern(ConcernCode.CUT_OFF, "cut off")
+    result = Result(
+        outlined(image, start),
+        probabilities=(image_like(start.astype("f4"), image), image * 0),
+        assessed={ORGAN: Assessment(0.8, (0.7, 0.9), (cut,)), NEIGHBOUR: Assessment(0.5)},
+    )
+    found = priorseg.correct(image, result, outlined(image, truth), only(image, 24))
+    assert found.assessments == {ORGAN: Assessment(concerns=(cut,)), NEIGHBOUR: Assessment(0.5)}
+    np.testing.assert_array_equal(array(found.probabilities[0]), array(labels_of(found)) > 0)
+    assert priorseg.correct(image, result, outlined(image, truth), completed=["organ"]).corrected == ()
+
+    elsewhere = outlined(phantoms.moved(image, np.eye(3), (500, 0, 0)), truth)
+    unnamed = replace(outlined(image, truth), segments=(Segment(ORGAN.value, "Segment_1"),))
+    for message, arguments, options in (
+        ("lies outside the scan", (elsewhere, only(image, 24)), {}),
+        ("has Segment_1, which is none", (unnamed,), {}),
+        ("no segment liver", (unnamed,), {"completed": ["liver"]}),
+        ("as from read_segmentation", (image,), {}),
+    ):
+        with pytest.raises(InputError, match=message):
+            priorseg.correct(image, result, *arguments, **options)
+
+
 def test_the_process_finds_the_minimum_that_a_general_solver_does():
     random, mask = np.random.default_rng(0), ball((8, 8, 8), 5, (16,) * 3)
     inside = Volume(mask[None].astype("f4"), Grid.of_indices(mask.shape))
@@ -209,8 +255,9 @@ def test_the_command_takes_a_drawing(tmp_path, capsys):
     assert (found[3] != array(grown)[3]).sum() < 0.6 * (plain[3] != array(grown)[3]).sum()
 
     capsys.readouterr()
-    assert main([*common, *known, "-o", f"{tmp_path}/bad.nii.gz"]) == 1
+    with pytest.raises(SystemExit, match="2"):
+        main([*common, *known, "-o", f"{tmp_path}/bad.nii.gz"])
     assert main([*common[:2], f"{tmp_path}/other.nii.gz", *common[2:], *drawn, "-o", f"{tmp_path}/many"]) == 1
     errors = capsys.readouterr().err
-    assert "needs the labels that were drawn" in errors
+    assert "--known needs --drawn" in errors
     assert "a drawing belongs to one scan, and there are 2" in errors

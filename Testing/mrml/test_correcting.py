@@ -66,6 +66,7 @@ def test_a_click_spreads_beyond_the_label_map_and_can_be_undone(scene, transform
     assert surface.GetNumberOfPoints() > points
     assert not spreading.has_stale_surfaces(own.node)
     correction.undo()
+    assert not tags.is_in_progress(segments_of(own.node)[0])
     np.testing.assert_array_equal(own.mask(), START)
     assert known_voxels.read_known(segments_of(own.node)[0], START.shape).size == 0
 
@@ -104,14 +105,17 @@ def test_a_painted_slice_spreads_and_an_untouched_one_does_not(scene):
 
     def spread(index):
         view.GetSliceToRAS().DeepCopy((own.to_world @ geometry.scale_and_shift(1.0, (0, 0, index))).ravel().tolist())
-        return MethodLogic().correct(own.node, "organ", paintedSlice=view)
+        return MethodLogic().correct(own.node, "organ", painted=own.at((index, 24, 39)), sliceNode=view)
 
     assert spread(16).changedVoxels == 0
     segment, painted = segments_of(own.node)[0], np.argwhere(TRUTH & ~START)
     painted = painted[(painted[:, 0] == 24) & (painted[:, 2] > 24)]
     ReferenceGeometry.of(own.node).write_labels(segment, painted, np.full(len(painted), segment.GetLabelValue()))
+    spike = np.array([(24, y, x) for y in range(36, 39) for x in range(22, 26)])  # which is not pointed at
+    ReferenceGeometry.of(own.node).write_labels(segment, spike, np.full(len(spike), segment.GetLabelValue()))
     before = own.mask()
     spread(24)
+    assert not own.mask()[[23, 25], 37:].any()
     np.testing.assert_array_equal(own.mask()[24], before[24])
     assert (own.mask() != TRUTH)[..., 24:].sum() < 0.5 * (before != TRUTH)[..., 24:].sum()
 

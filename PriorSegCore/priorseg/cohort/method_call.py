@@ -82,6 +82,8 @@ class MethodCall:
             given[option] = _with_paths(option, owners[option].kind, value)
         for declared in method.inputs:
             _check_input(declared, given, parameters)
+        if "known" in given and "drawn" not in given:
+            raise InputError("--known needs --drawn")
         return cls(name, parameters, given)
 
     @property

@@ -83,12 +83,8 @@ def assess(
     dimensions, is_edge = int(grid.axes.sum()), workspace.ends_with_the_scan
     own = StructureExtents.of(fused.labels, grid, is_edge, len(warped.classes)).of_structures(holds)
     offered = StructureExtents.of(warped.witnesses.labels[0], grid, is_edge, len(warped.classes)).of_structures(holds)
-    cases = [
-        extents.of_structures(holds)
-        for extents in {
-            member.name: own for member, own in reversed([*zip(warped.members, warped.extents, strict=True)])
-        }.values()
-    ]
+    by_case = {member.name: extents for member, extents in [*zip(warped.members, warped.extents, strict=True)][::-1]}
+    cases = [extents.of_structures(holds) for extents in by_case.values()]  # each once, even if it votes mirrored too
     sizes, openness = np.array([case.sizes for case in cases]), np.array([case.openness(dimensions) for case in cases])
     assessments = []
     for index, size in enumerate(own.sizes.tolist()):

@@ -64,7 +64,7 @@ def concerns_about(found: Findings) -> Iterator[Concern]:
     if is_more_open.any() or (is_unusual and ratio < _SHORT and found.openness.max() > _JUST_TOUCHING):
         yield Concern(ConcernCode.CUT_OFF, "cut off by the field of view")
     elif is_unusual:
-        amount = f"{ratio:.1f} times" if ratio > 1 else f"{ratio:.0%} of"
+        amount = f"{ratio:.1f} times" if ratio > 1 else f"{max(ratio, 0.01):.0%} of"
         yield Concern(ConcernCode.UNUSUAL_SIZE, f"{amount} its usual size in the library")
     if found.elsewhere >= _DOUBTED:
         yield Concern(ConcernCode.TWO_PLACES, "another place is about as likely")

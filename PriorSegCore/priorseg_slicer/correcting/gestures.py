@@ -17,6 +17,8 @@ from priorseg_slicer.correcting.reference_geometry import ReferenceGeometry
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes.transforms import to_array
 
+_NEAR = 3  # voxels
+
 
 @dataclass(frozen=True, eq=False)
 class MarkedVoxels:
@@ -85,19 +87,25 @@ def outline(points: np.ndarray) -> Gesture:
     return mark
 
 
-def painted_slice(slice_node: Any) -> Gesture:
-    """The plane that a view shows now, in which the segment is right as it is.
+def painted_slice(slice_node: Any, points: np.ndarray) -> Gesture:
+    """The plane that a view shows now, in which the segment is right as it is, and `points` at what was painted there.
 
-    What differs there from the slices on both sides is taken to have been painted.
+    That is each patch near them which differs from the slices on both sides. Others are likely to be anatomy.
     """
-    points = geometry.apply(to_array(slice_node.GetSliceToRAS()), np.eye(3) * (1, 1, 0))
+    corners = geometry.apply(to_array(slice_node.GetSliceToRAS()), np.eye(3) * (1, 1, 0))
 
     def mark(grid: ReferenceGeometry, segment: Any) -> MarkedVoxels:
-        plane = _Plane(grid, grid.indices(points))
+        from scipy import ndimage  # Slicer starts without it
+
+        plane = _Plane(grid, grid.indices(corners))
         if not plane.is_within.any():
             raise InputError(_("The slice lies outside the scan."))
-        before, own, after = (plane.holds(segment, step)[plane.is_within] for step in (-1, 0, 1))
-        return MarkedVoxels(plane.voxels[plane.is_within], own, np.flatnonzero((own != before) & (own != after)))
+        before, own, after = (plane.holds(segment, step) for step in (-1, 0, 1))
+        patches, is_pointed_at = ndimage.label((own != before) & (own != after))[0], np.zeros(plane.shape, bool)
+        is_pointed_at[tuple(np.delete(stroke(points, True)(grid, segment).voxels, plane.axis, axis=1).T)] = True
+        is_painted = (patches > 0) & np.isin(patches, patches[binary_dilation(is_pointed_at, _NEAR)])
+        within = plane.is_within
+        return MarkedVoxels(plane.voxels[within], own[within], np.flatnonzero(is_painted[within]))
 
     return mark
 

@@ -98,10 +98,14 @@ def spread(
         grid.values_at(segment, voxels),
     )
 
+    untouched = [own for own in beside if not tags.is_in_progress(own)]
+
     def undo() -> None:
         if (own := node.GetSegmentation().GetSegment(key)) is not None:
             tags.write(own, {known_voxels.TAG: known or ""})
             _change(grid, own, voxels, before)
+            for other in filter(tags.is_in_progress, untouched):
+                tags.set_completed(other, False)
             if node.GetSegmentation().ContainsRepresentation(readers.SURFACE):
                 node.GetSegmentation().CreateRepresentation(readers.SURFACE, True)
 

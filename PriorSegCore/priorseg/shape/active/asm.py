@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.assessment import Assessment, notes_on_concerns
 from priorseg.errors import InputError
 from priorseg.numerics import expit
 from priorseg.progress import SILENT, Progress
@@ -18,7 +19,7 @@ from priorseg.shape.active.boundary_search import BoundarySearch
 from priorseg.shape.active.quality_control import check_boundary_points, check_fit
 from priorseg.shape.active.restarts import fit_with_restarts
 from priorseg.shape.geometry import Surface
-from priorseg.shape.initialization.localization import Points, localize, points_in_frame
+from priorseg.shape.initialization.localization import Points, concerns_if_cut_off, localize, points_in_frame
 from priorseg.shape.model import ShapeModel, as_segmentation, describe_size
 from priorseg.shape.parameters import FitParameters
 from priorseg.shape.results import ShapeFit
@@ -245,14 +246,16 @@ class Fitter:
         inside = distances > 0
         if pose.failure is None and not inside.any():
             pose = replace(pose, failure=Failure(FailureCode.EMPTY, "the fitted shape holds no voxel of the scan"))
+        visible = frame.grid.padded(frame.grid.axes).holds(surface.points).mean()
+        assessed = {segment: Assessment(concerns=concerns_if_cut_off(visible))}  # it is as sure when it is wrong
         return Result(
             as_segmentation(segment, inside, frame, box),
             confidence=frame.image(confidence, box, fill=1),
             failure=pose.failure,
-            notes=pose.notes,
+            notes=(*pose.notes, *notes_on_concerns(assessed)),
             summary=(describe_size(segment, np.count_nonzero(inside), self._image),),
             figures={"pose": pose},
-            assessed={},  # a fit is as sure of a wrong boundary as of the right one
+            assessed=assessed,
         )
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.assessment import Concern, ConcernCode
 from priorseg.errors import InputError
 from priorseg.progress import SILENT, Progress
 from priorseg.registration.registration_image import MAX_VOXELS, check_comparable
@@ -24,6 +25,7 @@ Points = Sequence[Sequence[float]] | np.ndarray
 Mirrorable = TypeVar("Mirrorable", Surface, Volume)
 
 MAX_POINTS = 200
+_NEARLY_ALL = 0.95  # of a shape's surface
 LEAST_SEEN = 0.6  # the share of a surface that must lie in the scan
 
 
@@ -104,3 +106,8 @@ def _check_comparable(scan: Scan, model: ShapeModel) -> None:
         )
     if model.template is not None:
         check_comparable(scan.overview, "the scan", model.template.detail, "the model")
+
+
+def concerns_if_cut_off(visible: float) -> tuple[Concern, ...]:
+    """Those about a shape that has this share of its surface within the scan."""
+    return (Concern(ConcernCode.CUT_OFF, "may go on beyond the scan"),) if visible < _NEARLY_ALL else ()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import SimpleITK as sitk
 
+from priorseg.assessment import Assessment, notes_on_concerns
 from priorseg.errors import InputError
 from priorseg.intensity.lcg import DensityPlot
 from priorseg.numerics import expit
@@ -140,12 +141,13 @@ def level_set(
     else:
         front = evolve_front(phi, odds, grid, progress=progress.part(0.9, 1))
 
-    failure, placement_notes = check_placement(localization, model)
+    failure, concerns = check_placement(localization, model)
     failure = failure or check_front(front, aligned, evidence, model.prior)
     side = check_side(localization, model, failure, progress.silent())
     if not np.array_equal(grid.spacing, frame.grid.spacing):
         notes += (f"the structure covers so many voxels that the front moved on ones of {grid.voxel_width:.2g} mm",)
-    notes = (*side.notes, *notes, *placement_notes)
+    assessed = {side.segment: Assessment(concerns=concerns)}  # a front is as sure of a wrong boundary as of the right
+    notes = (*side.notes, *notes, *notes_on_concerns(assessed))
     segmentation, confidence, voxels = _on_scan_grid(front, grid, frame, side.segment)
     return Result(
         segmentation,
@@ -154,7 +156,7 @@ def level_set(
         notes=notes,
         summary=(describe_size(side.segment, voxels, image),),
         figures={"densities": plots, "iterations": front.iterations},
-        assessed={},  # a front is as sure of a wrong boundary as of the right one
+        assessed=assessed,
     )
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from priorseg.assessment import Concern
 from priorseg.result import Failure, FailureCode
 from priorseg.sampling import blur, transform_points
 from priorseg.sampling.matrices import size_change
-from priorseg.shape.initialization.localization import LEAST_SEEN, Localization
+from priorseg.shape.initialization.localization import LEAST_SEEN, Localization, concerns_if_cut_off
 from priorseg.shape.levelset.alignment import AlignedShape
 from priorseg.shape.levelset.densities import RegionEvidence, contrast
 from priorseg.shape.levelset.front import Front
 from priorseg.shape.levelset.prior import DistancePrior
 from priorseg.shape.model import ShapeModel
 
-_NEARLY_ALL = 0.95  # of the mean shape's surface
 _WITHIN_TWO_VOXELS = 0.02  # what a mask that is blurred by one voxel exceeds there
 _LEAST_OVERLAP = 0.4  # Dice with the aligned mean shape
 _MOST_AT_EDGE = 0.02  # of the voxels just inside the front
@@ -22,8 +22,8 @@ _LEAST_CONTRAST, _LEAST_SIMILARITY = 0.35, 0.8  # as shares of what training saw
 _EDGE, _TRAINED_EDGE = 0.38, 0.6  # the contrast across the front; no more is asked than this share of training's
 
 
-def check_placement(localization: Localization, model: ShapeModel) -> tuple[Failure | None, tuple[str, ...]]:
-    """Why the model is probably not where the structure is, if so, and notes on its place."""
+def check_placement(localization: Localization, model: ShapeModel) -> tuple[Failure | None, tuple[Concern, ...]]:
+    """Why the model is probably not where the structure is, if so, and concerns about its place."""
     mean = localization.mirror_if_needed(model.points.mean)
     grid = localization.scan.frame.grid.cropped(localization.scan.bounds)
     visible = grid.holds(transform_points(localization.matrix, mean.points) * grid.axes).mean()
@@ -36,9 +36,7 @@ def check_placement(localization: Localization, model: ShapeModel) -> tuple[Fail
     if not model.allows(scale):
         message = f"the model fits only at {scale:.1f} times its size; check the anatomy and the voxel size"
         return Failure(FailureCode.IMPLAUSIBLE_SHAPE, message), ()
-    if visible < _NEARLY_ALL:
-        return None, ("the structure may go on beyond the scan",)
-    return None, ()
+    return None, concerns_if_cut_off(visible)
 
 
 def check_front(front: Front, aligned: AlignedShape, evidence: RegionEvidence, prior: DistancePrior) -> Failure | None:

@@ -53,7 +53,7 @@ class SegmentEditorCorrectEffect:
             "<li><b>Inside</b>, <b>Outside</b>: click or draw a stroke in the middle of the error. "
             "Ctrl marks the other side.</li>"
             "<li><b>Redraw</b>: drag a line all round the segment in one slice.</li>"
-            "<li><b>Painted</b>: correct a slice with any tool, and then click in it.</li></ul><p>"
+            "<li><b>Painted</b>: correct a slice with any tool, and then drag over what you changed.</li></ul><p>"
             "Other segments give way unless they are completed or may overlap this one. Masking does not apply.<p>"
         )
 
@@ -62,7 +62,10 @@ class SegmentEditorCorrectEffect:
             (_("Inside"), _("Click or draw a stroke in a part that the segment has missed.")),
             (_("Outside"), _("Click or draw a stroke in a part that the segment has taken wrongly.")),
             (_("Redraw"), _("Drag a line all round the segment in one slice.")),
-            (_("Painted"), _("Click in a slice that you have corrected with other tools, to spread that.")),
+            (
+                _("Painted"),
+                _("Click or drag over what you have changed in this slice with other tools, to spread that."),
+            ),
         )
         row, self.modeButtons = qt.QHBoxLayout(), {}
         for mode, (text, tooltip) in zip(MODES, texts, strict=True):
@@ -110,7 +113,7 @@ class SegmentEditorCorrectEffect:
             points = np.array(self._line.points)
             self._dropLine()
             if self._mode == PAINTED:
-                self._correct(gestures.painted_slice(view.mrmlSliceNode()))
+                self._correct(gestures.painted_slice(view.mrmlSliceNode(), points))
             else:
                 self._correct(
                     gestures.outline(points) if self._mode == OUTLINE else gestures.stroke(points, self._mode == INSIDE)
