@@ -65,7 +65,9 @@ class CaseAdder:
         self.widget.visible = self.button.visible = is_offered and (outline is not None or self.runner.running)
         is_first, is_ready = self._starts_library(), outline is not None and is_drawn(outline)
         self.button.text = _("Start a library") if is_first else _("Add to library")
-        if outline is None or not is_ready:
+        if self._owner.review.correcting.has_preview:  # the library would get only the strokes
+            self.button.toolTip, is_ready = _("Apply or cancel the tool's preview first."), False
+        elif outline is None or not is_ready:
             self.button.toolTip = _("Draw the outline first.")
         elif is_first:
             text = _("Make a new library that holds {outline} and a copy of its scan.")

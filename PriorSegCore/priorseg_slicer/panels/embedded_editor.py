@@ -55,6 +55,11 @@ class EmbeddedEditor(VTKObservationMixin):
         effect = self.editor.activeEffect() if self._open else None
         return effect and effect.name
 
+    @property
+    def has_preview(self) -> bool:
+        """Whether a tool shows more than the segments hold."""
+        return self._open and bool(self._previewing())
+
     def show(self, node: Any | None, opened: bool) -> None:
         """While it is not `opened`, it leaves the mouse and the keyboard alone."""
         opened = opened and node is not None

@@ -16,9 +16,9 @@ class TracedLine:
     def __init__(self, effect: Any, view: Any, color: Sequence[float]) -> None:
         self.view, self._effect = view, effect
         self.points: list[tuple[float, ...]] = []
-        self._line, mapper = vtk.vtkPolyLineSource(), vtk.vtkPolyDataMapper2D()
+        self._line, mapper = vtk.vtkPolyData(), vtk.vtkPolyDataMapper2D()
         self._line.SetPoints(vtk.vtkPoints())
-        mapper.SetInputConnection(self._line.GetOutputPort())
+        mapper.SetInputData(self._line)
         self._actor = vtk.vtkActor2D()
         self._actor.SetMapper(mapper)
         self._actor.GetProperty().SetColor(*color)
@@ -30,7 +30,10 @@ class TracedLine:
         x, y = position
         self.points.append(self.view.mrmlSliceNode().GetXYToRAS().MultiplyDoublePoint((x, y, 0, 1))[:3])
         self._line.GetPoints().InsertNextPoint(x, y, 0)
-        self._line.Modified()
+        cells = vtk.vtkCellArray()
+        cells.InsertNextCell(len(self.points), range(len(self.points)))
+        self._line.SetLines(cells)
+        self._line.GetPoints().Modified()
         self.view.sliceView().scheduleRender()
 
     def remove(self) -> None:
