@@ -78,7 +78,8 @@ class LocalCorrection:
     def solved(self) -> np.ndarray:
         """The mask after the correction. The marks themselves are not yet forced."""
         marks, depth = self.marks, self.features.depth[0]
-        prior, radius = priors.OUTLINE if marks.is_outline else priors.POINTING, self.reach.radius / self.unit
+        prior = priors.prior_for(marks.is_outline, marks.sides * marks.features.depth[0])
+        radius = self.reach.radius / self.unit
         process = BoundaryProcess(prior, radius, marks.features, marks.sides, marks.needed, marks.share)
         deepest = (1 if marks.is_outline else 2) * np.abs(depth[self._is_wrong]).max() + _BAND
         places = np.flatnonzero((self._fading > 0) & (np.abs(depth) < deepest))
