@@ -51,6 +51,17 @@ def other_contrast(pair: Pair, random: np.random.Generator) -> Pair:
     ), pair[1]
 
 
+def other_scanner(pair: Pair, random: np.random.Generator) -> Pair:
+    """The tissues keep their order of brightness, but their contrasts change, and the scan is less sharp."""
+    voxels, labels = sitk.GetArrayFromImage(pair[0]).astype(np.float32), sitk.GetArrayViewFromImage(pair[1])
+    around = voxels[ndimage.find_objects(np.sign(labels).astype(np.uint8))[0]]
+    knots = np.unique([voxels.min(), *np.percentile(around, (3, 20, 50, 80, 97)), voxels.max()])
+    curve = np.append(0, np.cumsum(np.diff(knots) * 2 ** random.uniform(-1.7, 1.7, len(knots) - 1)))
+    spacing = np.array(pair[0].GetSpacing()[::-1])
+    sigmas = random.uniform(0, 0.8) * spacing.min() / spacing * (np.array(voxels.shape) > 1)
+    return image_like(ndimage.gaussian_filter(np.interp(voxels, knots, curve).astype("f4"), sigmas), pair[0]), pair[1]
+
+
 def removed(pair: Pair, random: np.random.Generator, is_put_back: bool = False) -> Pair:
     """A third of the structures, or at least one, are painted over with their surroundings."""
     voxels, labels = sitk.GetArrayFromImage(pair[0]).astype(np.float32), sitk.GetArrayFromImage(pair[1])
@@ -93,6 +104,7 @@ SPOILS: dict[str, Callable[[Pair, np.random.Generator], Pair]] = {
     "noisy": noisy,
     "noisy air": noisy_air,
     "other contrast": other_contrast,
+    "other scanner": other_scanner,
     "removed": removed,
     "displaced": displaced,
 }

@@ -33,6 +33,7 @@ from priorseg.validation.track_record import BAD, GOOD, TRUSTED
 
 WRONG, SLICE = "wrong anatomy", "-slice"
 _ROUND = ("as it is", "cropped", "as it is", "noisy", "removed", "displaced")
+_ONCE = ("noisy air", "other contrast", *["other scanner"] * 3)
 # Sets of one part of the body may well show one another's structures.
 _PARTS = {
     "head": ("hippocampus", "brain", "head-neck-ct", "fetal-head-us"),
@@ -168,7 +169,7 @@ def runs_of(folder: Path, args: argparse.Namespace) -> Iterator[Run]:
         whole, tests = (library_from_cases([middle_slice(own.case(n)) for n in own.names]) for own in (whole, tests))
     built = [priorseg.open_library(path) for path in args.built if path.name.startswith(f"{folder.name}-")]
     for size in built or args.sizes:
-        for spoil in (*_ROUND * args.rounds, "noisy air", "other contrast", *[WRONG] * (2 * args.rounds)):
+        for spoil in args.spoils or (*_ROUND * args.rounds, *_ONCE, *[WRONG] * (2 * args.rounds)):
             case = tests.case(str(random.choice(tests.names)))
             others = [str(own) for own in random.permutation(whole.names) if not args.library_cases or own != case.name]
             library = size if built else whole.only(others[:size])
@@ -280,6 +281,7 @@ def main() -> None:
     add("--sizes", nargs="+", type=int, default=(3, 5, 20), help="of the libraries")
     add("--built", nargs="+", type=Path, default=(), help="use these instead, as `anatomies --keep` names them")
     add("--rounds", type=int, default=2, help="of six scans, for each library")
+    add("--spoils", nargs="+", choices=[*SPOILS, WRONG], help="only these, in place of the rounds")
     add("--data", type=Path, default=Path(__file__).parents[3] / "shared" / "data")
     jobs.add_parser("fit").add_argument("training", type=Path, help="the records of library cases")
     add = jobs.add_parser("score").add_argument
