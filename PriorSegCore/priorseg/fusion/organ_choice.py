@@ -26,12 +26,15 @@ def weigh_by_organ(disputed: DisputedVoxels, weights: np.ndarray) -> np.ndarray:
     """The `weights` of shape (centres, atlases), with more for the atlases that serve each centre's organ as a whole.
 
     Those are the ones that have most weight all over that organ, and whose outline of it agrees with the weighted vote.
+    A structure that most atlases lack is no such organ, or one well-matched case would carry it into every scan.
     """
-    organs, classes = disputed.organs_at_centers, disputed.stack.classes
+    classes, labels = disputed.stack.classes, disputed.labels[:, disputed.centers]
+    holders = sum(np.bincount(own[own != ABSTAIN], minlength=classes) > 0 for own in labels)
+    organs = np.where(2 * holders >= len(labels), np.arange(classes), 0)[disputed.organs_at_centers]
     totals = np.array([np.bincount(organs, own, classes) for own in weights.T]).T
     weights = _reweighted(weights, (totals / (totals.mean(axis=1, keepdims=True) + 1e-9))[organs] ** _MATCH_POWER)
     voted = disputed.vote_at_centers(weights).winners[0]
-    dice = np.array([_dice(own[disputed.centers], voted, classes) for own in disputed.labels]).T + _LEAST_DICE
+    dice = np.array([_dice(own, voted, classes) for own in labels]).T + _LEAST_DICE
     return _reweighted(weights, (dice / dice.max(axis=1, keepdims=True))[organs] ** _AGREEMENT_POWER)
 
 
