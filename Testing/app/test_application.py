@@ -147,9 +147,9 @@ def test_review_and_targets(ready, files, scenario):
     ready.call(f"app.review_scenarios:{scenario}", files / "scan.nrrd", files / "library")
 
 
-@pytest.mark.parametrize("scenario", checks("correcting_scenarios"))
+@pytest.mark.parametrize("scenario", checks("review_tool_scenarios"))
 def test_correcting_in_the_review(ready, scenario):
-    ready.call(f"app.correcting_scenarios:{scenario}")
+    ready.call(f"app.review_tool_scenarios:{scenario}")
 
 
 @pytest.mark.parametrize("recipe", manual.recipes(in_slicer=True), ids=str)

@@ -26,7 +26,7 @@ _NARROWEST = 24  # pixels of a column
 LOW_RELIABILITY = 0.7  # anything below this gets a warning sign
 
 
-class _Entry(NamedTuple):
+class _ShownSegment(NamedTuple):
     row: ReviewRow
     color: tuple[float, ...]
     visible: bool
@@ -46,8 +46,8 @@ class SegmentTable:
     ) -> None:
         self._highlighted, self._clicked, self._changing = highlighted, clicked, changing
         self._node_id = ""
-        self._entries: list[_Entry] = []  # in the segmentation's order
-        self._shown: list[_Entry] = []
+        self._entries: list[_ShownSegment] = []  # in the segmentation's order
+        self._shown: list[_ShownSegment] = []
         self._current: str | None = None
         self._sorting: tuple[int, bool] | None = None  # the column, and whether it descends
         self._ranks: dict[str, int] = {}  # by segment ID
@@ -107,7 +107,9 @@ class SegmentTable:
     def show(self, node: Any, rows: Sequence[ReviewRow]) -> None:
         display, find = node.GetDisplayNode(), node.GetSegmentation().GetSegment
         self._entries = [
-            _Entry(row, find(row.segment_id).GetColor(), bool(display and display.GetSegmentVisibility(row.segment_id)))
+            _ShownSegment(
+                row, find(row.segment_id).GetColor(), bool(display and display.GetSegmentVisibility(row.segment_id))
+            )
             for row in rows
         ]
         if node.GetID() != self._node_id:
@@ -242,7 +244,7 @@ class SegmentTable:
             tags.set_completed(segment, item.checkState() == qt.Qt.Checked)
 
 
-def _sort_key(entry: _Entry, column: int) -> Any:
+def _sort_key(entry: _ShownSegment, column: int) -> Any:
     """What needs the user's eye comes first: shown, least reliable, not completed. Numbers in names count as such."""
     row = entry.row
     if column == NAME:

@@ -48,6 +48,7 @@ def reviewed(labels, names):
     for index, name in enumerate(names):
         node.GetSegmentation().GetNthSegment(index).SetName(name)
     slicer.util.setSliceViewerLayers(background=scan, fit=True)
+    wait_until(lambda: widget.settings.scan is scan, 20)  # turning to it ends any review
     widget.settings.segmentation = node
     idle()
     widget.scrollToSoon(widget.review.widget, toTop=True)
