@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from priorseg.assessment import Assessment, ConcernCode
 from priorseg.correction.local_correction import Evidence
-from priorseg.correction.spreading import Marks, correct_in_place, gestures_among
+from priorseg.correction.spreading import Marks, correct_in_place, gestures_among, pieces_of
 from priorseg.errors import InputError
 from priorseg.geometry.grids import resample_labels, same_grid
 from priorseg.progress import SILENT, Progress
@@ -92,7 +92,9 @@ def correct(
             correct_in_place(
                 labels,
                 segment.value,
-                gestures_among(marks, labels, segment.value),
+                gestures_among(
+                    marks, drawing.pieces[np.searchsorted(drawing.voxels, marks.voxels)], labels, segment.value
+                ),
                 Evidence(frame.view(image), frame.grid.spacing, confidence, masks),
                 known={own.value: marks.voxels for own in done if own.layer == segment.layer},
                 locked=[own.value for own in segments if own.layer == segment.layer and own in completed],
@@ -158,6 +160,7 @@ class _Drawing:
         self.voxels = np.flatnonzero(holds)
         if not self.voxels.size:
             raise InputError("nothing is drawn within the scan")
+        self.pieces = pieces_of(self.voxels, frame.grid.shape)
         self._values = [layer[np.unravel_index(self.voxels, layer.shape)] for layer in layers]
         present = [segment for segment in drawn.segments if not is_ignore(segment) and self._inside(segment).any()]
         pairs = match_segments(own, present)

@@ -41,15 +41,17 @@ class Change(NamedTuple):
     values: np.ndarray
 
 
-def gestures_among(marks: Marks, labels: np.ndarray, value: int) -> list[Marks]:
-    """Marks that were made in several steps: all redrawn slices together, and then each click or stroke by itself."""
-    if not marks.voxels.size:
-        return []
-    indices = indices_of(marks.voxels, labels.shape)
+def pieces_of(voxels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """For some flat indices, the number of the connected component that each is in."""
+    indices = indices_of(voxels, shape)
     indices -= indices.min(axis=0)
     marked = np.zeros(indices.max(axis=0) + 1, bool)
     marked[tuple(indices.T)] = True
-    pieces = ndimage.label(marked, np.ones((3, 3, 3)))[0][tuple(indices.T)]
+    return ndimage.label(marked, np.ones((3, 3, 3)))[0][tuple(indices.T)]
+
+
+def gestures_among(marks: Marks, pieces: np.ndarray, labels: np.ndarray, value: int) -> list[Marks]:
+    """Marks that were made in several steps: all redrawn slices together, and then each click or stroke by itself."""
     is_inside = labels.flat[marks.voxels] == value
     if len(wrong := np.unique(pieces[marks.inside != is_inside])) > _MOST_GESTURES:
         return [marks]
@@ -123,7 +125,9 @@ def correct_structure(
         [own + side.start for own, side in zip(changed, reach.box, strict=True)], labels.shape
     )
     for other in set(np.append(before, after).tolist()) - {0, value}:
-        is_settled = np.isin(voxels, known.get(other, wrong[:0])) | (other in locked)
+        is_known = np.zeros(part.shape, bool)
+        is_known[within(known.get(other, wrong[:0]))[0]] = True
+        is_settled = is_known[changed] | (other in locked)
         after[is_settled & (after == other)] = 0
         after[is_settled & (before == other) & ~is_new[changed]] = other
     return Change(voxels[after != before], after[after != before])

@@ -11,7 +11,7 @@ import numpy as np
 
 from priorseg.alternatives import Alternatives
 from priorseg.correction.local_correction import Evidence
-from priorseg.correction.spreading import Marks, correct_in_place, gestures_among
+from priorseg.correction.spreading import Marks, correct_in_place, gestures_among, pieces_of
 from priorseg.progress import Progress
 from priorseg.result import Result
 from priorseg.sampling import Grid
@@ -51,10 +51,13 @@ def correct_box(request: CorrectionRequest, progress: Progress) -> tuple[np.ndar
     labels, marks = request.labels.copy(), Marks(request.voxels, request.inside)
     labels.flat[request.painted] = np.where(labels.flat[request.painted] == request.value, 0, request.value)
     image = np.moveaxis(request.image.reshape(*labels.shape, -1), 3, 0)
+    gestures = [marks]
+    if request.are_several:
+        gestures = gestures_among(marks, pieces_of(marks.voxels, labels.shape), labels, request.value)
     correct_in_place(
         labels,
         request.value,
-        gestures_among(marks, labels, request.value) if request.are_several else [marks],
+        gestures,
         Evidence(image, request.spacing, request.confidence, _alternatives(request)),
         known=request.known,
         locked=request.locked,
