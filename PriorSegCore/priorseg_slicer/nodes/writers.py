@@ -256,15 +256,16 @@ class ResultWriter(NodeWriter):
 
     def add_segmentation(self, name: str, segmentation: Any) -> Any:
         node = self._add_result("vtkMRMLSegmentationNode", name)
-        node.SetAndObserveSegmentation(segmentation)
         if self._volume_node.IsA("vtkMRMLSegmentationNode"):
-            segmentation.CopyConversionParameters(self._volume_node.GetSegmentation())
+            node.GetSegmentation().CopyConversionParameters(self._volume_node.GetSegmentation())
             role = node.GetReferenceImageGeometryReferenceRole()
             node.SetNodeReferenceID(role, self._volume_node.GetNodeReferenceID(role))
             node.SetNodeReferenceID(SCAN_ROLE, self._volume_node.GetNodeReferenceID(role))
         else:
             node.SetReferenceImageGeometryParameterFromVolumeNode(self._volume_node)
-        self.stamp(segmentation, node)
+        self.stamp(segmentation, node)  # in the scene, each tag would make Slicer go through all the segments
+        segmentation.CopyConversionParameters(node.GetSegmentation())
+        node.SetAndObserveSegmentation(segmentation)
         display = self._add("vtkMRMLSegmentationDisplayNode")
         # Otherwise each segment's first display announces a change, on which Slicer goes through all the others.
         with slicer.util.NodeModify(node), slicer.util.NodeModify(display):
