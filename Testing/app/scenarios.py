@@ -24,6 +24,7 @@ from app.driving import (
 from priorseg.parameters import Parameters, parameter
 from priorseg_slicer import engine
 from priorseg_slicer.examples import add_phantoms
+from priorseg_slicer.jobs import Job
 from priorseg_slicer.nodes.doubt_map import existing_doubt_map
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
@@ -139,8 +140,11 @@ def check_deleting_the_scan_or_closing_the_scene_stops_the_job(scan, library):
 
 def check_a_killed_worker_costs_one_job(scan, library):
     widget, _ = prepared(scan, library)
-    start_computing(widget)
-    os.kill(engine.shared_worker().pid, signal.SIGKILL)
+    pid = Job(engine.prepare).wait().pid
+    os.kill(pid, signal.SIGSTOP)  # or so short a job might end first
+    widget.jobPanel.button.click()
+    widget.jobPanel.hurry(0.1)
+    os.kill(pid, signal.SIGKILL)
     finish(widget)
     assert "ended unexpectedly" in widget.jobPanel.notice.text
     assert results() == []

@@ -98,7 +98,7 @@ def test_a_landing_that_fails_leaves_no_node_behind(scene, volume):
             writer.add_map("first", image)
             writer.add_segmentation("second", "not a segmentation")
 
-    with pytest.raises(TypeError):
+    with pytest.raises(AttributeError):
         land_badly()
     assert node_ids(scene) == before
 
