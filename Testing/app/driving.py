@@ -70,7 +70,8 @@ def apply(widget):
 def start_computing(widget):
     """Press Apply, and return once the worker is under way."""
     widget.jobPanel.button.click()
-    wait_until(lambda: widget.jobPanel.bar.value > 0 or not widget.jobPanel.running)
+    while widget.jobPanel.running and widget.jobPanel.bar.value <= 0:
+        widget.jobPanel.hurry(0.001)  # one redraw in the event loop can outlast a short job
     assert widget.jobPanel.running, widget.jobPanel.notice.text
 
 
