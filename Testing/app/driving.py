@@ -20,11 +20,11 @@ def idle(seconds=0.05):
     loop.exec_()
 
 
-def wait_until(condition, seconds=500, step=0.02):
+def wait_until(condition, seconds=500, step=0.02, wait=idle):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        idle(step)
+        wait(step)
 
 
 def open_module(name="MultiAtlasFusion"):
@@ -70,8 +70,10 @@ def apply(widget):
 def start_computing(widget):
     """Press Apply, and return once the worker is under way."""
     widget.jobPanel.button.click()
-    while widget.jobPanel.running and widget.jobPanel.bar.value <= 0:
-        widget.jobPanel.hurry(0.001)  # one redraw in the event loop can outlast a short job
+    # The job is stepped by hand, as one redraw in the event loop can outlast a short one.
+    wait_until(
+        lambda: widget.jobPanel.bar.value > 0 or not widget.jobPanel.running, step=0.001, wait=widget.jobPanel.hurry
+    )
     assert widget.jobPanel.running, widget.jobPanel.notice.text
 
 
