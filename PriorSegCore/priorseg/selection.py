@@ -144,6 +144,14 @@ def select(image: sitk.Image, mask: sitk.Image | None = None, region: Region | N
     return Selection(frame, box, usable[part].copy(), array[:, *part].copy(), left_out)
 
 
+def masked_voxels(frame: Frame, mask: sitk.Image) -> np.ndarray:
+    """What `masked_box` marks, as flags over the whole frame."""
+    box, inside = masked_box(frame, mask, None)
+    flags = np.zeros(frame.grid.shape, bool)
+    flags[box] = inside
+    return flags
+
+
 def masked_box(frame: Frame, mask: sitk.Image | None, region: Region | None) -> tuple[Box, np.ndarray]:
     """The smallest box round the voxels in `mask` and `region`, and a boolean array that marks them within it."""
     box = whole_box(frame.grid.shape)

@@ -25,7 +25,7 @@ from priorseg.runtime.wording import counted
 from priorseg.sampling.frames import Frame
 from priorseg.sampling.matrices import transform_points
 from priorseg.segments.segmentation import Segmentation
-from priorseg.selection import masked_box, real_voxels
+from priorseg.selection import masked_voxels, real_voxels
 
 _AT_ONCE = 8  # structures whose log odds are held together
 
@@ -95,7 +95,7 @@ def complete(
         raise InputError("the scan is a single slice, so there is nothing between slices to complete")
     if not isinstance(drawn, Segmentation):
         drawn = segmentation_from_labels(drawn, "The drawing")
-    mask = None if known is None else _known_voxels(frame, known)
+    mask = None if known is None else masked_voxels(frame, known)
     layers = [_in_frame(resample_labels(layer, image), frame) for layer in drawn.layers]
     if not any(layer.any() for layer in layers):
         raise InputError("nothing is drawn on the scan; outline each structure on a few slices")
@@ -123,13 +123,6 @@ def complete(
 
 def _in_frame(labels: sitk.Image, frame: Frame) -> np.ndarray:
     return frame.view(labels)[0].copy()
-
-
-def _known_voxels(frame: Frame, known: sitk.Image) -> np.ndarray:
-    box, inside = masked_box(frame, known, None)
-    mask = np.zeros(frame.grid.shape, bool)
-    mask[box] = inside
-    return mask
 
 
 def _stored_axes(frame: Frame, image: sitk.Image) -> list[int]:

@@ -20,7 +20,7 @@ from priorseg.runtime.compilation import ensure_compiled
 from priorseg.sampling import Frame
 from priorseg.segments.matching import find_segment, is_anonymous, is_ignore, is_placeholder, match_segments
 from priorseg.segments.segmentation import Segment, Segmentation
-from priorseg.selection import masked_box
+from priorseg.selection import masked_voxels
 
 _HARDLY = 0.03  # of a structure; a smaller change leaves its estimate standing
 
@@ -150,11 +150,9 @@ class _Drawing:
             raise InputError("the drawing lies outside the scan; check that it was saved with the scan's geometry")
         if known is not None:
             try:
-                box, inside = masked_box(frame, known, None)
+                holds = masked_voxels(frame, known)
             except InputError:
                 raise InputError("the mask of what is known is empty or lies outside the scan") from None
-            holds = np.zeros(frame.grid.shape, bool)
-            holds[box] = inside
         for segment in filter(is_ignore, drawn.segments):
             holds &= layers[segment.layer] != segment.value
         self.voxels = np.flatnonzero(holds)
