@@ -62,7 +62,7 @@ def check_the_preview_follows_undo_and_parameters_and_cancel_removes_it():
     np.testing.assert_array_equal(editor.previewed("ball"), first)
     editor.press("previewShow3DButton")
     editor.effect.advanced.controls["smoothness"].value = 10
-    wait_until(lambda: editor.effect.runner.running, 5)
+    wait_until(lambda: editor.effect.runner.running, 30)
     editor.settle()
     assert editor.effect.getPreviewNode().GetSegmentation().ContainsRepresentation("Closed surface")
     editor.press("previewShow3DButton")

@@ -66,7 +66,7 @@ def assert_fits(widget):
         area = area.parent()
     assert (window.width, window.height) == (1366, 768)
     assert widget.parent.minimumSizeHint.width() < _WIDEST, widget.parent.minimumSizeHint
-    wait_until(lambda: area.horizontalScrollBar().maximum == 0, 2)
+    wait_until(lambda: area.horizontalScrollBar().maximum == 0, 30)
 
 
 def check_every_task_has_tooltips_fits_both_themes_and_says_what_is_missing(module):

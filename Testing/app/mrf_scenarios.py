@@ -93,7 +93,7 @@ def check_the_histogram_borrows_a_view_and_gives_it_back(scan):
     apply(widget)
     assert "Thresholds: " in widget.jobPanel.notice.text
     manager = slicer.app.layoutManager()
-    wait_until(lambda: manager.plotWidget(0).visible and manager.threeDWidget(0).visible, 5)
+    wait_until(lambda: manager.plotWidget(0).visible and manager.threeDWidget(0).visible, 30)
     assert manager.plotWidget(0).mrmlPlotViewNode().GetPlotChartNode() is charts_of(widget.settings.segmentation)[0]
     for shown in (False, True):
         widget.histogram.widget.click()

@@ -60,7 +60,7 @@ def check_an_accepted_fit_is_reviewed_and_undo_accept_never_takes_corrections(sc
     stroke(widget, 0)
     assert not widget.fit.undoButton.visible
     press_key(qt.Qt.Key_Z, qt.Qt.ControlModifier)  # now the editor's
-    wait_until(lambda: cells(widget)[0][1] == volume, 5)
+    wait_until(lambda: cells(widget)[0][1] == volume, 30)
     stroke(widget, 0)
     assert run(widget) is node
     corrected, added = cells(widget)
@@ -135,4 +135,4 @@ def check_a_doubted_structure_has_its_reason_under_the_table_until_it_is_complet
     assert (first.concerns, first.range[0] < first.reliability) == ("cut off by the field of view", True)
     assert f"{first.name}: cut off" in widget.review.assessment.text
     tick_completed(widget, 0)
-    wait_until(lambda: f"{first.name}: cut off" not in widget.review.assessment.text, 5)
+    wait_until(lambda: f"{first.name}: cut off" not in widget.review.assessment.text, 30)

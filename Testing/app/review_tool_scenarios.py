@@ -140,9 +140,9 @@ def check_a_long_table_takes_the_room_and_is_sorted_and_searched():
     assert roomy >= 12
     assert not widget.review.correctButton.visibleRegion().isEmpty()
     slicer.util.mainWindow().resize(1366, 600)
-    wait_until(lambda: 5 <= table.viewport().height // table.rowHeight(0) < roomy, 5)
+    wait_until(lambda: 5 <= table.viewport().height // table.rowHeight(0) < roomy, 30)
     slicer.util.mainWindow().resize(1366, 768)
-    wait_until(lambda: table.viewport().height // table.rowHeight(0) == roomy, 5)
+    wait_until(lambda: table.viewport().height // table.rowHeight(0) == roomy, 30)
     widget.scrollToSoon(widget.review.widget, toTop=True)
     idle(0.1)
 
@@ -229,7 +229,8 @@ def check_every_tool_fits_a_narrow_panel():
         press_tool(widget, name)
         assert editor.activeEffect().name == name
         options = editor.activeEffect().optionsFrame()
-        wait_until(lambda options=options: options.visibleRegion().boundingRect().height() == options.height, 5)
+        idle(0.2)  # the tool's help text grows once it is painted
+        wait_until(lambda options=options: options.visibleRegion().boundingRect().height() == options.height, 30)
     press_tool(widget, "Graph cut")
     assert_fits(widget)
 

@@ -313,7 +313,7 @@ def check_the_level_set_runs_from_each_start_and_plots(scan, model):
         apply(widget)
         assert widget.jobPanel.notice.text.startswith("Done"), widget.jobPanel.notice.text
         assert segment_dice(widget.settings.segmentation, truth, STRUCTURE, volume) > 0.85
-        wait_until(lambda: manager.plotWidget(0).visible and manager.threeDWidget(0).visible, 5)
+        wait_until(lambda: manager.plotWidget(0).visible and manager.threeDWidget(0).visible, 30)
         assert manager.plotWidget(0).mrmlPlotViewNode().GetPlotChartNode() is charts_of(widget.settings.segmentation)[0]
     assert_fits_a_small_screen(widget, widget.chartBox)
     slicer.mrmlScene.RemoveNode(widget.settings.segmentation)

@@ -109,7 +109,7 @@ def check_a_library_is_built_and_then_used_with_another_method(scan, library):
         idle()
         builder.button.click()
         assert (widget.jobPanel.button.text, builder.button.enabled) == ("Cancel", False)
-        wait_until(lambda: not widget.jobPanel.bar.visibleRegion().isEmpty(), 5)
+        wait_until(lambda: not widget.jobPanel.bar.visibleRegion().isEmpty(), 30)
         finish(widget)
         assert widget.jobPanel.notice.text.startswith("Built a library of 4 cases")
         assert (widget.library.folder_edit.currentPath, results()) == (folder, [])

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import qt
 import slicer
 import vtk
 from slicer.i18n import tr as _
@@ -22,15 +21,14 @@ from priorseg_slicer.nodes.results import NodeResult
 from priorseg_slicer.nodes.writers import is_result, method_of, scan_of
 from priorseg_slicer.panels import views
 from priorseg_slicer.panels.choosers import likely_scan
-from priorseg_slicer.panels.controls import FullHeight, scroll_area_of, single_shot_timer
+from priorseg_slicer.panels.controls import FullHeight, single_shot_timer
 from priorseg_slicer.panels.job_runner import JobPanel, JobRunner
 from priorseg_slicer.panels.notice import Level
 from priorseg_slicer.panels.parameter_form import ParameterForm
 from priorseg_slicer.panels.review_panel import ReviewPanel
 from priorseg_slicer.panels.scan_follower import ScanFollower
+from priorseg_slicer.panels.scroller import Scroller
 
-_LAYOUT_MILLISECONDS = 30
-_LAYOUT_PASSES = 6  # a change of size climbs one level of nested widgets in each
 _FIRST, _LAST = 100.0, -100.0  # observer priorities on either side of those of Slicer's node selectors
 
 
@@ -182,6 +180,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
                 form.hide(form.controls)  # its main parameters lie outside its widget
 
     def setup(self) -> None:
+        self._scroller = Scroller(self.parent)
         ScriptedLoadableModuleWidget.setup(self)
         self.logic = self.createLogic()
         self._ignoringControls = True
@@ -217,6 +216,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.removeObservers()
         self._stopFollowing()
         self._refreshTimer.stop()
+        self._scroller.stop()
         self._ignoringControls = True
 
     def beforeClosing(self) -> None:
@@ -235,19 +235,7 @@ class ModuleWidget(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def scrollToSoon(self, control: Any, toTop: bool = False) -> None:
         """Bring a control into view, or as near the top as it can go, once the panel has been laid out."""
-        area = scroll_area_of(self.parent)
-
-        def scroll() -> None:
-            if area is None or not control.visible:
-                return
-            for _pass in range(_LAYOUT_PASSES):  # on a busy computer the timer fires before the panel has grown
-                qt.QApplication.sendPostedEvents(None, qt.QEvent.LayoutRequest)
-            if toTop:
-                area.verticalScrollBar().value = control.mapTo(area.widget(), qt.QPoint()).y()
-            else:
-                area.ensureWidgetVisible(control, 0, 0)
-
-        qt.QTimer.singleShot(_LAYOUT_MILLISECONDS, scroll)
+        self._scroller.show_soon(control, toTop)
 
     def followSegments(self, segmentations: Iterable[Any]) -> None:
         """Also refresh when a segment of these nodes, and of no earlier ones, is added, removed or renamed."""
