@@ -62,6 +62,16 @@ def other_scanner(pair: Pair, random: np.random.Generator) -> Pair:
     return image_like(ndimage.gaussian_filter(np.interp(voxels, knots, curve).astype("f4"), sigmas), pair[0]), pair[1]
 
 
+def coarser(pair: Pair, random: np.random.Generator) -> Pair:
+    """As from another scanner, with voxels twice as long along one or all of the finest axes."""
+    image, labels = other_scanner(pair, random)
+    spacing, is_long = np.array(image.GetSpacing()), np.array(image.GetSize()) >= 32
+    axes = np.flatnonzero(is_long & (spacing < 1.5 * spacing[is_long].min()))
+    factors = 1 + np.isin(range(3), axes if random.random() < 0.5 else random.choice(axes))
+    image = sitk.BinShrink(image, factors.tolist())
+    return image, sitk.Resample(labels, image, sitk.Transform(), sitk.sitkLabelLinear)
+
+
 def removed(pair: Pair, random: np.random.Generator, is_put_back: bool = False) -> Pair:
     """A third of the structures, or at least one, are painted over with their surroundings."""
     voxels, labels = sitk.GetArrayFromImage(pair[0]).astype(np.float32), sitk.GetArrayFromImage(pair[1])
@@ -105,6 +115,7 @@ SPOILS: dict[str, Callable[[Pair, np.random.Generator], Pair]] = {
     "noisy air": noisy_air,
     "other contrast": other_contrast,
     "other scanner": other_scanner,
+    "coarser": coarser,
     "removed": removed,
     "displaced": displaced,
 }

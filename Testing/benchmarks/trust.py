@@ -33,7 +33,7 @@ from priorseg.validation.track_record import BAD, GOOD, TRUSTED
 
 WRONG, SLICE = "wrong anatomy", "-slice"
 _ROUND = ("as it is", "cropped", "as it is", "noisy", "removed", "displaced")
-_ONCE = ("noisy air", "other contrast", *["other scanner"] * 3)
+_ONCE = ("noisy air", "other contrast", *("other scanner", "coarser") * 2)
 # Sets of one part of the body may well show one another's structures.
 _PARTS = {
     "head": ("hippocampus", "brain", "head-neck-ct", "fetal-head-us"),
