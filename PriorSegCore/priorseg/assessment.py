@@ -25,6 +25,8 @@ class ConcernCode(StrEnum):
     """What was outlined does not look as the structure does in the library's cases."""
     TWO_PLACES = "two-places"
     """Another place is about as likely."""
+    HARD_TO_PLACE = "hard-to-place"
+    """It looks as usual, but the library's cases disagree on it, or found it only together."""
 
 
 class Concern(NamedTuple):

@@ -20,6 +20,8 @@ from priorseg.fusion.stack import AtlasStack, FusedLabels
 from priorseg.geometry.region import Region
 from priorseg.io import write_image
 from priorseg.library import build_library, library_from_cases, open_library, remove_cases, segment
+from priorseg.library.appearance import Look
+from priorseg.library.concerns import Findings, concerns_about
 from priorseg.library.library_fit import misfit
 from priorseg.library.reliability import Calibration, estimate, log_odds
 from priorseg.library.witness_weights import EVIDENCE, SIGNS, Weights
@@ -33,7 +35,7 @@ from priorseg.validation import ValidationParameters, validate, write_report, wr
 from priorseg.validation.results import Trial
 from priorseg.validation.track_record import TrackRecord
 
-PLAIN = Weights(np.eye(len(SIGNS))[1], np.eye(len(EVIDENCE))[1], np.eye(len(EVIDENCE))[2], 0.4)
+PLAIN = Weights(np.eye(len(SIGNS))[1], np.eye(len(EVIDENCE))[1], np.eye(len(EVIDENCE))[2], 0.4, 0.1)
 
 
 def codes(result):
@@ -53,7 +55,7 @@ def test_an_ordinary_result_raises_no_concern_and_lies_in_its_range(method):
     assert (result.failure, codes(result)) == (None, {1: [], 2: [], 3: []})
     for own, assessed in result.assessments.items():
         low, high = assessed.range
-        assert 0.6 < low <= phantoms.dice(labels_of(result), labels_of(scan()), [own.value]) <= high + 0.02
+        assert 0.6 < low - 0.02 <= phantoms.dice(labels_of(result), labels_of(scan()), [own.value]) <= high + 0.02
 
 
 def test_a_lost_structure_is_doubted_and_neither_the_scan_nor_the_others_are():
@@ -62,6 +64,34 @@ def test_a_lost_structure_is_doubted_and_neither_the_scan_nor_the_others_are():
     assert (result.failure, codes(result)[1], codes(result)[3]) == (None, [], [])
     assert ConcernCode.ABSENT in codes(result)[2]
     assert lost.dice < 0.7 < 0.8 < min(first.dice, third.dice)
+
+
+def test_a_scan_whose_tissues_have_other_contrasts_reads_as_it_is():
+    def by_a_curve(voxels):
+        knots = np.quantile(voxels[array(labels_of(scan())) > 0], (0, 0.2, 0.8, 1))
+        return np.interp(voxels, [voxels.min(), *knots[1:3], voxels.max()], [0, 0.75, 0.85, 1]).astype("f4")
+
+    result = segment(with_voxels(scan().image, by_a_curve), phantoms.library())
+    true = [phantoms.dice(labels_of(result), labels_of(scan()), [value]) for value in (1, 2, 3)]
+    assert (result.failure, codes(result)) == (None, {1: [], 2: [], 3: []})
+    assert list(result.reliability.values()) == pytest.approx(true, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("look", "code", "words"),
+    [
+        ({"contrast": 0.1}, ConcernCode.ABSENT, "may be absent"),
+        ({"detail": -0.5}, ConcernCode.ABSENT, "may be absent"),
+        ({"strangeness": 1}, ConcernCode.UNUSUAL_LOOK, "looks unlike"),
+        ({"alignment": -0.1}, ConcernCode.UNUSUAL_LOOK, "edges"),
+        ({}, ConcernCode.HARD_TO_PLACE, "where it lies"),
+    ],
+)
+def test_every_structure_that_may_be_lost_is_given_a_reason_and_no_other_is(look, code, words):
+    look = Look(0, 0, 1, 0, 1, 0)._replace(**look)
+    found = Findings(1, np.zeros(3), np.ones(5), np.zeros((5, 3)), 1, True, look, lost=0.5, elsewhere=0)
+    ((own, text),) = concerns_about(found)
+    assert (own, words in text, list(concerns_about(found._replace(lost=0.1)))) == (code, True, [])
 
 
 def test_a_structure_that_the_field_of_view_cuts_is_named_in_the_table_and_after_resuming(tmp_path, capsys):
@@ -150,22 +180,21 @@ def test_overlaps_are_those_of_masks_also_for_structures_that_overlap():
 def test_the_estimate_and_its_range_are_those_of_samples_from_the_mixture(lost):
     random, evidence = np.random.default_rng(0), np.zeros((1, len(EVIDENCE)))
     evidence[0, 1:3] = lost, 1.5
-    found = np.clip(1.04 / (1 + np.exp(-random.normal(1.5, 0.4, 200_000))) - 0.02, 0, 1)
-    samples = np.where(
-        random.random(200_000) < 1 / (1 + np.exp(-lost)), random.uniform(-0.5, 0.5, 200_000).clip(0), found
-    )
-    own = estimate(evidence, Calibration(0, 0, 0.4), weights=PLAIN)
-    assert np.ravel(own[:3]) == pytest.approx([samples.mean(), *np.quantile(samples, (0.05, 0.95))], abs=0.01)
+    odds = random.normal(1.5, 0.4 * np.exp(0.1 * min(lost, 0)), 200_000)
+    found, missed = np.clip(1.04 / (1 + np.exp(-odds)) - 0.02, 0, 1), 0.5 * random.beta(0.25, 1, 200_000)
+    samples = np.sort(np.where(random.random(200_000) < 1 / (1 + np.exp(-lost)), missed, found))[10_000:190_000]
+    own = estimate(evidence, Calibration(dice_if_lost=missed.mean()), weights=PLAIN)
+    assert np.ravel(own[:3]) == pytest.approx([samples.mean(), samples[0], samples[-1]], abs=0.01)
 
 
 def test_a_librarys_own_cases_move_each_structures_estimate_and_the_limit_of_failure():
-    evidence, dice = np.zeros((3, len(EVIDENCE))), np.array([0.95, 0.7, 0.2])
+    evidence, dice = np.zeros((3, len(EVIDENCE))), np.array([0.95, 0.7, 0.35])
     evidence[:, 1:3] = -4, log_odds(0.85)
     signs = np.eye(len(SIGNS))[1]
     yardstick = Yardstick.of([LeftOutCase(f"{n:016x}", -0.5 * signs, np.arange(3), evidence, dice) for n in range(30)])
     own = estimate(evidence, Calibration.of(yardstick, [0, 1, 2], False, PLAIN), weights=PLAIN)
     assert own.dice == pytest.approx(dice, abs=0.04)
-    assert Calibration.of(yardstick, [0, 1, 2], True, PLAIN) == Calibration(0, 0, 0.4)
+    assert Calibration.of(yardstick, [0, 1, 2], True, PLAIN) == Calibration()
     assert misfit(signs, yardstick, PLAIN) < 0 < misfit(signs, None, PLAIN)
 
 

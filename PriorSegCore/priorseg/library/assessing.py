@@ -9,13 +9,14 @@ import numpy as np
 from priorseg.assessment import Assessment
 from priorseg.consensus.majority_vote import vote
 from priorseg.fusion.stack import FusedLabels
+from priorseg.library.appearance import Look
 from priorseg.library.atlas_warping import WarpedAtlases
 from priorseg.library.concerns import Findings, concerns_about
 from priorseg.library.extents import StructureExtents
 from priorseg.library.library_fit import FEWEST_TO_COMPARE, LibraryFit
 from priorseg.library.reliability import Calibration, estimate, evidence_of
 from priorseg.library.structure_list import StructureList
-from priorseg.library.witnesses import Group, Look, Witnesses, holding
+from priorseg.library.witnesses import Group, Witnesses, holding
 from priorseg.library.workspace import Workspace
 from priorseg.library.yardstick import LeftOutCase
 from priorseg.progress import Progress

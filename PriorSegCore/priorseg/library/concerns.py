@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from priorseg.assessment import Concern, ConcernCode
+from priorseg.library.appearance import Look
 from priorseg.library.library_fit import FEWEST_TO_COMPARE
-from priorseg.library.witnesses import Look
 
 _MORE_OPEN, _JUST_TOUCHING = 1.5, 0.25  # a factor on how far most cases are cut, and what any structure may be
 _USUAL_DEVIATIONS, _USUAL_RATIO = 3.0, 1.6  # a size within either is not unusual
 _SHORT, _OUT_OF_VIEW = 0.7, 0.25  # shares of the usual size
-_FAINT, _UNLIKE = 0.4, 0.5  # a `Look`'s contrast, and its strangeness
+_FAINT, _SMOOTH, _UNLIKE, _ASTRAY = 0.4, -0.2, 0.5, -0.05  # a `Look`'s contrast, detail, strangeness and alignment
 _DOUBTED = 0.3  # the chance of being lost, or of lying elsewhere
 
 
@@ -68,7 +68,15 @@ def concerns_about(found: Findings) -> Iterator[Concern]:
         yield Concern(ConcernCode.UNUSUAL_SIZE, f"{amount} its usual size in the library")
     if found.elsewhere >= _DOUBTED:
         yield Concern(ConcernCode.TWO_PLACES, "another place is about as likely")
-    elif can_compare and found.lost >= _DOUBTED and found.look.contrast < _FAINT:
-        yield Concern(ConcernCode.ABSENT, "may be absent, as the scan does not show its usual contrast there")
-    elif can_compare and found.lost >= _DOUBTED and found.look.strangeness > _UNLIKE:
-        yield Concern(ConcernCode.UNUSUAL_LOOK, "looks unlike it does in the library")
+    elif can_compare and found.lost >= _DOUBTED:
+        yield _why_it_may_be_lost(found.look)
+
+
+def _why_it_may_be_lost(look: Look) -> Concern:
+    if look.contrast < _FAINT or look.detail < _SMOOTH:
+        return Concern(ConcernCode.ABSENT, "may be absent, as the scan does not show its usual contrast there")
+    if look.strangeness > _UNLIKE:
+        return Concern(ConcernCode.UNUSUAL_LOOK, "looks unlike it does in the library")
+    if look.alignment < _ASTRAY:
+        return Concern(ConcernCode.UNUSUAL_LOOK, "its outline follows the scan's edges less than is usual")
+    return Concern(ConcernCode.HARD_TO_PLACE, "the library's cases did not readily agree on where it lies")

@@ -9,7 +9,7 @@ import numpy as np
 
 from priorseg.library.atlas_selection import AtlasSelection
 from priorseg.library.witness_weights import WEIGHTS, Weights
-from priorseg.library.witnesses import Group, Witnesses
+from priorseg.library.witnesses import Group, OverallMatch, Witnesses
 from priorseg.library.yardstick import Yardstick
 from priorseg.progress import Progress
 from priorseg.registration.header_faults import HALF_TURN, TURNED_BY_HALF
@@ -19,6 +19,7 @@ from priorseg.result import Failure, FailureCode
 
 FEWEST_TO_COMPARE = 3  # atlases, or cases; fewer cannot show what is usual
 _CLEAR_DETECTION, _FAR = 1.3, 2.0  # beyond these, a score of the matched filter and a move tell no more
+_PLENTY_OF_CELLS = 8000  # more make a match no less likely to be chance
 _SCATTERED = 0.3  # Dice between atlases
 _HEADROOM = 2.0  # in log odds, between most of a built library's own cases and a failure
 # For one or two atlases, which leave only the registration to go by.
@@ -30,8 +31,8 @@ class LibraryFit(NamedTuple):
 
     Attributes
     ----------
-    match, strangeness
-        The scan's `Witnesses.coarse_match`, and that of its typical `Look`.
+    match, alignment
+        The scan's match with the atlases, and how its edges run along the largest structures, as in `Look`.
     detection, moved
         As in `JointPlacement`. Atlases that were never in doubt count as clearly detected.
     agreement, distortion, score
@@ -40,8 +41,8 @@ class LibraryFit(NamedTuple):
         Whether their intensities had to be mapped to the scan's, which makes any scan match better.
     """
 
-    match: float
-    strangeness: float
+    match: OverallMatch
+    alignment: float
     detection: float
     moved: float
     agreement: float
@@ -63,8 +64,8 @@ class LibraryFit(NamedTuple):
         """An `agreement` of NaN says that no two atlases share a structure, which speaks neither way."""
         joint = selection.joint
         return cls(
-            match=witnesses.coarse_match(),
-            strangeness=witnesses.typical_look(classes, progress).strangeness,
+            match=witnesses.overall_match(),
+            alignment=witnesses.typical_alignment(classes, progress),
             detection=_CLEAR_DETECTION if joint is None or joint.detection is None else joint.detection,
             moved=min(joint.moved, _FAR) if joint else 0.0,
             agreement=0.75 if np.isnan(agreement) else agreement,
@@ -76,9 +77,9 @@ class LibraryFit(NamedTuple):
     @property
     def signs(self) -> np.ndarray:
         """As `witness_weights.SIGNS` lists them."""
-        detection, strangeness = min(self.detection, _CLEAR_DETECTION), float(np.clip(self.strangeness, -1, 2))
-        placement = [detection, self.moved, strangeness, max(strangeness, 0) * self.moved, self.agreement]
-        return np.array([1, self.match, *placement, np.log(self.distortion), self.is_other_contrast], float)
+        match = [self.match.correlation, np.log(min(self.match.cells, _PLENTY_OF_CELLS))]
+        placement = [min(self.detection, _CLEAR_DETECTION), self.moved, self.agreement, np.log(self.distortion)]
+        return np.array([1, *match, min(self.alignment, 0), *placement, self.is_other_contrast], float)
 
 
 def misfit(signs: np.ndarray, yardstick: Yardstick | None, weights: Weights = WEIGHTS) -> float:

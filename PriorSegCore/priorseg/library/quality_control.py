@@ -13,6 +13,7 @@ from priorseg.sampling.label_kernels import ABSTAIN
 _SAMPLES = 6000  # labelled voxels that agreement is estimated from
 _COMPARED, _PARTNERS = 300_000, 4  # voxels of each atlas, and other atlases that it is compared with
 _WEAK_SCORE, _WEAK_AGREEMENT = 0.65, 0.5  # as shares of the typical atlas's
+_NO_AGREEMENT = 0.05  # Dice; where the typical atlas has less, none is the odd one out
 
 
 def agreements(stack: AtlasStack, held: Sequence[frozenset[int]] | None = None) -> np.ndarray:
@@ -65,7 +66,7 @@ def outlier_atlases(scores: Sequence[float], agreement: np.ndarray) -> dict[int,
     for index, (score, agrees) in enumerate(zip(scores, agreement, strict=True)):
         if score < min(_WEAK_SCORE * typical_score, typical_score):
             reasons[index] = f"its registration failed (match {score:.2f}, where {typical_score:.2f} is typical)"
-        elif agrees < _WEAK_AGREEMENT * typical_agreement:
+        elif typical_agreement >= _NO_AGREEMENT and agrees < _WEAK_AGREEMENT * typical_agreement:
             reasons[index] = (
                 f"its labels disagree with the others (Dice {agrees:.2f}, where {typical_agreement:.2f} is typical)"
             )

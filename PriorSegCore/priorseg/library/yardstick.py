@@ -11,7 +11,7 @@ import numpy as np
 from priorseg.sampling.npz import Arrays, finite
 
 # Raise it with any change to what the witnesses measure. Their weights may change freely.
-VERSION = 1
+VERSION = 2
 
 
 class LeftOutCase(NamedTuple):
