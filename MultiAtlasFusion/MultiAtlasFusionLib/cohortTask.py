@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from MultiAtlasFusionLib.records import StoredResult
+from MultiAtlasFusionLib.records import SegmentState, StoredResult
 from priorseg.cohort.batch import confidence_file, run_folder
 from priorseg.cohort.discovery import find_scans, group_channels
 from priorseg.cohort.method_call import MethodCall
@@ -84,13 +84,18 @@ def readResult(record: Record, progress: Progress) -> StoredResult:
     scan, labels = from_case(Case(result_stem(output), image, segmentation), progress)
     pairs = zip(labels.structures, segmentation.segments, strict=True)
     structures = tuple(replace(structure, assessment=estimates.get(item)) for structure, item in pairs)
-    marks = tuple((item in opened.edited, item in opened.completed) for item in segmentation.segments)
+    states = tuple(
+        SegmentState(
+            own in opened.edited, own in opened.completed, opened.known.get(own, ""), opened.first_names.get(own, "")
+        )
+        for own in segmentation.segments
+    )
     with contextlib.suppress(InputError):  # the map is a help, and may have been deleted to save room
         confidence = _confidence(output) if estimates or record.assessments else None
         if confidence is not None and same_grid(confidence, image) and same_grid(segmentation.layers[0], image):
             labels = with_review(labels, segmentation, confidence, scan, estimates)
-            return StoredResult(record, scan, labels, on_scan(confidence, scan), marks)
-    return StoredResult(record, scan, replace(labels, structures=structures), None, marks)
+            return StoredResult(record, scan, labels, on_scan(confidence, scan), states)
+    return StoredResult(record, scan, replace(labels, structures=structures), None, states)
 
 
 def writeResult(
@@ -99,13 +104,14 @@ def writeResult(
     labels: SegmentationData,
     *,
     completed: Sequence[bool],
+    known: Sequence[str],
     errors: Sequence[Record],
     progress: Progress,
 ) -> CohortRun:
     progress.update(0.0, "Saving")
     # The file belongs to the scan's file, which knows nothing of a transform in the scene.
     segmentation = to_segmentation(replace(frame, placement=np.eye(4)), labels, grid_only=True)[0]
-    return save_review(record, segmentation, completed, errors)
+    return save_review(record, segmentation, completed, errors, known)
 
 
 def _confidence(output: Path) -> sitk.Image | None:

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from MultiAtlasFusionLib import cohorts
-from MultiAtlasFusionLib.records import StoredResult
+from MultiAtlasFusionLib.records import SegmentState, StoredResult
 from priorseg.cohort.records import CohortRun, Record, Status
 from priorseg.errors import InputError
 from priorseg.progress import Progress
 from priorseg_slicer import review
+from priorseg_slicer.correcting import known_voxels
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import cleanup, lookup, readers, tags, writers
@@ -50,11 +51,8 @@ def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
     stored: StoredResult = yield from cohorts.call("readResult", progress, record=record)
     confidence = stored.confidence
     segments = yield from writers.build_segmentation(stored.labels)
-    for key, (edited, completed) in zip(segments.GetSegmentIDs(), stored.marks, strict=True):
-        if edited:  # the review calls a segment edited if it lacks the size that the method gave it
-            tags.write(segments.GetSegment(key), {"Voxels": "-1"})
-        if completed:
-            tags.set_completed(segments.GetSegment(key), True)
+    for key, state in zip(segments.GetSegmentIDs(), stored.states, strict=True):
+        _restore(segments.GetSegment(key), state)
     maps = yield from writers.build_images([] if confidence is None else [confidence.voxels])
     volume = yield from writers.add_scan(scene, stored.scan)
     _rename(volume, stored.scan.name)
@@ -74,11 +72,12 @@ def save(record: Record, scene: Any, others: Sequence[Record], progress: Progres
     if (pair := opened(record, scene)) is None:
         raise InputError(_("{file} is not open, or was replaced since it was opened.").format(file=record.output))
     volume, node = pair
-    digest, completed = _digest(node), list(map(tags.is_completed, readers.segments_of(node).values()))
+    digest, segments = _digest(node), readers.segments_of(node).values()
+    states = {"completed": list(map(tags.is_completed, segments)), "known": list(map(_known, segments))}
     labels = yield from readers.read_labels(node, volume)
     frame = yield from readers.read_frame(volume)
     run: CohortRun = yield from cohorts.call(
-        "writeResult", progress, record=record, frame=frame, labels=labels, completed=completed, errors=others
+        "writeResult", progress, record=record, frame=frame, labels=labels, errors=others, **states
     )
     _bind(node, (record.output, _written(record), digest))
     return replace(run.records[0], notes=tuple(run.notes))
@@ -123,6 +122,18 @@ def remove(segmentation: Any) -> list[Any]:
     return kept
 
 
+def _restore(segment: Any, state: SegmentState) -> None:
+    # The review calls a segment edited if it lacks the size that the method gave it.
+    values = {"Voxels": "-1" if state.edited else "", "Structure": state.firstName, known_voxels.TAG: state.known}
+    tags.write(segment, {key: value for key, value in values.items() if value})
+    if state.completed:
+        tags.set_completed(segment, True)
+
+
+def _known(segment: Any) -> str:
+    return tags.read(segment, known_voxels.TAG) or ""
+
+
 def _isSuperseded(earlier: Any, saved: Any) -> bool:
     """Running again has carried its completed segments over, but no other edit."""
     carried = {(row.name, row.millilitres) for row in review.rows(saved) if row.completed}
@@ -150,7 +161,7 @@ def _digest(segmentation: Any) -> str:
         if (shape := segment.GetRepresentation(source)) not in shapes:
             shapes.append(shape)
         content += [segment.GetName(), segment.GetColor(), segment.GetTerminology(), tags.is_completed(segment)]
-        content += [shapes.index(shape), segment.GetLabelValue()]
+        content += [shapes.index(shape), segment.GetLabelValue(), _known(segment)]
     for shape in shapes:
         if source != readers.LABELMAP:
             content.append(shape and shape.GetMTime())

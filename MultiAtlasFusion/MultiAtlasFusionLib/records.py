@@ -65,14 +65,24 @@ class FolderResult:
 
 
 @dataclass(frozen=True)
+class SegmentState:
+    """What a review has made of a segment. `known` is its tag of marked voxels, and `firstName` the method's for it."""
+
+    edited: bool
+    completed: bool
+    known: str
+    firstName: str
+
+
+@dataclass(frozen=True)
 class StoredResult:
-    """A result of a folder with its scan. `marks` says of each segment whether it is edited, and whether completed."""
+    """A result of a folder with its scan, and the state of each segment."""
 
     record: Record
     scan: ScanData
     labels: SegmentationData
     confidence: VolumeData | None
-    marks: tuple[tuple[bool, bool], ...]
+    states: tuple[SegmentState, ...]
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from mrml.phantom_files import write_phantoms
 from mrml.scenes import add_segment, add_volume, load, mask_of, node_ids, segments_of, voxels_of
@@ -16,8 +18,11 @@ from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.cli import main
 from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
-from priorseg_slicer import review
-from priorseg_slicer.nodes import tags, writers
+from priorseg_slicer import geometry, review
+from priorseg_slicer.correcting import spreading
+from priorseg_slicer.jobs import Job
+from priorseg_slicer.nodes import keeping, tags, writers
+from priorseg_slicer.nodes.transforms import read_matrix
 from ShapePriorSegLib.logic import ShapeLogic
 
 logic = FusionLogic()
@@ -80,6 +85,37 @@ def test_each_step_saves_the_last_result_and_takes_it_out_of_the_scene(scene, re
     assert node_ids(scene) == before
     later = logic.worklist(results, scene)
     assert (later.worklist.completed, later.open()[0].GetName()) == (2, "b")
+
+
+def middle_of(segment):
+    """The RAS point of a voxel deep in it."""
+    layer = segment.GetRepresentation("Binary labelmap")
+    voxel = np.unravel_index(ndimage.distance_transform_edt(mask_of(segment)).argmax(), mask_of(segment).shape)
+    return geometry.apply(read_matrix(layer.GetImageToWorldMatrix), np.add(voxel[::-1], layer.GetExtent()[::2]))
+
+
+def test_marks_and_renamed_segments_of_a_reopened_result_outlast_another_run(scene, files, results):
+    session = logic.worklist(results, scene)
+    _scan, result = session.open()
+    first, second, third = segments_of(result).values()
+    logic.correct(result, first.GetName(), outside=[middle_of(first)])
+    first.SetName("Marked")
+    second.SetName("Checked")
+    tags.set_completed(second, True)
+    session.save()
+    assert not logic.correct(result, third.GetName(), inside=[middle_of(third)]).changedVoxels
+    assert session.isChanged
+    session.close()
+
+    scan, reopened = logic.worklist(results, scene).open()
+    new = logic.segment(scan, files / "library", parameters=FusionParameters(atlases=3)).segmentationNode
+    names = [row.name for row in review.rows(new)]
+    keeping.keep_completed(reopened, new)
+    assert [row.name for row in review.rows(new)] == [names[0], "Checked", names[2]]
+    assert [marks.inside.tolist() for marks in spreading.marked_in(reopened, new).values()] == [[False], [True]]
+    size = review.rows(new)[0].millilitres
+    Job(partial(spreading.keep_corrections, reopened, new)).wait()
+    assert review.rows(new)[0].millilitres < size
 
 
 def test_a_result_that_cannot_be_saved_stays_open_until_it_is_released(scene, results):

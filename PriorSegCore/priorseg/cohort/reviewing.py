@@ -34,13 +34,16 @@ from priorseg.segments.segmentation import Segment, Segmentation
 class OpenedResult:
     """A result, with the method's `assessments` of its segments, and those that a person has `edited` or `completed`.
 
-    A result that another program has changed has no assessments.
+    `known` has the marks that were saved with a segment, and `first_names` what the method called it. A result that
+    another program has changed has neither, and no assessments.
     """
 
     segmentation: Segmentation
     assessments: dict[Segment, Assessment]
     edited: frozenset[Segment]
     completed: frozenset[Segment]
+    known: dict[Segment, str]
+    first_names: dict[Segment, str]
 
 
 def read_worklist(folder: Path, listed: Sequence[Record] | None = None) -> Worklist:
@@ -85,31 +88,41 @@ def open_result(record: Record) -> OpenedResult:
     known = {segment: index for segment, index in places.items() if index is not None}
     if note is None or review is None:
         found = {segment: record.assessed_measures[index][1] for segment, index in known.items()}
-        marks = {}
+        marks, names = {}, {}
     else:
         marks = {segment: review[index] for segment, index in known.items()}
         found = {segment: note.assessment_at(own.origin) for segment, own in marks.items()}
+        names = {index: own.name for index, own in enumerate(note.record.measures)}
     return OpenedResult(
         segmentation,
         {segment: own for segment, own in found.items() if own != Assessment()},
         frozenset(segment for segment, own in marks.items() if own.edited),
         frozenset(segment for segment, own in marks.items() if own.completed),
+        {segment: own.known for segment, own in marks.items() if own.known},
+        {segment: names[own.origin] for segment, own in marks.items() if own.origin in names},
     )
 
 
 def save_review(
-    record: Record, segmentation: Segmentation, completed: Sequence[bool], errors: Sequence[Record] = ()
+    record: Record,
+    segmentation: Segmentation,
+    completed: Sequence[bool],
+    errors: Sequence[Record] = (),
+    known: Sequence[str] = (),
 ) -> CohortRun:
     """Replace the result of `record` and bring the table up to date. `completed` has an entry for each segment.
 
     No later run replaces the result unless it is told to overwrite. The run that is returned has its new record.
     `errors` are scans without a result, whose rows are to stay in the table as those that it has already do.
+    `known`, if given, has the marks of each segment, which `open_result` gives back.
     """
     output = Path(record.output)
     check_notes_folder(output.parent)
     record, note = current_record(record), read_note(output)
     assert note is not None
     segmentation, review = _reviewed(note, record, segmentation, completed)
+    if known:
+        review = tuple(own._replace(known=marks) for own, marks in zip(review, known, strict=True))
     failed = note.record.status is Status.FAILED and not is_accepted([own.volume_ml for own in review], completed)
     with staged_correction(segmentation, record, failed) as temporary:
         write_review(review_path(output), result_digest(temporary), review, result_digest(output))

@@ -13,7 +13,8 @@ from priorseg.io.manifests import REVIEW, read_json, write_json
 class ReviewedSegment(NamedTuple):
     """A segment as it was saved. `origin` is its place among the method's own segments, or None for a new one.
 
-    It is `edited` if its voxels are no longer those that the method gave it.
+    It is `edited` if its voxels are no longer those that the method gave it. `known` says which of its voxels were
+    marked in 3D, as the text that Slicer's segment holds.
     """
 
     value: int
@@ -22,6 +23,7 @@ class ReviewedSegment(NamedTuple):
     completed: bool
     edited: bool
     origin: int | None
+    known: str = ""
 
 
 Review = tuple[ReviewedSegment, ...]
@@ -68,4 +70,5 @@ def _segment(fields: dict[str, Any]) -> ReviewedSegment:
         bool(fields["completed"]),
         bool(fields["edited"]),
         None if fields["origin"] is None else int(fields["origin"]),
+        str(fields.get("known", "")),
     )
