@@ -17,6 +17,8 @@ from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes.inputs import CheckedCases, read_cases
 
+_TASKS = "MultiAtlasFusionLib.cohortTask"
+
 
 def segment(
     scans: Path, library: CheckedCases, output: Path, progress: Progress, **options: object
@@ -56,4 +58,9 @@ def _inPanelWords(record: Record) -> Record:
 
 def call(function: str, progress: Progress, /, **arguments: object) -> Steps[Any]:
     """Run a function of `cohortTask` in the worker."""
-    return engine.call(f"MultiAtlasFusionLib.cohortTask:{function}", progress, **arguments)
+    return engine.call(f"{_TASKS}:{function}", progress, **arguments)
+
+
+def callApart(function: str, progress: Progress, /, **arguments: object) -> Steps[Any]:
+    """As `call`, in a process of its own. It has the usual priority, since the user may come to wait for it."""
+    return engine.call_apart(f"{_TASKS}:{function}", progress, False, **arguments)

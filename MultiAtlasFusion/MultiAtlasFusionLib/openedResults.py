@@ -64,28 +64,32 @@ def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
         _rename(node, name)
         for image in maps:
             writer.add_confidence(_("{name} confidence").format(name=name), image)
-    _bind(node, (record.output, written, _digest(node)))
+    _bind(node, (record.output, written, digest(node)))
     return volume, node
 
 
-def save(record: Record, scene: Any, others: Sequence[Record], progress: Progress) -> Steps[Record]:
+def save(record: Record, scene: Any, others: Sequence[Record], progress: Progress, apart: bool) -> Steps[Record]:
+    """Write the result as it is now, whatever the user does to it meanwhile. `apart` leaves the shared worker free."""
     if (pair := opened(record, scene)) is None:
         raise InputError(_("{file} is not open, or was replaced since it was opened.").format(file=record.output))
-    volume, node = pair
-    digest, segments = _digest(node), readers.segments_of(node).values()
+    (volume, node), before = pair, _written(record)
+    content, segments = digest(node), readers.segments_of(node).values()
     states = {"completed": list(map(tags.is_completed, segments)), "known": list(map(_known, segments))}
     labels = yield from readers.read_labels(node, volume)
+    labels = replace(labels, layers=tuple(replace(layer, voxels=layer.voxels.copy()) for layer in labels.layers))
     frame = yield from readers.read_frame(volume)
-    run: CohortRun = yield from cohorts.call(
+    run: CohortRun = yield from (cohorts.callApart if apart else cohorts.call)(
         "writeResult", progress, record=record, frame=frame, labels=labels, errors=others, **states
     )
-    _bind(node, (record.output, _written(record), digest))
+    for own in lookup.segmentations(scene):  # another may have taken its place meanwhile
+        if (fileOf(own), own.GetAttribute(_WRITTEN)) == (record.output, before):
+            _bind(own, (record.output, _written(record), content))
     return replace(run.records[0], notes=tuple(run.notes))
 
 
 def isChanged(segmentation: Any) -> bool:
     """Whether an opened result holds anything that its file does not."""
-    return segmentation.GetAttribute(_SAVED) != _digest(segmentation)
+    return segmentation.GetAttribute(_SAVED) != digest(segmentation)
 
 
 def canStandFor(segmentation: Any, other: Any) -> bool:
@@ -152,7 +156,7 @@ def _bind(segmentation: Any, bond: Sequence[str]) -> None:
         segmentation.SetAttribute(key, value)
 
 
-def _digest(segmentation: Any) -> str:
+def digest(segmentation: Any) -> str:
     """Of all that saving writes. VTK's times of change would not outlast a saved scene, and miss a script's edits."""
     source, scan = segmentation.GetSegmentation().GetSourceRepresentationName(), writers.scan_of(segmentation)
     content: list[object] = [scan is not None and scan.GetTransformNodeID() == segmentation.GetTransformNodeID()]

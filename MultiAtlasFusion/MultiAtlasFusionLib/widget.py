@@ -135,7 +135,7 @@ class FusionWidget(SectionedWidget):
         self.pathBar.unpin()
 
     def cleanup(self) -> None:
-        self.worklist.saveAtOnce()
+        self.worklist.cleanup()
         self.pathBar.unpin()
         super().cleanup()
 

@@ -12,7 +12,7 @@ from priorseg.cohort.worklist import Worklist
 from priorseg.errors import Cancelled, InputError
 from priorseg.progress import SILENT, Progress
 from priorseg_slicer.i18n import tr as _
-from priorseg_slicer.jobs import Steps, blocking
+from priorseg_slicer.jobs import Pause, Steps, blocking
 from priorseg_slicer.nodes.inputs import Pair, is_completed
 from priorseg_slicer.nodes.writers import is_failure, scan_of
 
@@ -36,6 +36,8 @@ class WorklistSession:
         self.notes: list[str] = []
         self._scene = scene
         self._resultId = ""  # a node would be kept in memory after its deletion
+        self._isSaving = False
+        self._untouched = ""  # the digest of a result that has taken the open one's place, as it came
 
     @property
     def result(self) -> Any | None:
@@ -53,6 +55,11 @@ class WorklistSession:
     def isChanged(self) -> bool:
         """Whether there is anything to save."""
         return self.result is not None and openedResults.isChanged(self.result)
+
+    @property
+    def hasNewWork(self) -> bool:
+        """Whether there is anything for `autosave`."""
+        return self.scan is not None and self.isChanged and openedResults.digest(self.result) != self._untouched
 
     @blocking
     def open(self, name: str | None = None, progress: Progress = SILENT) -> Steps[Pair]:
@@ -84,6 +91,17 @@ class WorklistSession:
         """Save the open result's segments and Completed marks, if they were changed, and return its record."""
         yield from self._step(None, progress)
         return self.worklist.current
+
+    @blocking
+    def autosave(self, progress: Progress = SILENT) -> Steps[None]:
+        """Save new work in a process of its own, so that corrections need not wait. A step waits for it."""
+        yield from self._awaitSaving()
+        if self.hasNewWork:
+            yield from self._write(progress, apart=True)
+
+    def markUntouched(self) -> None:
+        """Have `autosave` leave the file alone until the open result is edited. A new one may not be the better one."""
+        self._untouched = "" if self.result is None else openedResults.digest(self.result)
 
     @blocking
     def close(self, progress: Progress = SILENT) -> Steps[None]:
@@ -121,6 +139,7 @@ class WorklistSession:
         return None
 
     def _goTo(self, index: int, progress: Progress) -> Steps[Pair]:
+        yield from self._awaitSaving()
         self.notes = []
         if index != self.worklist.position or self.scan is None:
             yield from self._save(progress)
@@ -138,10 +157,23 @@ class WorklistSession:
         return scan, result
 
     def _save(self, progress: Progress) -> Steps[None]:
-        while (record := self.worklist.current) is not None and self.isChanged:  # again, if it was edited meanwhile
-            saved = yield from openedResults.save(record, self._scene, self.worklist.errors, progress)
-            records = tuple(saved if own is record else own for own in self.worklist.records)
-            self.worklist, self.notes = replace(self.worklist, records=records), list(saved.notes)
+        yield from self._awaitSaving()
+        while self.isChanged:  # again, if it was edited meanwhile
+            yield from self._write(progress, apart=False)
+
+    def _awaitSaving(self) -> Steps[None]:
+        while self._isSaving:
+            yield Pause.WAITING
+
+    def _write(self, progress: Progress, apart: bool) -> Steps[None]:
+        record, self._isSaving, self._untouched = self.worklist.current, True, ""
+        assert record is not None
+        try:
+            saved = yield from openedResults.save(record, self._scene, self.worklist.errors, progress, apart)
+        finally:
+            self._isSaving = False
+        records = tuple(saved if own is record else own for own in self.worklist.records)
+        self.worklist, self.notes = replace(self.worklist, records=records), list(saved.notes)
 
     def _remove(self) -> None:
         if self.result is None or self._scene.IsClosing():

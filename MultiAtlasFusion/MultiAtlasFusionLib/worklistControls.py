@@ -12,6 +12,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from MultiAtlasFusionLib.autosave import Autosave
 from MultiAtlasFusionLib.sections import SectionedWidget
 from MultiAtlasFusionLib.settings import SEGMENT, FusionSettings
 from MultiAtlasFusionLib.worklist import WorklistSession
@@ -33,13 +34,15 @@ _LONGEST_NAME = 28  # characters of a folder's name on a button
 class WorklistControls:
     """The path bar takes the buttons and the `heading`. `widget` has the progress and the messages.
 
-    An open result is also saved when the scene is closed, and when Slicer quits.
+    An open result is also saved every minute, when the scene is closed, and when Slicer quits.
     """
 
     def __init__(self, owner: SectionedWidget) -> None:
         self._owner = owner
         self.session: WorklistSession | None = None
         self._isStranded = False  # at a result that could not be loaded
+        self._isArriving = False  # a result has taken the open one's place, and may yet get the user's marks
+        self._warning: str | None = None  # the notice's text, if that is about an autosave
         self._retry: Callable[[], None] = lambda: None
         tooltip = _("Step through the results in a folder, from Slicer or the command line, the least reliable first.")
         self.chooseButton = push_button(_("Review results…"), tooltip, self._askForFolder)
@@ -62,6 +65,7 @@ class WorklistControls:
         self.leaveButton = push_button(_("Go on, and leave it in the scene"), tooltip, self._leave)
         self.runner = SectionJobRunner(owner, self._afterChange)
         self.widget = column(self.runner.widget, self.leaveButton)
+        self.autosave = Autosave(lambda: None if owner.busy or self._isArriving else self.session, self._autosaved)
 
     @property
     def isActive(self) -> bool:
@@ -79,7 +83,7 @@ class WorklistControls:
     def show(self, settings: FusionSettings) -> None:
         session, isActive, isFree = self.session, self.isActive, not self._owner.busy
         if session is not None and isActive and settings.segmentation is not None and not self.runner.running:
-            session.replaceResult(settings.segmentation)  # as after Apply
+            self._follow(session, settings.segmentation)
         for control in (self.heading, self.previousButton, self.nextButton):
             control.visible = isActive
         for control in (self.chooseButton, self.continueButton, self.nextButton, self.closeButton, self.leaveButton):
@@ -158,7 +162,34 @@ class WorklistControls:
         except (InputError, WorkerError, SetupNeeded) as error:
             self._rescue(session.result, error)
         self.offer(session.worklist)
-        self.session, self._isStranded = None, False
+        self.session, self._isStranded, self._isArriving = None, False, False
+
+    def cleanup(self) -> None:
+        self.saveAtOnce()
+        self.autosave.cleanup()
+
+    def _follow(self, session: WorklistSession, result: Any) -> None:
+        """The result under review is the one to save, as after Apply."""
+        if result is not session.result and session.replaceResult(result):
+            self._isArriving = True
+        if self._isArriving and not self._owner.review.keeper.running:
+            self._isArriving = False
+            session.markUntouched()
+
+    def _autosaved(self, problem: str) -> None:
+        notice = self.runner.notice
+        if self.session is None or self.runner.running:  # a step saves too, and speaks for itself
+            return
+        if problem:
+            isNew = notice.text != self._warning
+            notice.show(Level.WARNING, _("Your latest corrections are not saved."), [problem])
+            self._warning = notice.text
+            if isNew:
+                self._owner.scrollToSoon(self.widget)
+        elif notice.text == self._warning:
+            notice.clear()
+        self.offer(self.session.worklist)
+        self._owner.refreshSoon()
 
     def _rescue(self, result: Any, error: Exception) -> None:
         file = spare_document("PriorSeg unsaved corrections", result.GetName(), ".seg.nrrd")

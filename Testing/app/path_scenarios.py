@@ -12,7 +12,7 @@ import slicer
 
 from app import reviewing, shaping
 from app.cohort_scenarios import settle
-from app.driving import choose, click_in_dialog, idle, open_module
+from app.driving import choose, click_in_dialog, idle, open_module, wait_until
 from app.habit_scenarios import assert_fits, controls
 from app.mouse import drag
 from app.window import choose_in_file_dialog
@@ -178,6 +178,43 @@ def check_the_worklist_saves_each_result_and_goes_on_after_the_scene_is_closed(s
         assert [case.completed for case in widget.logic.listCases(folder / "new")] == [True]
         press(widget, worklist.closeButton)
         assert (worklist.continueButton.visible, worklist.nextButton.visible) == (False, False)
+
+
+def a_minute_later(widget):
+    """Whether an autosave was made. The tools stay at hand all the while."""
+    autosave = widget.worklist.autosave
+    assert autosave.timer.active
+    autosave.timer.timeout()
+    was_made = autosave.runner.running
+    assert not widget.busy
+    wait_until(lambda: not autosave.runner.running)
+    idle()
+    return was_made
+
+
+def check_the_open_result_is_saved_unasked_but_not_a_new_one_that_is_untouched(scan, library):
+    widget = open_module()
+    worklist = widget.worklist
+    widget.library.folder_edit.currentPath = library
+    worklist.autosave.timer.start(3_600_000)  # the test says when a minute is over
+    with documents() as folder, reviewing.nothing_logged():
+        results = segmented(widget, scan, library, folder)
+        review_folder(widget, results)
+        assert not a_minute_later(widget)
+        size = correct(widget)
+        (results / "a.seg.nrrd").chmod(0o444)
+        assert a_minute_later(widget)
+        assert "read-only" in worklist.runner.notice.text
+        (results / "a.seg.nrrd").chmod(0o644)
+        assert a_minute_later(widget)
+        assert np.isclose(saved_sizes(results, "a")[0], size)
+        assert (worklist.runner.notice.text, widget.review.correcting.tool) == ("", "Paint")
+
+        reviewing.run(widget)
+        assert not a_minute_later(widget)
+        press(widget, widget.pathBar.completeButton)
+        assert a_minute_later(widget)
+        assert worklist.position.text == "1 of 3: a (1 done)"
 
 
 def check_corrections_that_the_folder_refuses_are_not_lost(scan, library, look=lambda name: None):

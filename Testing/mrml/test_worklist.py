@@ -20,7 +20,7 @@ from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
 from priorseg_slicer import geometry, review
 from priorseg_slicer.correcting import spreading
-from priorseg_slicer.jobs import Job
+from priorseg_slicer.jobs import Job, start
 from priorseg_slicer.nodes import keeping, tags, writers
 from priorseg_slicer.nodes.transforms import read_matrix
 from ShapePriorSegLib.logic import ShapeLogic
@@ -116,6 +116,40 @@ def test_marks_and_renamed_segments_of_a_reopened_result_outlast_another_run(sce
     size = review.rows(new)[0].millilitres
     Job(partial(spreading.keep_corrections, reopened, new)).wait()
     assert review.rows(new)[0].millilitres < size
+
+
+def test_an_autosave_holds_what_was_there_when_it_began_and_a_step_waits_for_it(scene, results):
+    session = logic.worklist(results, scene)
+    _scan, result = session.open()
+    first = next(iter(segments_of(result).values()))
+    paint(result)
+    size, saving = review.rows(result)[0].millilitres, start(session.autosave)
+    saving.advance()
+    voxels_of(first.GetRepresentation("Binary labelmap"))[-2:] = first.GetLabelValue()
+    saving.wait()
+    assert (session.worklist.current.measures[0].volume_ml, session.hasNewWork) == (pytest.approx(size), True)
+
+    saving = start(session.autosave)
+    saving.advance()
+    complete(result)
+    assert session.next()[0].GetName() == "b"
+    saving.result()
+    stored = logic.worklist(results, scene).worklist.records[0]
+    assert (stored.is_completed, stored.measures[0].volume_ml > size) == (True, True)
+
+
+def test_a_result_that_arrives_during_an_autosave_can_be_saved(scene, files, results):
+    session = logic.worklist(results, scene)
+    scan, first = session.open()
+    second = logic.segment(scan, files / "library", parameters=FusionParameters(atlases=1)).segmentationNode
+    paint(first)
+    saving = start(session.autosave)
+    saving.advance()
+    assert session.replaceResult(second)
+    session.markUntouched()
+    saving.wait()
+    assert (session.isChanged, session.hasNewWork) == (True, False)
+    assert session.save().measures[0].volume_ml == pytest.approx(review.rows(second)[0].millilitres)
 
 
 def test_a_result_that_cannot_be_saved_stays_open_until_it_is_released(scene, results):
