@@ -34,6 +34,8 @@ def open_module(name="MultiAtlasFusion"):
     slicer.util.findChild(slicer.util.mainWindow(), "DataProbeCollapsibleWidget").text = "Data Probe"
     slicer.util.selectModule(name)
     widget = getattr(slicer.modules, f"{name}Widget")
+    if hasattr(widget, "worklist"):
+        widget.worklist.autosave.timer.interval = 24 * 3600 * 1000  # so that only a test says when it is time
     qt.QSettings().remove("PriorSeg")
     qt.QSettings().setValue(PYTORCH_REFUSED, True)  # or a library that can learn would stop the test with a question
     slicer.mrmlScene.Clear()
