@@ -231,6 +231,21 @@ def check_raters_of_one_colour_are_told_apart_and_get_it_back(scan, library):
     np.testing.assert_allclose(drawn()[:4], own, atol=1e-3)
 
 
+def check_the_legend_keeps_a_name_with_hyphens_beside_its_colour(scan, library):
+    widget = open_task("fuse")
+    volume = add_volume("CT", np.zeros((10, 10, 20), np.int16))
+    for name in ("LIDC-IDRI-Ann", "LIDC-IDRI-Ben"):
+        add_outlines(name, volume, nodule=(2, 10))
+    idle()
+    apply(widget)
+    names = widget.review.raters.names
+    document = qt.QTextDocument()
+    document.setHtml(names.text)
+    widest = document.idealWidth()
+    document.textWidth = 0.95 * widest
+    assert document.idealWidth() < 0.6 * widest  # it wraps between the two
+
+
 def check_the_segments_of_one_node_are_raters_as_soon_as_they_are_drawn(scan, library):
     widget = open_task("fuse")
     node = add_outlines("reads", add_volume("CT", np.zeros((10, 10, 20), np.int16)), Ann=(2, 10), Ben=(4, 12))

@@ -45,7 +45,8 @@ class RaterLegend:
         style = f"color: {text_color}; text-decoration: {'none' if _is_visible(rater) else 'line-through'}"
         color = qt.QColor.fromRgbF(*rater.color).name()
         square = f'<span style="color: {color}">■</span>&nbsp;' if self.switch.checked else ""
-        name = html.escape(rater.name).replace(" ", "&nbsp;")
+        # A line break within a name would put it beside the next one's square.
+        name = html.escape(rater.name).replace(" ", "&nbsp;").replace("-", "-&#8288;")
         return f'<a href="{index}" style="{style}">{square}{name}</a>'
 
     def _toggle(self, link: str) -> None:
