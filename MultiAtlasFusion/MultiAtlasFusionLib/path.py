@@ -12,6 +12,7 @@ from priorseg.io.formats import extension, is_clutter
 from priorseg.segments.segmentation import default_color
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.nodes import lookup, readers, sizes, tags, writers
+from priorseg_slicer.nodes.bare_slices import bare_segments
 from priorseg_slicer.nodes.inputs import is_completed, is_drawn, is_presegmented
 
 
@@ -33,7 +34,8 @@ def currentStep(settings: FusionSettings) -> Step:
     if outline is not None and outline is settings.lastAdded:
         return Step.NEXT
     if not settings.hasLibrary:
-        return Step.ADD if outline is not None and is_drawn(outline) else Step.OUTLINE
+        isWhole = outline is not None and is_drawn(outline) and not bare_segments(outline, settings.scan)
+        return Step.ADD if isWhole else Step.OUTLINE
     if outline is None or (settings.segmentation is None and not is_presegmented(outline)):
         return Step.APPLY
     isReady = is_drawn(outline) and (is_completed(outline) or not is_presegmented(outline))

@@ -17,6 +17,7 @@ from MultiAtlasFusionLib.settings import SEGMENT, FusionSettings
 from MultiAtlasFusionLib.worklistControls import WorklistControls
 from priorseg.io.formats import extension
 from priorseg_slicer.nodes import readers, tags
+from priorseg_slicer.nodes.inputs import is_presegmented
 from priorseg_slicer.panels.case_adder import CaseAdder
 from priorseg_slicer.panels.controls import push_button, scroll_area_of
 from priorseg_slicer.panels.notice import Level, wrapping_label
@@ -89,11 +90,12 @@ class PathBar:
         self.steps.visible = not inWorklist
         self.hint.visible = not inWorklist and bool(self.hint.text)
         self.outlineButton.visible = not (inWorklist or settings.hasLibrary or isUnderReview or step is Step.SCAN)
-        self.completeButton.visible = isUnderReview and (settings.hasLibrary or inWorklist)
+        isOver = step is Step.NEXT and not inWorklist and (done == count or not is_presegmented(outline))
+        self.completeButton.visible = isUnderReview and (settings.hasLibrary or inWorklist) and not isOver
         self.scanButton.visible = not inWorklist
         self.scanButton.text = _("Load a scan…") if step is Step.SCAN else _("Next scan…")
         isBeginning = not inWorklist and outline is None and step is not Step.OUTLINE
-        self.folderButton.visible = isBeginning and settings.hasLibrary
+        self.folderButton.visible = (isBeginning or isOver) and settings.hasLibrary
         self._worklist.chooseButton.visible = isBeginning
         self._worklist.continueButton.visible = self._worklist.canContinue and settings.segmentation is None
         self.outlineButton.enabled = self.scanButton.enabled = not self._owner.busy
@@ -182,7 +184,7 @@ def _hint(step: Step, settings: FusionSettings, isUnderReview: bool, done: int, 
     """It is empty where the button or the panel says enough."""
     if step is Step.OUTLINE and not isUnderReview:
         return _("Choose a library above. If you have none, outline this scan to start one.")
-    if not settings.hasLibrary and isUnderReview and step is not Step.NEXT:
+    if step is Step.OUTLINE:
         return _("Name the structure, draw it on a few slices, and use the tool Complete from slices.")
     if step is Step.CORRECT:
         return _("Correct what is wrong. Completed: {done} of {count}.").format(done=done, count=count)

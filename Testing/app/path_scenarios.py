@@ -71,6 +71,15 @@ def saved_sizes(results, name):
     return [float(row["volume_ml"]) for row in rows if row["result"] == f"{name}.seg.nrrd"]
 
 
+def assert_one_slice_is_no_case(widget):
+    wait_until(lambda: widget.adder.button.enabled, 60)
+    assert (widget.pathBar.step, widget.adder.button.font.bold()) == (Step.OUTLINE, False)
+    questions = click_in_dialog("Cancel")
+    press(widget, widget.adder.button)
+    assert "single slices only: Ventricle" in questions[0]
+    assert not widget.settings.hasLibrary
+
+
 def check_the_path_leads_from_no_library_to_a_library_of_two(scan, library, look=lambda name: None):
     widget = open_module()
     bar = widget.pathBar
@@ -95,7 +104,9 @@ def check_the_path_leads_from_no_library_to_a_library_of_two(scan, library, look
             red.JumpSliceByOffsetting(*(middle + np.array([0, 0, height])))
             idle()
             drag([middle + np.array([side, step, height]) for side, step in ((-2, -9), (-2, 9), (2, 9), (2, -9))])
-        idle(0.25)
+            if height < 0:
+                assert_one_slice_is_no_case(widget)
+        wait_until(lambda: bar.step is Step.ADD, 60)
         look("drawn")
         assert (bar.step, widget.adder.button.text) == (Step.ADD, "Start a library")
         press(widget, widget.adder.button)
@@ -119,6 +130,9 @@ def check_the_path_leads_from_no_library_to_a_library_of_two(scan, library, look
         look("added")
         assert [case.completed for case in widget.logic.listCases(started)] == [False, True]
         assert all(control.toolTip for control in controls(bar.widget))
+        press(widget, bar.folderButton)
+        assert not widget.folder.widget.collapsed
+        widget.folder.widget.collapsed = True
     slicer.util.selectModule("Data")
     assert not bar.widget.visible
 
@@ -196,7 +210,6 @@ def check_the_open_result_is_saved_unasked_but_not_a_new_one_that_is_untouched(s
     widget = open_module()
     worklist = widget.worklist
     widget.library.folder_edit.currentPath = library
-    worklist.autosave.timer.start(3_600_000)  # the test says when a minute is over
     with documents() as folder, reviewing.nothing_logged():
         results = segmented(widget, scan, library, folder)
         review_folder(widget, results)

@@ -22,6 +22,7 @@ from priorseg_slicer import geometry, review
 from priorseg_slicer.correcting import spreading
 from priorseg_slicer.jobs import Job, start
 from priorseg_slicer.nodes import keeping, tags, writers
+from priorseg_slicer.nodes.bare_slices import bare_segments
 from priorseg_slicer.nodes.transforms import read_matrix
 from ShapePriorSegLib.logic import ShapeLogic
 
@@ -210,6 +211,20 @@ def test_the_path_leads_from_no_library_to_the_next_scan(scene, files, tmp_path)
     settings.segmentation = logic.segment(second, files / "library").segmentationNode
     assert (path.currentStep(settings), path.completion(settings.segmentation)) == (Step.CORRECT, (0, 3))
     complete(settings.segmentation)
+    assert path.currentStep(settings) is Step.ADD
+
+
+def test_an_outline_of_single_slices_is_not_ready_unless_it_is_completed_or_the_scan_is_flat(scene):
+    settings = FusionSettings(scene.AddNewNodeByClass("vtkMRMLScriptedModuleNode"))
+    settings.scan = add_volume(scene, np.zeros((9, 9, 9)))
+    settings.segmentation = outline = path.newOutline(settings.scan)
+    add_segment(outline, "Whole", np.ones((3, 3, 3), np.uint8))
+    add_segment(outline, "Crossing", (np.indices((9, 9, 9)) == 4).any(axis=0).astype(np.uint8))
+    for segment in segments_of(outline).values():
+        tags.set_in_progress(segment)
+    assert (path.currentStep(settings), bare_segments(outline, settings.scan)) == (Step.OUTLINE, ["Crossing"])
+    assert bare_segments(outline, add_volume(scene, np.zeros((1, 9, 9)))) == []
+    complete(outline)
     assert path.currentStep(settings) is Step.ADD
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from priorseg_slicer.nodes.transforms import linear_matrix, transform_between
 _VOXELS_AT_ONCE = 2**22
 _PROBES = 5  # points along each edge of a box that is followed through a warp
 _KNOWN_LAYERS = 32
-_counted: dict[int, Counter[int]] = {}  # by the time of a layer's last change, which VTK never gives out twice
+# By the time of a layer's last change, which VTK never gives out twice, and by what was counted.
+_counted: dict[tuple[int, object], Counter[int]] = {}
 
 
 def count_values(voxels: np.ndarray) -> Counter[int]:
@@ -35,14 +37,19 @@ def count_values(voxels: np.ndarray) -> Counter[int]:
 
 
 def voxel_count(segment: Any) -> int:
+    return tally(segment, count_values)
+
+
+def tally(segment: Any, count: Callable[[np.ndarray], Counter[int]]) -> int:
+    """What `count` finds for the segment's value in its layer. It is called once until the layer changes."""
     layer = segment.GetRepresentation(LABELMAP)
     if not has_voxels(layer):
         return 0
-    if (time := layer.GetMTime()) not in _counted:
+    if (key := (layer.GetMTime(), count)) not in _counted:
         if len(_counted) >= _KNOWN_LAYERS:
             del _counted[next(iter(_counted))]
-        _counted[time] = count_values(view_image(layer, np.eye(4)).voxels)
-    return _counted[time][segment.GetLabelValue()]
+        _counted[key] = count(view_image(layer, np.eye(4)).voxels)
+    return _counted[key][segment.GetLabelValue()]
 
 
 def millilitres(node: Any, segment: Any) -> float:

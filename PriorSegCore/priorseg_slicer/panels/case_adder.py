@@ -12,6 +12,7 @@ from priorseg.library.records import AlreadyInLibrary, CaseReview, OpenQuestions
 from priorseg_slicer.jobs import Job, start
 from priorseg_slicer.libraries import AddResult, is_unused
 from priorseg_slicer.nodes import readers
+from priorseg_slicer.nodes.bare_slices import bare_segments
 from priorseg_slicer.nodes.inputs import absolute, is_drawn
 from priorseg_slicer.nodes.writers import is_failure
 from priorseg_slicer.panels import current_library
@@ -101,7 +102,14 @@ class CaseAdder:
         return outline and outline.GetID(), library if isinstance(library, str) else None
 
     def _add(self) -> None:
-        outline = self._owner.settings.outlineToAdd()
+        outline, scan = self._owner.settings.outlineToAdd(), self._owner.settings.scan
+        if outline is not None and scan is not None and (bare := bare_segments(outline, scan)):
+            text = _(
+                "These segments seem to be drawn on single slices only: {names}. Later results may be as thin. "
+                "Fill them in first, with the tool Complete from slices."
+            )
+            if not confirm(text.format(names=", ".join(bare)), _("Add it as it is")):
+                return
         if outline is not None and is_failure(outline):
             text = _("{name} was judged a failure. A wrong outline in the library spoils later results.")
             if not confirm(text.format(name=outline.GetName()), _("I have corrected it. Add it")):
