@@ -1,5 +1,7 @@
 """Completing structures from a few drawn slices."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -314,3 +316,20 @@ def test_radial_sums_are_those_of_cubed_distances():
     random = np.random.default_rng(0)
     centres, weights, points = random.normal(size=(3, 7)), random.normal(size=7), random.normal(size=(3, 5))
     np.testing.assert_allclose(radial_sums(centres, weights, points), cdist(points.T, centres.T) ** 3 @ weights)
+
+
+def test_structures_whose_boxes_all_fill_the_scan_take_few_bytes_for_each_voxel(set_threads):
+    set_threads(1)
+    _z, y, x = np.indices((80, 96, 96))
+    slanted = ((y - x) % 96 // 6 + 1).astype(np.uint8) * ((y - x) % 6 < 3)
+    slanted[np.arange(80) % 4 > 0] = 0
+    scan, drawn = volume(scan_of(slanted)), volume(slanted)
+    run(BODY, planes(z=(12, 20, 28)), SHAPES_ONLY)  # for the imports
+    tracemalloc.start()
+    try:
+        result = complete(scan, drawn, SHAPES_ONLY)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.summary[0].startswith("16 structures completed")
+    assert peak / slanted.size / 16 < 7  # bytes for each voxel and structure

@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from priorseg.completion.appearance import BorderClassifier
-from priorseg.completion.competition import Competition
+from priorseg.completion.competition import Claim, Competition
 from priorseg.completion.drawn_planes import Planes
 from priorseg.completion.parameters import CompletionParameters, NextSlice
 from priorseg.completion.proposal import Benefit, best_plane, expected_benefits
@@ -27,7 +27,7 @@ from priorseg.sampling.matrices import transform_points
 from priorseg.segments.segmentation import Segmentation
 from priorseg.selection import masked_voxels, real_voxels
 
-_AT_ONCE = 8  # structures whose log odds are held together
+_AT_ONCE = 8  # structures whose claims are held together
 
 
 def complete(
@@ -107,8 +107,7 @@ def complete(
 
     empty = _frame_planes(empty_slices, frame, image)
     sketches = read_sketches(layers, drawn.segments, mask, empty, frame.grid, progress.part(0.0, 0.1))
-    confidence = np.ones(frame.grid.shape, np.float32)
-    benefits = _fill(layers, confidence, sketches, scan, parameters, progress.part(0.1, 0.95)) if sketches else []
+    confidence, benefits = _fill(layers, sketches, scan, parameters, progress.part(0.1, 0.95))
     next_slice = _next_slice(benefits, frame, image)
     result = Result(
         Segmentation(tuple(map(frame.image, layers)), drawn.segments),
@@ -144,13 +143,14 @@ def _frame_planes(slices: Sequence[tuple[int, int]], frame: Frame, image: sitk.I
 
 def _fill(
     layers: Sequence[np.ndarray],
-    confidence: np.ndarray,
     sketches: Sequence[Sketch],
     scan: np.ndarray,
     parameters: CompletionParameters,
     progress: Progress,
-) -> list[Benefit]:
-    """Complete the sketches in their `layers`, lower the `confidence`, and say what further slices would gain."""
+) -> tuple[np.ndarray, list[Benefit]]:
+    """Complete the sketches in their `layers`. Returns the confidence, and what further slices would gain."""
+    if not sketches:
+        return np.ones(layers[0].shape, np.float32), []
     voxels = scan if parameters.image_weight else None
     evidence = threads.map_in_order(
         lambda sketch: StructureEvidence(sketch, voxels), sketches, progress.part(0.0, 0.25), "Reading the outlines"
@@ -159,12 +159,14 @@ def _fill(
     if voxels is not None:
         classifier = BorderClassifier.train([own.samples for own in evidence], progress.part(0.25, 0.35))
     trusts = measure_trust([own.trial(classifier, kind) for kind, own in enumerate(evidence)], parameters.image_weight)
+    unsolved = dict(enumerate(evidence))
+    del evidence  # so that each structure's is freed once it is solved
 
-    def solve(kind: int) -> tuple[np.ndarray, list[Benefit]]:
-        odds = evidence[kind].log_odds(trusts[kind], classifier, kind, parameters.round_ends, progress)
-        return odds, expected_benefits(sketches[kind], odds)
+    def solve(kind: int) -> tuple[Claim, list[Benefit]]:
+        odds = unsolved.pop(kind).log_odds(trusts[kind], classifier, kind, parameters.round_ends, progress)
+        return Claim.of(sketches[kind], odds), expected_benefits(sketches[kind], odds)
 
-    benefits, done = [], 0
+    benefits, done, confidence = [], 0, None
     for number, layer in enumerate(layers):
         kinds = [kind for kind, sketch in enumerate(sketches) if sketch.segment.layer == number]
         if not kinds:
@@ -173,13 +175,15 @@ def _fill(
         for start in range(0, len(kinds), _AT_ONCE):
             some = kinds[start : start + _AT_ONCE]
             share = progress.part(0.35, 1.0).part(done / len(sketches), (done + len(some)) / len(sketches))
-            solved = threads.map_in_order(solve, some, share, "Completing the structures")
-            for kind, (odds, gains) in zip(some, solved, strict=True):
-                competition.enter(sketches[kind], odds)
+            for claim, gains in threads.map_in_order(solve, some, share, "Completing the structures"):
+                competition.enter(claim)
                 benefits += gains
             done += len(some)
+        if confidence is None:  # not before, when most memory is in use
+            confidence = np.ones(layer.shape, np.float32)
         competition.settle(layer, confidence)
-    return benefits
+    assert confidence is not None
+    return confidence, benefits
 
 
 def _next_slice(benefits: Sequence[Benefit], frame: Frame, image: sitk.Image) -> NextSlice | None:

@@ -23,6 +23,7 @@ from priorseg.sampling.volume import blur
 
 _STAIR_VARIANCE = (0, 0.5, 0.5)  # pixels squared; smooths the steps of an outline's pixels
 _SATURATION = 3.0  # times the structure's depth; so a part without a counterpart dwindles, and does not just vanish
+_BORDER = 2.5  # on each side of an outline: the pixels from which its appearance is learned
 _MARGIN = 6  # pixels round the outlines
 _MOTION_PIXELS = 56 * 56  # on larger slices, the motion is found at a lower resolution
 _OUTLINE_DAMPING = 0.02
@@ -48,7 +49,10 @@ class PlaneEstimate(NamedTuple):
 
 
 class OutlineStack:
-    """A structure's outlines across one axis. An `image` given to it covers the sketch's box."""
+    """A structure's outlines across one axis. An `image` given to it covers the sketch's box.
+
+    `border` marks the pixels near each outline.
+    """
 
     def __init__(self, sketch: Sketch, axis: int) -> None:
         self.axis = axis
@@ -60,9 +64,9 @@ class OutlineStack:
         outlines = np.moveaxis(sketch.inside, axis, 0)[self.planes]
         self._shape = outlines.shape[1:]
         self._boxes = [(bounding_box(outline[None]) or ())[1:] for outline in outlines]
-        self.distances = np.array([_signed_distances(outline, spacing[other_axes(axis)]) for outline in outlines])
-        self._depths = self.distances.max(axis=(1, 2))
-        once = blur(self.distances[None], _STAIR_VARIANCE)
+        distances = np.array([_signed_distances(outline, spacing[other_axes(axis)]) for outline in outlines])
+        self.border, self._depths = np.abs(distances) < _BORDER, distances.max(axis=(1, 2))
+        once = blur(distances[None], _STAIR_VARIANCE)
         smooth = (2 * once - blur(once, _STAIR_VARIANCE))[0]  # which, unlike one blur, does not shrink thin parts
         limit = _SATURATION * (self._depths.max() + 1)
         self._smooth = np.where(smooth < 0, limit * np.tanh(smooth / limit), smooth)

@@ -18,7 +18,6 @@ from priorseg.sampling.grid import bounding_box
 
 _CERTAIN = 8.0  # log odds
 
-_BORDER = 2.5  # the finest voxels on each side of an outline from which its appearance is learned
 _TESTED = 2.5  # distances over their spread, beyond which a voxel tells nothing of the weights
 _OPEN = 3.0  # log odds, beyond which the appearance is not asked
 _MOST_SAMPLES = 6000
@@ -74,7 +73,7 @@ class StructureEvidence:
         """Known voxels near the outlines, and the half of the slices that each lies in."""
         voxels, halves = [np.empty((0, 3), int)], [np.empty(0, int)]
         for stack in self._stacks:
-            numbers, *within = indices_where(np.abs(stack.distances) < _BORDER).T
+            numbers, *within = indices_where(stack.border).T
             voxels.append(np.insert(within, stack.axis, np.take(stack.planes, numbers), axis=0).T)
             halves.append((numbers + stack.axis) % 2)
         every = np.vstack(voxels)
@@ -125,7 +124,8 @@ def _stack_odds(
 ) -> np.ndarray:
     odds = np.full(sketch.grid.shape, -_CERTAIN, np.float32)
     planes = np.moveaxis(odds, stack.axis, 0)
-    planes[stack.planes] = np.where(stack.distances > 0, np.float32(_CERTAIN), np.float32(-_CERTAIN))
+    outlines = np.moveaxis(sketch.inside, stack.axis, 0)[stack.planes]
+    planes[stack.planes] = np.where(outlines, np.float32(_CERTAIN), np.float32(-_CERTAIN))
     for plane, window, shaped, carried, spread in stack.fill(image, round_ends):
         progress.check()
         own = trust.sharpness * (shaped + trust.motion * (carried - shaped)) / spread
