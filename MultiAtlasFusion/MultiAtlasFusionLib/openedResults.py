@@ -16,13 +16,14 @@ from MultiAtlasFusionLib.records import SegmentState, StoredResult
 from priorseg.cohort.records import CohortRun, Record, Status
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg_slicer import review
+from priorseg_slicer import geometry, review
 from priorseg_slicer.correcting import known_voxels
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import cleanup, lookup, readers, tags, writers
 from priorseg_slicer.nodes.inputs import Pair
 from priorseg_slicer.nodes.results import marked
+from priorseg_slicer.payload import VolumeData
 
 # Attributes of the node that stands for a file: its path, its time, and a digest of the node when it last matched it.
 _FILE, _WRITTEN, _SAVED = _BOND = tuple(tags.PREFIX + key for key in ("File", "FileTime", "FileContent"))
@@ -68,7 +69,9 @@ def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
     return volume, node
 
 
-def save(record: Record, scene: Any, others: Sequence[Record], progress: Progress, apart: bool) -> Steps[Record]:
+def save(
+    record: Record, scene: Any, others: Sequence[Record], progress: Progress, apart: bool = False
+) -> Steps[Record]:
     """Write the result as it is now, whatever the user does to it meanwhile. `apart` leaves the shared worker free."""
     if (pair := opened(record, scene)) is None:
         raise InputError(_("{file} is not open, or was replaced since it was opened.").format(file=record.output))
@@ -76,8 +79,9 @@ def save(record: Record, scene: Any, others: Sequence[Record], progress: Progres
     content, segments = digest(node), readers.segments_of(node).values()
     states = {"completed": list(map(tags.is_completed, segments)), "known": list(map(_known, segments))}
     labels = yield from readers.read_labels(node, volume)
-    labels = replace(labels, layers=tuple(replace(layer, voxels=layer.voxels.copy()) for layer in labels.layers))
+    labels = replace(labels, layers=tuple(map(_snapshot, labels.layers)))
     frame = yield from readers.read_frame(volume)
+    frame = replace(frame, voxels=np.empty((*frame.voxels.shape[:3], 0)))  # only its grid is needed
     run: CohortRun = yield from (cohorts.callApart if apart else cohorts.call)(
         "writeResult", progress, record=record, frame=frame, labels=labels, errors=others, **states
     )
@@ -132,6 +136,14 @@ def _restore(segment: Any, state: SegmentState) -> None:
     tags.write(segment, {key: value for key, value in values.items() if value})
     if state.completed:
         tags.set_completed(segment, True)
+
+
+def _snapshot(layer: VolumeData) -> VolumeData:
+    """A copy of the box round its labels. Sending a whole large layer would hold up the user's next correction."""
+    used = [np.flatnonzero(layer.voxels.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    box = tuple(slice(own[0], own[-1] + 1) if len(own) else slice(0, 1) for own in used)
+    shift = geometry.scale_and_shift(1.0, [side.start for side in box[::-1]])
+    return VolumeData(layer.voxels[box].copy(), layer.ijk_to_ras @ shift)
 
 
 def _known(segment: Any) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from scipy import ndimage
 
 from mrml.phantom_files import write_phantoms
@@ -18,6 +19,7 @@ from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.cli import main
 from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
+from priorseg.geometry.grids import same_grid
 from priorseg_slicer import geometry, review
 from priorseg_slicer.correcting import spreading
 from priorseg_slicer.jobs import Job, start
@@ -137,6 +139,16 @@ def test_an_autosave_holds_what_was_there_when_it_began_and_a_step_waits_for_it(
     saving.result()
     stored = logic.worklist(results, scene).worklist.records[0]
     assert (stored.is_completed, stored.measures[0].volume_ml > size) == (True, True)
+
+
+def test_a_result_that_was_erased_altogether_is_saved_on_the_scans_grid(scene, results):
+    session = logic.worklist(results, scene)
+    _scan, result = session.open()
+    voxels_of(next(iter(segments_of(result).values())).GetRepresentation("Binary labelmap"))[:] = 0
+    session.close()
+    saved = sitk.ReadImage(results / "a.nrrd")
+    assert same_grid(saved, sitk.ReadImage(results / "b.nrrd"))
+    assert not sitk.GetArrayViewFromImage(saved).any()
 
 
 def test_a_result_that_arrives_during_an_autosave_can_be_saved(scene, files, results):
