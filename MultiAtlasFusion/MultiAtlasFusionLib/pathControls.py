@@ -100,7 +100,16 @@ class PathBar:
         self._worklist.continueButton.visible = self._worklist.canContinue and settings.segmentation is None
         self.outlineButton.enabled = self.scanButton.enabled = not self._owner.busy
         self.completeButton.enabled = not self._owner.busy and isUnderReview and not _isAllCompleted(outline)
+        if self._owner.review.correcting.has_preview:
+            self._awaitPreview()
         self._emphasise(step, inWorklist, isUnderReview and done == count)
+
+    def _awaitPreview(self) -> None:
+        """The views show more than the segments hold, so the user would vouch for, or leave, what is not there."""
+        for button in self.completeButton, self.scanButton, self._worklist.previousButton, self._worklist.nextButton:
+            button.enabled = False
+        self.hint.text = _("To go on, apply or cancel the tool's preview.")
+        self.hint.show()
 
     def _emphasise(self, step: Step, inWorklist: bool, isCompleted: bool) -> None:
         """The button of the present step, if the bar has it, is bold."""

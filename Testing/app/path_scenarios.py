@@ -230,6 +230,23 @@ def check_the_open_result_is_saved_unasked_but_not_a_new_one_that_is_untouched(s
         assert worklist.position.text == "1 of 3: a (1 done)"
 
 
+def check_a_result_is_neither_completed_nor_left_while_a_preview_shows_more_than_it_holds(scan, library):
+    widget = open_module()
+    bar, buttons = widget.pathBar, (widget.pathBar.completeButton, widget.worklist.nextButton)
+    with documents() as folder:
+        review_folder(widget, segmented(widget, scan, library, folder))
+        press(widget, widget.review.correctButton)
+        editor = widget.review.correcting.editor
+        editor.setActiveEffectByName("Complete from slices")
+        effect = editor.activeEffect().self()
+        effect.previewButton.click()
+        wait_until(lambda: not (effect.runner.running or any(button.enabled for button in buttons)), 120)
+        assert (bar.hint.visible, "preview" in bar.hint.text) == (True, True)
+        effect.cancelButton.click()
+        wait_until(lambda: all(button.enabled for button in buttons), 120)
+        assert not bar.hint.visible
+
+
 def check_corrections_that_the_folder_refuses_are_not_lost(scan, library, look=lambda name: None):
     widget = open_module()
     worklist = widget.worklist
