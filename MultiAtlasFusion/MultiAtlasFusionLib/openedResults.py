@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 
 from MultiAtlasFusionLib import cohorts
-from MultiAtlasFusionLib.records import StoredResult
+from MultiAtlasFusionLib.records import SegmentState, StoredResult
 from priorseg.cohort.records import CohortRun, Record, Status
 from priorseg.errors import InputError
 from priorseg.progress import Progress
-from priorseg_slicer import review
+from priorseg_slicer import geometry, review
+from priorseg_slicer.correcting import known_voxels
 from priorseg_slicer.i18n import tr as _
 from priorseg_slicer.jobs import Steps
 from priorseg_slicer.nodes import cleanup, lookup, readers, tags, writers
 from priorseg_slicer.nodes.inputs import Pair
 from priorseg_slicer.nodes.results import marked
+from priorseg_slicer.payload import VolumeData
 
 # Attributes of the node that stands for a file: its path, its time, and a digest of the node when it last matched it.
 _FILE, _WRITTEN, _SAVED = _BOND = tuple(tags.PREFIX + key for key in ("File", "FileTime", "FileContent"))
@@ -50,11 +52,8 @@ def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
     stored: StoredResult = yield from cohorts.call("readResult", progress, record=record)
     confidence = stored.confidence
     segments = yield from writers.build_segmentation(stored.labels)
-    for key, (edited, completed) in zip(segments.GetSegmentIDs(), stored.marks, strict=True):
-        if edited:  # the review calls a segment edited if it lacks the size that the method gave it
-            tags.write(segments.GetSegment(key), {"Voxels": "-1"})
-        if completed:
-            tags.set_completed(segments.GetSegment(key), True)
+    for key, state in zip(segments.GetSegmentIDs(), stored.states, strict=True):
+        _restore(segments.GetSegment(key), state)
     maps = yield from writers.build_images([] if confidence is None else [confidence.voxels])
     volume = yield from writers.add_scan(scene, stored.scan)
     _rename(volume, stored.scan.name)
@@ -66,27 +65,35 @@ def load(record: Record, scene: Any, progress: Progress) -> Steps[Pair]:
         _rename(node, name)
         for image in maps:
             writer.add_confidence(_("{name} confidence").format(name=name), image)
-    _bind(node, (record.output, written, _digest(node)))
+    _bind(node, (record.output, written, digest(node)))
     return volume, node
 
 
-def save(record: Record, scene: Any, others: Sequence[Record], progress: Progress) -> Steps[Record]:
+def save(
+    record: Record, scene: Any, others: Sequence[Record], progress: Progress, apart: bool = False
+) -> Steps[Record]:
+    """Write the result as it is now, whatever the user does to it meanwhile. `apart` leaves the shared worker free."""
     if (pair := opened(record, scene)) is None:
         raise InputError(_("{file} is not open, or was replaced since it was opened.").format(file=record.output))
-    volume, node = pair
-    digest, completed = _digest(node), list(map(tags.is_completed, readers.segments_of(node).values()))
+    (volume, node), before = pair, _written(record)
+    content, segments = digest(node), readers.segments_of(node).values()
+    states = {"completed": list(map(tags.is_completed, segments)), "known": list(map(_known, segments))}
     labels = yield from readers.read_labels(node, volume)
+    labels = replace(labels, layers=tuple(map(_snapshot, labels.layers)))
     frame = yield from readers.read_frame(volume)
-    run: CohortRun = yield from cohorts.call(
-        "writeResult", progress, record=record, frame=frame, labels=labels, completed=completed, errors=others
+    frame = replace(frame, voxels=np.empty((*frame.voxels.shape[:3], 0)))  # only its grid is needed
+    run: CohortRun = yield from (cohorts.callApart if apart else cohorts.call)(
+        "writeResult", progress, record=record, frame=frame, labels=labels, errors=others, **states
     )
-    _bind(node, (record.output, _written(record), digest))
+    for own in lookup.segmentations(scene):  # another may have taken its place meanwhile
+        if (fileOf(own), own.GetAttribute(_WRITTEN)) == (record.output, before):
+            _bind(own, (record.output, _written(record), content))
     return replace(run.records[0], notes=tuple(run.notes))
 
 
 def isChanged(segmentation: Any) -> bool:
     """Whether an opened result holds anything that its file does not."""
-    return segmentation.GetAttribute(_SAVED) != _digest(segmentation)
+    return segmentation.GetAttribute(_SAVED) != digest(segmentation)
 
 
 def canStandFor(segmentation: Any, other: Any) -> bool:
@@ -123,6 +130,26 @@ def remove(segmentation: Any) -> list[Any]:
     return kept
 
 
+def _restore(segment: Any, state: SegmentState) -> None:
+    # The review calls a segment edited if it lacks the size that the method gave it.
+    values = {"Voxels": "-1" if state.edited else "", "Structure": state.firstName, known_voxels.TAG: state.known}
+    tags.write(segment, {key: value for key, value in values.items() if value})
+    if state.completed:
+        tags.set_completed(segment, True)
+
+
+def _snapshot(layer: VolumeData) -> VolumeData:
+    """A copy of the box round its labels. Sending a whole large layer would hold up the user's next correction."""
+    used = [np.flatnonzero(layer.voxels.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    box = tuple(slice(own[0], own[-1] + 1) if len(own) else slice(0, 1) for own in used)
+    shift = geometry.scale_and_shift(1.0, [side.start for side in box[::-1]])
+    return VolumeData(layer.voxels[box].copy(), layer.ijk_to_ras @ shift)
+
+
+def _known(segment: Any) -> str:
+    return tags.read(segment, known_voxels.TAG) or ""
+
+
 def _isSuperseded(earlier: Any, saved: Any) -> bool:
     """Running again has carried its completed segments over, but no other edit."""
     carried = {(row.name, row.millilitres) for row in review.rows(saved) if row.completed}
@@ -141,7 +168,7 @@ def _bind(segmentation: Any, bond: Sequence[str]) -> None:
         segmentation.SetAttribute(key, value)
 
 
-def _digest(segmentation: Any) -> str:
+def digest(segmentation: Any) -> str:
     """Of all that saving writes. VTK's times of change would not outlast a saved scene, and miss a script's edits."""
     source, scan = segmentation.GetSegmentation().GetSourceRepresentationName(), writers.scan_of(segmentation)
     content: list[object] = [scan is not None and scan.GetTransformNodeID() == segmentation.GetTransformNodeID()]
@@ -150,7 +177,7 @@ def _digest(segmentation: Any) -> str:
         if (shape := segment.GetRepresentation(source)) not in shapes:
             shapes.append(shape)
         content += [segment.GetName(), segment.GetColor(), segment.GetTerminology(), tags.is_completed(segment)]
-        content += [shapes.index(shape), segment.GetLabelValue()]
+        content += [shapes.index(shape), segment.GetLabelValue(), _known(segment)]
     for shape in shapes:
         if source != readers.LABELMAP:
             content.append(shape and shape.GetMTime())

@@ -12,7 +12,7 @@ import slicer
 
 from app import reviewing, shaping
 from app.cohort_scenarios import settle
-from app.driving import choose, click_in_dialog, idle, open_module
+from app.driving import choose, click_in_dialog, idle, open_module, wait_until
 from app.habit_scenarios import assert_fits, controls
 from app.mouse import drag
 from app.window import choose_in_file_dialog
@@ -71,6 +71,15 @@ def saved_sizes(results, name):
     return [float(row["volume_ml"]) for row in rows if row["result"] == f"{name}.seg.nrrd"]
 
 
+def assert_one_slice_is_no_case(widget):
+    wait_until(lambda: widget.adder.button.enabled, 60)
+    assert (widget.pathBar.step, widget.adder.button.font.bold()) == (Step.OUTLINE, False)
+    questions = click_in_dialog("Cancel")
+    press(widget, widget.adder.button)
+    assert "single slices only: Ventricle" in questions[0]
+    assert not widget.settings.hasLibrary
+
+
 def check_the_path_leads_from_no_library_to_a_library_of_two(scan, library, look=lambda name: None):
     widget = open_module()
     bar = widget.pathBar
@@ -95,7 +104,9 @@ def check_the_path_leads_from_no_library_to_a_library_of_two(scan, library, look
             red.JumpSliceByOffsetting(*(middle + np.array([0, 0, height])))
             idle()
             drag([middle + np.array([side, step, height]) for side, step in ((-2, -9), (-2, 9), (2, 9), (2, -9))])
-        idle(0.25)
+            if height < 0:
+                assert_one_slice_is_no_case(widget)
+        wait_until(lambda: bar.step is Step.ADD, 60)
         look("drawn")
         assert (bar.step, widget.adder.button.text) == (Step.ADD, "Start a library")
         press(widget, widget.adder.button)
@@ -119,6 +130,9 @@ def check_the_path_leads_from_no_library_to_a_library_of_two(scan, library, look
         look("added")
         assert [case.completed for case in widget.logic.listCases(started)] == [False, True]
         assert all(control.toolTip for control in controls(bar.widget))
+        press(widget, bar.folderButton)
+        assert not widget.folder.widget.collapsed
+        widget.folder.widget.collapsed = True
     slicer.util.selectModule("Data")
     assert not bar.widget.visible
 
@@ -178,6 +192,59 @@ def check_the_worklist_saves_each_result_and_goes_on_after_the_scene_is_closed(s
         assert [case.completed for case in widget.logic.listCases(folder / "new")] == [True]
         press(widget, worklist.closeButton)
         assert (worklist.continueButton.visible, worklist.nextButton.visible) == (False, False)
+
+
+def a_minute_later(widget):
+    """Whether an autosave was made. The tools stay at hand all the while."""
+    autosave = widget.worklist.autosave
+    assert autosave.timer.active
+    autosave.timer.timeout()
+    was_made = autosave.runner.running
+    assert not widget.busy
+    wait_until(lambda: not autosave.runner.running)
+    idle()
+    return was_made
+
+
+def check_the_open_result_is_saved_unasked_but_not_a_new_one_that_is_untouched(scan, library):
+    widget = open_module()
+    worklist = widget.worklist
+    widget.library.folder_edit.currentPath = library
+    with documents() as folder, reviewing.nothing_logged():
+        results = segmented(widget, scan, library, folder)
+        review_folder(widget, results)
+        assert not a_minute_later(widget)
+        size = correct(widget)
+        (results / "a.seg.nrrd").chmod(0o444)
+        assert a_minute_later(widget)
+        assert "read-only" in worklist.runner.notice.text
+        (results / "a.seg.nrrd").chmod(0o644)
+        assert a_minute_later(widget)
+        assert np.isclose(saved_sizes(results, "a")[0], size)
+        assert (worklist.runner.notice.text, widget.review.correcting.tool) == ("", "Paint")
+
+        reviewing.run(widget)
+        assert not a_minute_later(widget)
+        press(widget, widget.pathBar.completeButton)
+        assert a_minute_later(widget)
+        assert worklist.position.text == "1 of 3: a (1 done)"
+
+
+def check_a_result_is_neither_completed_nor_left_while_a_preview_shows_more_than_it_holds(scan, library):
+    widget = open_module()
+    bar, buttons = widget.pathBar, (widget.pathBar.completeButton, widget.worklist.nextButton)
+    with documents() as folder:
+        review_folder(widget, segmented(widget, scan, library, folder))
+        press(widget, widget.review.correctButton)
+        editor = widget.review.correcting.editor
+        editor.setActiveEffectByName("Complete from slices")
+        effect = editor.activeEffect().self()
+        effect.previewButton.click()
+        wait_until(lambda: not (effect.runner.running or any(button.enabled for button in buttons)), 120)
+        assert (bar.hint.visible, "preview" in bar.hint.text) == (True, True)
+        effect.cancelButton.click()
+        wait_until(lambda: all(button.enabled for button in buttons), 120)
+        assert not bar.hint.visible
 
 
 def check_corrections_that_the_folder_refuses_are_not_lost(scan, library, look=lambda name: None):

@@ -2,10 +2,13 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
+from scipy import ndimage
 
 from mrml.phantom_files import write_phantoms
 from mrml.scenes import add_segment, add_volume, load, mask_of, node_ids, segments_of, voxels_of
@@ -16,8 +19,13 @@ from MultiAtlasFusionLib.settings import FusionSettings
 from priorseg.cli import main
 from priorseg.errors import InputError
 from priorseg.fusion.parameters import FusionParameters
-from priorseg_slicer import review
-from priorseg_slicer.nodes import tags, writers
+from priorseg.geometry.grids import same_grid
+from priorseg_slicer import geometry, review
+from priorseg_slicer.correcting import spreading
+from priorseg_slicer.jobs import Job, start
+from priorseg_slicer.nodes import keeping, tags, writers
+from priorseg_slicer.nodes.bare_slices import bare_segments
+from priorseg_slicer.nodes.transforms import read_matrix
 from ShapePriorSegLib.logic import ShapeLogic
 
 logic = FusionLogic()
@@ -82,6 +90,81 @@ def test_each_step_saves_the_last_result_and_takes_it_out_of_the_scene(scene, re
     assert (later.worklist.completed, later.open()[0].GetName()) == (2, "b")
 
 
+def middle_of(segment):
+    """The RAS point of a voxel deep in it."""
+    layer = segment.GetRepresentation("Binary labelmap")
+    voxel = np.unravel_index(ndimage.distance_transform_edt(mask_of(segment)).argmax(), mask_of(segment).shape)
+    return geometry.apply(read_matrix(layer.GetImageToWorldMatrix), np.add(voxel[::-1], layer.GetExtent()[::2]))
+
+
+def test_marks_and_renamed_segments_of_a_reopened_result_outlast_another_run(scene, files, results):
+    session = logic.worklist(results, scene)
+    _scan, result = session.open()
+    first, second, third = segments_of(result).values()
+    logic.correct(result, first.GetName(), outside=[middle_of(first)])
+    first.SetName("Marked")
+    second.SetName("Checked")
+    tags.set_completed(second, True)
+    session.save()
+    assert not logic.correct(result, third.GetName(), inside=[middle_of(third)]).changedVoxels
+    assert session.isChanged
+    session.close()
+
+    scan, reopened = logic.worklist(results, scene).open()
+    new = logic.segment(scan, files / "library", parameters=FusionParameters(atlases=3)).segmentationNode
+    names = [row.name for row in review.rows(new)]
+    keeping.keep_completed(reopened, new)
+    assert [row.name for row in review.rows(new)] == [names[0], "Checked", names[2]]
+    assert [marks.inside.tolist() for marks in spreading.marked_in(reopened, new).values()] == [[False], [True]]
+    size = review.rows(new)[0].millilitres
+    Job(partial(spreading.keep_corrections, reopened, new)).wait()
+    assert review.rows(new)[0].millilitres < size
+
+
+def test_an_autosave_holds_what_was_there_when_it_began_and_a_step_waits_for_it(scene, results):
+    session = logic.worklist(results, scene)
+    _scan, result = session.open()
+    first = next(iter(segments_of(result).values()))
+    paint(result)
+    size, saving = review.rows(result)[0].millilitres, start(session.autosave)
+    saving.advance()
+    voxels_of(first.GetRepresentation("Binary labelmap"))[-2:] = first.GetLabelValue()
+    saving.wait()
+    assert (session.worklist.current.measures[0].volume_ml, session.hasNewWork) == (pytest.approx(size), True)
+
+    saving = start(session.autosave)
+    saving.advance()
+    complete(result)
+    assert session.next()[0].GetName() == "b"
+    saving.result()
+    stored = logic.worklist(results, scene).worklist.records[0]
+    assert (stored.is_completed, stored.measures[0].volume_ml > size) == (True, True)
+
+
+def test_a_result_that_was_erased_altogether_is_saved_on_the_scans_grid(scene, results):
+    session = logic.worklist(results, scene)
+    _scan, result = session.open()
+    voxels_of(next(iter(segments_of(result).values())).GetRepresentation("Binary labelmap"))[:] = 0
+    session.close()
+    saved = sitk.ReadImage(results / "a.nrrd")
+    assert same_grid(saved, sitk.ReadImage(results / "b.nrrd"))
+    assert not sitk.GetArrayViewFromImage(saved).any()
+
+
+def test_a_result_that_arrives_during_an_autosave_can_be_saved(scene, files, results):
+    session = logic.worklist(results, scene)
+    scan, first = session.open()
+    second = logic.segment(scan, files / "library", parameters=FusionParameters(atlases=1)).segmentationNode
+    paint(first)
+    saving = start(session.autosave)
+    saving.advance()
+    assert session.replaceResult(second)
+    session.markUntouched()
+    saving.wait()
+    assert (session.isChanged, session.hasNewWork) == (True, False)
+    assert session.save().measures[0].volume_ml == pytest.approx(review.rows(second)[0].millilitres)
+
+
 def test_a_result_that_cannot_be_saved_stays_open_until_it_is_released(scene, results):
     session = logic.worklist(results, scene)
     _scan, result = session.open()
@@ -140,6 +223,20 @@ def test_the_path_leads_from_no_library_to_the_next_scan(scene, files, tmp_path)
     settings.segmentation = logic.segment(second, files / "library").segmentationNode
     assert (path.currentStep(settings), path.completion(settings.segmentation)) == (Step.CORRECT, (0, 3))
     complete(settings.segmentation)
+    assert path.currentStep(settings) is Step.ADD
+
+
+def test_an_outline_of_single_slices_is_not_ready_unless_it_is_completed_or_the_scan_is_flat(scene):
+    settings = FusionSettings(scene.AddNewNodeByClass("vtkMRMLScriptedModuleNode"))
+    settings.scan = add_volume(scene, np.zeros((9, 9, 9)))
+    settings.segmentation = outline = path.newOutline(settings.scan)
+    add_segment(outline, "Whole", np.ones((3, 3, 3), np.uint8))
+    add_segment(outline, "Crossing", (np.indices((9, 9, 9)) == 4).any(axis=0).astype(np.uint8))
+    for segment in segments_of(outline).values():
+        tags.set_in_progress(segment)
+    assert (path.currentStep(settings), bare_segments(outline, settings.scan)) == (Step.OUTLINE, ["Crossing"])
+    assert bare_segments(outline, add_volume(scene, np.zeros((1, 9, 9)))) == []
+    complete(outline)
     assert path.currentStep(settings) is Step.ADD
 
 
