@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from priorseg.library.appearance import FINE, blurred, look_of, with_the_atlases_histogram
+from priorseg.library.appearance import FINE, look_of, with_the_atlases_histogram
 from priorseg.library.edge_kernels import sum_along_outline
-from priorseg.sampling import Grid
+from priorseg.sampling import Grid, isotropic_blur
 
 GRID = Grid.of_indices((1, 60, 60))
 
@@ -19,7 +19,7 @@ def look_at(picture):
     """That of a disc in the middle, beside four atlases that show it bright."""
     random = np.random.default_rng(0)
     images = np.array([own + random.normal(0, 0.1, own.shape) for own in (picture, *[disc()] * 4)], "f4")[:, None]
-    smooth = np.array([blurred(own, GRID, FINE) for own in images])
+    smooth = np.array([isotropic_blur(own, GRID, FINE) for own in images])
     return look_of(images, smooth, np.array([disc()] * 5), GRID)
 
 

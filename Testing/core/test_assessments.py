@@ -196,6 +196,7 @@ def test_a_librarys_own_cases_move_each_structures_estimate_and_the_limit_of_fai
     assert own.dice == pytest.approx(dice, abs=0.04)
     assert Calibration.of(yardstick, [0, 1, 2], True, PLAIN) == Calibration()
     assert misfit(signs, yardstick, PLAIN) < 0 < misfit(signs, None, PLAIN)
+    assert misfit(np.log(3.5) * np.eye(len(SIGNS))[SIGNS.index("distortion")] - 9 * signs, yardstick, PLAIN) > 0
 
 
 def test_a_built_library_keeps_a_yardstick_until_one_of_its_cases_goes(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorseg.library.edge_kernels import sum_along_outline
-from priorseg.sampling import Grid, blur
+from priorseg.sampling import Grid, isotropic_blur
 
 FINE, COARSE = 1.0, 3.0  # variances in cells squared, of the blurs that part the bands of detail
 _QUANTILES = np.linspace(0, 1, 17)
@@ -52,14 +52,14 @@ def look_of(images: np.ndarray, smooth: np.ndarray, masks: np.ndarray, grid: Gri
 
     `smooth` are the `images` with a `FINE` blur. The scan's row in both is written over.
     """
-    soft = blurred(masks, grid, FINE).clip(0, 1)
-    rim, softer = soft[0] * (1 - soft[0]), blurred(soft, grid, COARSE)
+    soft = isotropic_blur(masks, grid, FINE).clip(0, 1)
+    rim, softer = soft[0] * (1 - soft[0]), isotropic_blur(soft, grid, COARSE)
     if not (on_rim := rim > _ON_THE_RIM * rim.max()).any():
         return Look()
     images[0] = with_the_atlases_histogram(images, softer[0] > _NEAR * softer[0].max())
-    smooth[0] = blurred(images[0], grid, FINE)
+    smooth[0] = isotropic_blur(images[0], grid, FINE)
 
-    scales = grid.axes / _cell_lengths(grid)
+    scales = grid.axes * grid.finest / grid.spacing
     areas, across, whole = np.array([sum_along_outline(*pair, scales) for pair in zip(images, masks, strict=True)]).T
     alignments = across / np.maximum(whole, 1e-9)
     detail = ((images[:, :, on_rim] - smooth[:, :, on_rim]) * np.sqrt(rim[on_rim])).reshape(len(images), -1)
@@ -77,11 +77,6 @@ def look_of(images: np.ndarray, smooth: np.ndarray, masks: np.ndarray, grid: Gri
     )
 
 
-def blurred(array: np.ndarray, grid: Grid, variance: float) -> np.ndarray:
-    """An array blurred equally far in millimetres along each axis."""
-    return blur(array, variance * grid.axes / _cell_lengths(grid) ** 2)
-
-
 def match_with_mean(rows: np.ndarray) -> tuple[float, float]:
     """The correlation of the first row with the mean of all but one of the others, and its regression on that mean.
 
@@ -96,11 +91,6 @@ def match_with_mean(rows: np.ndarray) -> tuple[float, float]:
         float(np.mean(of_first / np.sqrt(own * (products[0, 0] + 1e-12)))),
         float(np.mean(of_first / own) / max(np.median(of_others / own), 0.1)),
     )
-
-
-def _cell_lengths(grid: Grid) -> np.ndarray:
-    """In units of the shortest."""
-    return grid.spacing / grid.finest
 
 
 def with_the_atlases_histogram(images: np.ndarray, is_near: np.ndarray) -> np.ndarray:

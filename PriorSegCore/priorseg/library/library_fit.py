@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorseg.library.atlas_selection import AtlasSelection
-from priorseg.library.witness_weights import WEIGHTS, Weights
+from priorseg.library.witness_weights import SIGNS, WEIGHTS, Weights
 from priorseg.library.witnesses import Group, OverallMatch, Witnesses
 from priorseg.library.yardstick import Yardstick
 from priorseg.progress import Progress
@@ -20,6 +20,9 @@ from priorseg.result import Failure, FailureCode
 FEWEST_TO_COMPARE = 3  # atlases, or cases; fewer cannot show what is usual
 _CLEAR_DETECTION, _FAR = 1.3, 2.0  # beyond these, a score of the matched filter and a move tell no more
 _PLENTY_OF_CELLS = 8000  # more make a match no less likely to be chance
+_ABSURD_DISTORTION = (
+    3.0  # beyond it no match counts; a thin slab may be stretched more than is usual, and still be right
+)
 _SCATTERED = 0.3  # Dice between atlases
 _HEADROOM = 2.0  # in log odds, between most of a built library's own cases and a failure
 # For one or two atlases, which leave only the registration to go by.
@@ -84,6 +87,8 @@ class LibraryFit(NamedTuple):
 
 def misfit(signs: np.ndarray, yardstick: Yardstick | None, weights: Weights = WEIGHTS) -> float:
     """The log odds that a library does not fit. One whose own cases come near to failing is given as much room."""
+    if signs[SIGNS.index("distortion")] > np.log(_ABSURD_DISTORTION):
+        return np.inf
     usual = -np.inf if yardstick is None else np.quantile(yardstick.signs @ weights.misfit, 0.75)
     return float(signs @ weights.misfit - np.clip(usual + _HEADROOM, 0, _HEADROOM))
 

@@ -19,8 +19,8 @@ from priorseg.sampling.matrices import affine, pyramid_step
 
 _ONE_IN, _MOST_TRIED = 5, 3  # atlases
 _ALIKE, _IN_A_ROW, _STRAIGHT = 1.6, 0.6, 0.9  # a ratio of sizes, a share of the labels, and one of the variance
-# A second place's score beside the first's, for no chance and for the most: by the filter, and along a row.
-_UNLIKELY_TO_BEST, _MOST_CHANCE = ((0.7, 0.97), (0.85, 1.03)), 0.6
+# A second place's score beside the first's, and the chances that go with it: by the filter, and along a row.
+_RATIOS, _CHANCES = ((0.7, 0.97), (0.85, 1.03)), ((0, 0.35), (0, 0.6))
 
 
 def chance_of_second_place(
@@ -31,8 +31,7 @@ def chance_of_second_place(
         selection.joint.runner_up if selection.joint else 0.0,
         _fit_a_step_away(selection, warped, library, progress),
     )
-    chances = [np.interp(ratio, ends, (0, _MOST_CHANCE)) for ratio, ends in zip(ratios, _UNLIKELY_TO_BEST, strict=True)]
-    return float(max(chances))
+    return float(max(map(np.interp, ratios, _RATIOS, _CHANCES)))
 
 
 def _fit_a_step_away(selection: AtlasSelection, warped: WarpedAtlases, library: Library, progress: Progress) -> float:

@@ -19,7 +19,6 @@ from priorseg.library.appearance import (
     COARSE,
     FINE,
     Look,
-    blurred,
     look_of,
     match_with_mean,
     with_the_atlases_histogram,
@@ -27,7 +26,7 @@ from priorseg.library.appearance import (
 from priorseg.numerics import evenly_spaced
 from priorseg.progress import Progress
 from priorseg.runtime import threads
-from priorseg.sampling import Grid, Volume
+from priorseg.sampling import Grid, Volume, isotropic_blur
 from priorseg.sampling.label_kernels import ABSTAIN
 
 Group = frozenset[int]
@@ -94,17 +93,17 @@ class Witnesses:
         grid = Grid(labels.shape[1:], stack.grid.spacing, np.zeros(3))
         images = (own[:, *stack.interior] for own in (stack.target, *(stack.images[index] for index in chosen)))
         cells = [Volume(np.ascontiguousarray(own), grid).binned(grid.cell_steps).array for own in images]
-        smooth = [blurred(own, grid.cells(), FINE) for own in cells]
+        smooth = [isotropic_blur(own, grid.cells(), FINE) for own in cells]
         return cls(grid, labels, vote(labels).labels, np.array(cells), np.array(smooth))
 
     def overall_match(self) -> OverallMatch:
         """That where the atlases' majority puts the structures."""
         inside = Volume((self.majority != 0)[None].astype(np.float32), self.grid).binned(self.grid.cell_steps)
-        if not (is_near := blurred(inside.array, inside.grid, 2 * FINE)[0] > _NEAR).any():
+        if not (is_near := isotropic_blur(inside.array, inside.grid, 2 * FINE)[0] > _NEAR).any():
             return OverallMatch()
         scan = with_the_atlases_histogram(self.images, is_near)
-        images, smooth = (scan, *self.images[1:]), (blurred(scan, inside.grid, FINE), *self.smooth[1:])
-        bands = np.array([(own - blurred(own, inside.grid, COARSE))[:, is_near].ravel() for own in smooth])
+        images, smooth = (scan, *self.images[1:]), (isotropic_blur(scan, inside.grid, FINE), *self.smooth[1:])
+        bands = np.array([(own - isotropic_blur(own, inside.grid, COARSE))[:, is_near].ravel() for own in smooth])
         grain = [(own - less)[:, is_near].std() + 1e-9 for own, less in zip(images, smooth, strict=True)]
         return OverallMatch(
             correlation=match_with_mean(np.tanh(2 * bands / (bands.std(axis=1, keepdims=True) + 1e-6)))[0],

@@ -9,7 +9,7 @@ from priorseg.sampling.frames import Frame
 from priorseg.sampling.grid import Grid
 from priorseg.sampling.matrices import transform_points
 from priorseg.sampling.scan import Scan
-from priorseg.sampling.volume import Volume, blur
+from priorseg.sampling.volume import Volume, blur, isotropic_blur
 from priorseg.sampling.warping import Warp
 
-__all__ = ["Frame", "Grid", "Scan", "Volume", "Warp", "blur", "transform_points"]
+__all__ = ["Frame", "Grid", "Scan", "Volume", "Warp", "blur", "isotropic_blur", "transform_points"]

@@ -82,6 +82,11 @@ def blur(array: np.ndarray, variances: np.ndarray | tuple[float, ...]) -> np.nda
     return array
 
 
+def isotropic_blur(array: np.ndarray, grid: Grid, variance: float) -> np.ndarray:
+    """`blur` equally far in millimetres along each axis. The `variance` is in the grid's finest voxels, squared."""
+    return blur(np.ascontiguousarray(array, np.float32), variance * grid.axes / (grid.spacing / grid.finest) ** 2)
+
+
 def blur_passes(variances: np.ndarray | tuple[float, ...]) -> tuple[int, np.ndarray]:
     """How many three-tap passes give these variances, and the weight of a pass's outer taps along each axis."""
     passes = ceil(max(variances) / _MAX_VARIANCE_OF_A_PASS)
