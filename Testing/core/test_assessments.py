@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from priorseg.library.appearance import Look
 from priorseg.library.concerns import Findings, concerns_about
 from priorseg.library.library_fit import misfit
 from priorseg.library.reliability import Calibration, estimate, log_odds
+from priorseg.library.second_place import _steps_along_a_row
 from priorseg.library.witness_weights import EVIDENCE, SIGNS, Weights
 from priorseg.library.witnesses import Witnesses, holding
 from priorseg.library.yardstick import LeftOutCase, Yardstick
@@ -147,6 +149,14 @@ def test_a_row_of_like_structures_has_two_places_unless_its_surroundings_tell(ha
     result = segment(spine(9, has_pelvis).image, library_from_cases([spine(seed, has_pelvis) for seed in range(4)]))
     assert (result.failure, codes(result)[2]) == (None, [] if has_pelvis else [ConcernCode.TWO_PLACES])
     assert (min(result.reliability.values()) > 0.7) == has_pelvis
+
+
+@pytest.mark.parametrize(("middles", "is_a_row"), [((0, 20, 40), True), ((0, 1, 40), False)])
+def test_structures_of_which_one_lies_within_another_are_no_row(middles, is_a_row):
+    cloud = np.random.default_rng(0).normal(0, 6, (200, 3))
+    points = np.concatenate([cloud + np.array([middle, 0, 0]) for middle in middles])
+    steps = _steps_along_a_row(points, SimpleNamespace(codes=np.repeat([1, 2, 3], 200)))
+    assert sorted(round(step[0]) for step in steps) == [-20, 20] * is_a_row
 
 
 def test_noisy_air_fails_no_scan_and_other_anatomy_does():

@@ -73,5 +73,9 @@ def _steps_along_a_row(points: np.ndarray, atlas: CoarseAtlas) -> Sequence[np.nd
     variances, directions = np.linalg.eigh(np.cov(centers.T))
     if variances[-1] < _STRAIGHT * variances.sum():
         return ()
-    step = np.median(np.diff(centers[np.argsort(centers @ directions[:, -1])], axis=0), axis=0)
-    return (step, -step) if np.linalg.norm(step) > rms_radius(points) / len(centers) else ()  # not one within another
+    steps = np.diff(centers[np.argsort(centers @ directions[:, -1])], axis=0)
+    if np.linalg.norm(steps, axis=1).min() <= rms_radius(points) / len(
+        centers
+    ):  # one lies within another, as in a heart
+        return ()
+    return np.median(steps, axis=0), -np.median(steps, axis=0)
