@@ -9,9 +9,11 @@ from __future__ import annotations
 import argparse
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -21,10 +23,13 @@ from benchmarks.jobs import DEEP_STRUCTURES
 from priorseg.correction.features import distance_to
 from priorseg.correction.local_correction import Evidence
 from priorseg.correction.spreading import Marks, correct_structure
+from priorseg.library import Library
 from priorseg.numerics import evenly_spaced
+from priorseg.result import Result
 from priorseg.runtime.threads import set_threads
 from priorseg.sampling import Frame
 from priorseg.sampling.grid import THICK_SLICE, bounding_box, widened_box
+from priorseg.segments.segmentation import Case
 
 SLICES, CLICKS = 3, 5
 _POOR, _HARM = 0.75, 0.005  # Dice
@@ -72,33 +77,57 @@ def session(
     return labels == value, known
 
 
-def measure(folder: Path, args: argparse.Namespace) -> list[float]:
-    """The set's row of the table."""
-    library = priorseg.open_library(min(folder.glob("library*"), key=lambda path: len(path.name)))
-    cases, figures = library if args.leave_one_out else priorseg.open_library(folder / "test"), defaultdict(list)
+class Structure(NamedTuple):
+    """A box of a result's `labels` round one `value`, and its `truth` there."""
+
+    labels: np.ndarray
+    value: int
+    truth: np.ndarray
+    evidence: Evidence
+
+
+def structures_of(case: Case, result: Result, values: Sequence[int] | None) -> Iterator[Structure]:
+    """Some of those that the case has, or of the given `values`."""
+    frame, offered = Frame(case.image), [own.value for own in result.segmentation.segments]
+    images = result.segmentation.layers[0], case.segmentation.layers[0], result.confidence
+    found, right, confidence = (frame.view(own)[0] for own in images)
+    values = values or np.intersect1d(right, offered).tolist()
+    for value in (values[index] for index in evenly_spaced(len(values), _MOST_STRUCTURES)):
+        box = widened_box(bounding_box((found == value) | (right == value)), 12, found.shape)
+        to_patient, spacing = frame.to_patient.copy(), frame.grid.spacing
+        to_patient[:, 3] = to_patient @ [*frame.grid.cropped(box).origin, 1]
+        masks = partial(result.alternatives.masks, offered.index(value), to_patient=to_patient)
+        evidence = Evidence(frame.view(case.image)[:, *box].copy(), spacing, confidence[box].copy(), masks)
+        yield Structure(found[box].copy(), value, right[box] == value, evidence)
+
+
+def open_library_of(folder: Path) -> Library:
+    return priorseg.open_library(min(folder.glob("library*"), key=lambda path: len(path.name)))
+
+
+def results_of(folder: Path, args: argparse.Namespace) -> Iterator[Structure]:
+    library = open_library_of(folder)
+    cases = library if args.leave_one_out else priorseg.open_library(folder / "test")
     for case in (cases.case(cases.names[index]) for index in evenly_spaced(len(cases.names), args.cases)):
-        result = priorseg.segment(
-            case.image, library.only(set(library.names) - {case.name} if args.leave_one_out else library.names)
-        )
-        frame, segments = Frame(case.image), result.segmentation.segments
-        images = result.segmentation.layers[0], case.segmentation.layers[0], result.confidence
-        found, right, confidence = (frame.view(own)[0] for own in images)
-        scored = DEEP_STRUCTURES if folder.name == "brain" else np.unique(right)[1:].tolist()
-        for value in (scored[index] for index in evenly_spaced(len(scored), _MOST_STRUCTURES)):
-            box = widened_box(bounding_box((found == value) | (right == value)), 12, found.shape)
-            to_patient, spacing = frame.to_patient.copy(), frame.grid.spacing
-            to_patient[:, 3] = to_patient @ [*frame.grid.cropped(box).origin, 1]
-            number = [own.value for own in segments].index(value)
-            masks = None if args.without_atlases else partial(result.alternatives.masks, number, to_patient=to_patient)
-            evidence = Evidence(frame.view(case.image)[:, *box], spacing, confidence[box], masks)
-            start, truth = found[box] == value, right[box] == value
-            run = partial(session, found[box], value, truth, evidence, figures=figures)
-            end, known = run(worst_slice, SLICES)
-            errors = [1 - dice(own & ~known, truth & ~known) for own in (start, end)]
-            figures["slices"].append(errors)
-            figures["poor"] += [errors] * int(dice(start, truth) < _POOR)
-            if start.any():
-                figures["clicks"].append([hd95(own, truth, spacing) for own in (start, run(worst_voxel, CLICKS)[0])])
+        others = library.only(set(library.names) - {case.name}) if args.leave_one_out else library
+        values = DEEP_STRUCTURES if folder.name == "brain" else None
+        for own in structures_of(case, priorseg.segment(case.image, others), values):
+            yield own._replace(evidence=replace(own.evidence, alternatives=None)) if args.without_atlases else own
+
+
+def measure(structures: Iterable[Structure]) -> list[float]:
+    """A set's row of the table."""
+    figures = defaultdict(list)
+    for labels, value, truth, evidence in structures:
+        start, run = labels == value, partial(session, labels, value, truth, evidence, figures=figures)
+        end, known = run(worst_slice, SLICES)
+        errors = [1 - dice(own & ~known, truth & ~known) for own in (start, end)]
+        figures["slices"].append(errors)
+        figures["poor"] += [errors] * int(dice(start, truth) < _POOR)
+        if start.any():
+            figures["clicks"].append(
+                [hd95(own, truth, evidence.spacing) for own in (start, run(worst_voxel, CLICKS)[0])]
+            )
     gains = [
         1 - np.divide(*np.mean(figures[key], axis=0)[::-1]) if figures[key] else np.nan
         for key in ("slices", "poor", "clicks")
@@ -126,7 +155,7 @@ def main() -> None:
     print(f"| Set | {titles} |\n" + "|---" * 8 + "|")
     rows, line = [], "| {} | {:.0f} | {:.0f} | {:.0%} | {:.0%} | {:.0%} | {:.1%} | {:.3f} |"
     for folder in args.sets:
-        rows.append(measure(folder, args))
+        rows.append(measure(results_of(folder, args)))
         print(line.format(folder.name, *rows[-1]), flush=True)
     print(line.format("Mean", *np.nanmean(rows, axis=0)))
 

@@ -8,14 +8,18 @@ import SimpleITK as sitk
 from scipy import ndimage, optimize
 
 import priorseg
+from benchmarks import correction_fitting
+from benchmarks.corrections import Structure
 from core import phantoms
 from core.phantoms import array
 from priorseg.alternatives import Alternatives
 from priorseg.assessment import Assessment, Concern, ConcernCode
 from priorseg.cli import main
 from priorseg.correction import priors
+from priorseg.correction.boundary_classifier import cues_at
 from priorseg.correction.features import describe, signed_distance
 from priorseg.correction.gaussian_process import BoundaryProcess
+from priorseg.correction.local_correction import Evidence
 from priorseg.errors import InputError
 from priorseg.geometry.grids import image_like, resample_labels
 from priorseg.result import Result
@@ -95,6 +99,39 @@ def test_a_neighbour_gives_way_and_follows_unless_it_is_completed():
         assert found[ball((24, 24, 24), 11)].all()  # no gap opens between them
         kept = corrected(image, start, truth, click, completed=[NEIGHBOUR])
         np.testing.assert_array_equal(kept == NEIGHBOUR.value, before == NEIGHBOUR.value)
+
+
+def test_a_slice_that_is_wrong_all_round_corrects_most_of_the_structure():
+    truth, start = ball((24, 24, 24), 13), ball((24, 24, 24), 15)
+    image = scan_of(truth)
+    found = corrected(image, outlined(image, start), outlined(image, truth), 24) > 0
+    assert (found != truth).sum() < 0.2 * (start != truth).sum()
+
+
+def test_the_classifier_sees_the_same_cues_inside_as_outside_and_only_open_cells():
+    random, mask = np.random.default_rng(0), ball((8, 8, 8), 5, (16,) * 3)
+    inside = Volume(mask[None].astype("f4"), Grid.of_indices(mask.shape))
+    own = describe(inside, random.normal(size=inside.array.shape).astype("f4"), None, None, 1.0)
+    other = own._replace(**{name: -getattr(own, name) for name in ("depth", "smooth_depth", "likeness", "opinions")})
+    moved, sides = random.normal(size=mask.shape), random.choice([-1, 0, 1], mask.shape, p=(0.02, 0.96, 0.02))
+    first, second = (
+        cues_at(sides == 0, features, sign * moved, sign * sides, np.abs(moved), inside.grid)
+        for features, sign in ((own, 1), (other, -1))
+    )
+    np.testing.assert_allclose(first.rows, second.rows, atol=1e-6)
+    assert len(first.cells) > 500
+    assert not sides.flat[first.cells].any()
+
+
+def test_the_fitted_classifier_learns_from_examples_and_is_printed_as_a_module():
+    truth, start = (own[12:37, 12:37] for own in bumpy())
+    evidence, random = Evidence(array(scan_of(truth))[None], np.ones(3)), np.random.default_rng(0)
+    examples = correction_fitting.examples_of([Structure(start.astype("u1"), 1, truth, evidence)], random)[::20]
+    exec(correction_fitting.as_module(correction_fitting.fitted([examples])), module := {})
+    (kinds, odds, is_wrong), rows = examples[:, :3].T, examples[:, 3:]
+    found = module["NETWORK"].predict(rows, kinds.astype(int), odds)
+    assert set(kinds) == {0, 1}
+    assert ((found > 0) != is_wrong).mean() < 0.8 * is_wrong.mean()
 
 
 def test_the_atlas_that_agrees_with_a_slice_shapes_the_others():

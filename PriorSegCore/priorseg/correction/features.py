@@ -9,7 +9,7 @@ import SimpleITK as sitk
 
 from priorseg.mrf.appearance import learn_appearance
 from priorseg.numerics import expit
-from priorseg.sampling import Grid, Volume, blur
+from priorseg.sampling import Grid, Volume, isotropic_blur
 
 _BAND = 3.0  # cells on either side of the boundary, whose intensities set the scale
 _MOST_DOUBT = 0.45
@@ -69,9 +69,6 @@ def describe(
     grid, share = inside.grid, inside.array
     steps, mask = grid.spacing / grid.finest, share[0] > 0.5
 
-    def blurred(array: np.ndarray, variance: float) -> np.ndarray:
-        return blur(np.ascontiguousarray(array, np.float32), variance * grid.axes / steps**2)
-
     def slopes(array: np.ndarray) -> np.ndarray:
         pairs = enumerate(steps.tolist(), 1)
         return np.array(
@@ -79,15 +76,15 @@ def describe(
         )
 
     if doubt is None:
-        doubt = 0.5 - np.abs(blurred(share, _SHAPE_VARIANCE / 2) - 0.5)
+        doubt = 0.5 - np.abs(isotropic_blur(share, grid, _SHAPE_VARIANCE / 2) - 0.5)
     doubt, depth = doubt.clip(0, _MOST_DOUBT), signed_distance(mask, steps)[None]
-    smooth_depth = blurred(depth, _SHAPE_VARIANCE)
-    normal = slopes(blurred(smooth_depth, _SHAPE_VARIANCE))[:, 0]
+    smooth_depth = isotropic_blur(depth, grid, _SHAPE_VARIANCE)
+    normal = slopes(isotropic_blur(smooth_depth, grid, _SHAPE_VARIANCE))[:, 0]
 
     is_near = np.abs(depth[0]) < _BAND
     near = image[:, is_near if is_near.any() else ...].reshape(len(image), -1).astype(float)
     mean, deviation = (own.reshape(-1, 1, 1, 1) for own in (near.mean(axis=1), near.std(axis=1) + 1e-30))
-    intensity = blurred(((image - mean) / deviation).clip(-6, 6), _IMAGE_VARIANCE)
+    intensity = isotropic_blur(((image - mean) / deviation).clip(-6, 6), grid, _IMAGE_VARIANCE)
     members = [np.flatnonzero(own) for own in (mask, ~mask & is_near)]
     likeness = np.zeros_like(depth)
     if all(own.size for own in members):
@@ -98,7 +95,7 @@ def describe(
 
     opinions = np.zeros_like(depth)
     if alternatives is not None:
-        soft = blurred(alternatives, _SHAPE_VARIANCE)
+        soft = isotropic_blur(alternatives, grid, _SHAPE_VARIANCE)
         usual = soft.mean(axis=0, keepdims=True)
         opinions = np.concatenate([(soft - usual) / np.float32(np.sqrt(len(soft))), usual - expit(2 * smooth_depth)])
 
@@ -117,7 +114,7 @@ def describe(
         edge=(slopes(intensity) * normal[:, None]).sum(axis=0),
         likeness=likeness,
         doubt=doubt,
-        doubt_nearby=blurred(doubt, _WIDE_VARIANCE),
+        doubt_nearby=isotropic_blur(doubt, grid, _WIDE_VARIANCE),
         opinions=opinions,
     )
 
