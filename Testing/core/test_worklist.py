@@ -1,6 +1,7 @@
 """A folder's results are reviewed in order, and what a person saved outlasts later runs."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +14,13 @@ from core.phantoms import array, middle_slice, with_voxels
 from core.test_cohorts import table
 from priorseg.assessment import Assessment, Concern, ConcernCode
 from priorseg.cli import main
-from priorseg.cohort import ledger
+from priorseg.cohort import ledger, result_files
 from priorseg.cohort.notes import review_path
 from priorseg.cohort.records import Measure, Record, Status
 from priorseg.cohort.reviewing import current_record, open_result, read_worklist, remember, save_review
 from priorseg.cohort.worklist import Worklist, urgency
 from priorseg.errors import InputError
-from priorseg.io import read_image, write_image
+from priorseg.io import read_image, write_image, write_segmentation
 from priorseg.segments.segmentation import Segmentation
 
 SCAN = middle_slice(phantoms.scan()).image
@@ -189,3 +190,30 @@ def test_scans_are_found_after_they_were_moved_with_their_results(results, tmp_p
     (tmp_path / "project").rename(tmp_path / "moved")
     good = current_record(read_worklist(tmp_path / "moved" / "out").records[1])
     assert Path(good.channels[0]).samefile(tmp_path / "moved" / "scans" / "good.nii")
+
+
+def test_saving_reads_only_the_other_results_that_have_changed(results, monkeypatch):
+    def others_read_on_saving():
+        read.clear()
+        save_review(saved, segmentation, [True] * len(segmentation.segments))
+        return other in read
+
+    saved, other, read = results.records[0], Path(results.records[1].output), []
+    segmentation, digest = open_result(saved).segmentation, result_files.file_digest
+    monkeypatch.setattr(result_files, "file_digest", lambda path: read.append(path) or digest(path))
+    os.utime(other, (1000, 1000))
+    assert [others_read_on_saving(), others_read_on_saving()] == [True, False]
+    before = rows(other.name, "volume_ml", "size")
+    write_segmentation(without_top(open_result(results.records[1]).segmentation), other)
+    os.utime(other, (2000, 2000))
+    assert [others_read_on_saving(), others_read_on_saving()] == [True, False]
+    assert rows(other.name, "volume_ml", "size") != before
+    os.utime(other, (2**31 - 1, 2**31 - 1))  # a time that is not past says nothing of further changes
+    assert [others_read_on_saving(), others_read_on_saving()] == [True, True]
+
+
+def test_a_segment_that_was_only_moved_counts_as_edited(results):
+    segmentation = open_result(record := results.records[1]).segmentation
+    moved = with_voxels(segmentation.layers[0], lambda voxels: np.roll(voxels, 1, axis=-1))
+    save_review(record, replace(segmentation, layers=(moved,)), [False] * len(segmentation.segments))
+    assert len(open_result(current_record(record)).edited) == len(segmentation.segments)

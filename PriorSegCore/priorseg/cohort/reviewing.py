@@ -214,6 +214,8 @@ def _differ(first: SegmentMask | None, second: SegmentMask | None) -> bool:
     if first is None or second is None:
         return first is not second
     moved = second.on(first.grid)
+    if moved.mask is second.mask:  # on one grid, both are cut to their boxes
+        return not (np.array_equal(first.start, moved.start) and np.array_equal(first.mask, moved.mask))
     return not np.array_equal(np.argwhere(first.mask) + first.start, np.argwhere(moved.mask) + moved.start)
 
 

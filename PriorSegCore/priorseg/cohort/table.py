@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from priorseg.cohort.known_records import current_records
 from priorseg.cohort.notes import UNREADABLE, check_notes_folder, is_plain_file, notes_in
 from priorseg.cohort.records import NOTES_FOLDER, TABLE, CohortRun, Record, Status
 from priorseg.cohort.result_files import is_mask_folder
@@ -37,12 +38,13 @@ def list_results(folder: Path, records: Iterable[Record] = ()) -> list[Record]:
     by_name = {Path(record.output).name: record for record in records if record.status is not Status.ERROR}
     rivals: dict[tuple[str, ...], list[tuple[bool, float, Record]]] = {}
     with reading(folder):
-        for output, note in notes_in(folder).items():
-            if note.listed:
-                record = by_name.pop(output.name, None) or note.current(output)
-                rank = bool(record.completed) or record.measures != note.record.measures, output.stat().st_mtime
-                name = output.name if format_for(output) or is_mask_folder(output) else case_name(output)
-                rivals.setdefault((name, *(note.places[:1] or [output.name])), []).append((*rank, record))
+        notes = {output: note for output, note in notes_in(folder).items() if note.listed}
+        current = current_records({output: note for output, note in notes.items() if output.name not in by_name})
+        for output, note in notes.items():
+            record = current.get(output) or by_name.pop(output.name)
+            rank = bool(record.completed) or record.measures != note.record.measures, output.stat().st_mtime
+            name = output.name if format_for(output) or is_mask_folder(output) else case_name(output)
+            rivals.setdefault((name, *(note.places[:1] or [output.name])), []).append((*rank, record))
     results = [max(own, key=lambda rival: rival[:2])[2] for own in rivals.values()]
     errors = [record for record in records if record.status is Status.ERROR]
     reported = {(record.output, record.message) for record in errors}
