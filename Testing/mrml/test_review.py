@@ -227,3 +227,10 @@ def test_the_confidence_map_of_a_deleted_result_is_cleared_away(scene, scan):
     scene.RemoveNode(deleted)
     cleanup.remove_orphans(scene)
     assert [node.GetScene() for node in maps] == [None, scene]
+
+
+def test_a_removed_result_leaves_slicer_no_voxels_to_erase_and_the_next_one_whole(scene, scan):
+    removed, kept = land(scan), land(scan)
+    layers = [segment(node, 0).GetRepresentation(readers.LABELMAP) for node in (removed, kept)]
+    cleanup.remove_with_parts(removed)
+    assert list(map(readers.has_voxels, layers)) == [False, True]

@@ -76,6 +76,14 @@ def _is_chosen(node: Any) -> bool:
 def _remove(node: Any) -> None:
     scene = node.GetScene()
     attached = [node.GetNodeReference(role) for role in ("display", "storage")]
+    if node.IsA("vtkMRMLSegmentationNode"):
+        _drop_voxels(node)
     for item in (node, *attached):
         if item is not None and item.GetScene() is not None:
             scene.RemoveNode(item)
+
+
+def _drop_voxels(node: Any) -> None:
+    """Slicer would erase the segments one by one, each by a pass over its whole layer."""
+    for layer in {segment.GetRepresentation(LABELMAP) for segment in segments_of(node).values()} - {None}:
+        layer.Initialize()
