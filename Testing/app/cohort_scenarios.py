@@ -85,7 +85,7 @@ def check_a_folder_is_stopped_resumed_reviewed_and_corrected(scan, library, look
         assert ["is not DICOM" in record.message for record in panel.records] == [True] * 3, panel.records
         panel.formatBox.currentIndex = 0
         press(widget, panel.button)
-        wait_until(lambda: "Scan 3 of 3" in panel.runner.status.text or not widget.busy, step=0.002)
+        wait_until(lambda: not panel.runner.running or "Scan 3 of 3" in panel.runner.job.message, step=0.002)
         assert not widget.jobPanel.button.enabled
         panel.runner.cancelButton.click()
         settle(widget)

@@ -73,10 +73,9 @@ def start_computing(widget):
     """Press Apply, and return once the worker is under way."""
     widget.jobPanel.button.click()
     # The job is stepped by hand, as one redraw in the event loop can outlast a short one.
-    wait_until(
-        lambda: widget.jobPanel.bar.value > 0 or not widget.jobPanel.running, step=0.001, wait=widget.jobPanel.hurry
-    )
-    assert widget.jobPanel.running, widget.jobPanel.notice.text
+    panel = widget.jobPanel
+    wait_until(lambda: not panel.running or panel.job.fraction > 0, step=0.001, wait=panel.hurry)
+    assert panel.running, panel.notice.text
 
 
 def results():

@@ -106,7 +106,7 @@ def set_up_without_internet(scan, library, dead_index, wheels):
         with questions_answered("folder of wheels"):
             choose_in_file_dialog(wheels)
             click(panel.button)
-            wait_until(lambda: panel.status.text.startswith(("Installing collected", "Checking")) or not panel.running)
+            wait_until(lambda: not panel.running or panel.job.message.startswith(("Installing collected", "Checking")))
             click(panel.button)
             finish(widget)
             said.append(panel.notice.text)

@@ -21,6 +21,7 @@ from priorseg_slicer.panels.notice import Level, Notice, wrapping_label
 
 _BAR_STEPS = 1000
 _HURRIED_POLL_SECONDS = 0.001
+_REDRAW_SECONDS = 0.25  # of the progress; without a graphics card, drawing each report would take a core from the job
 _log = logging.getLogger(__name__)
 
 
@@ -54,6 +55,7 @@ class JobRunner:
         self._cancelling = False
         self.copy_linked = False
         self._idle_text = ""
+        self._next_redraw = 0.0
 
         self.widget = qt.QWidget()
         self.bar = qt.QProgressBar()
@@ -108,7 +110,7 @@ class JobRunner:
             self.job = None
 
     def _run(self, job: Job[Any], then: Callable[[Any], None]) -> None:
-        self.job, self._then = job, then
+        self.job, self._then, self._next_redraw = job, then, 0.0
         self._show_progress()
         self._changed()
         self._timer.start(0)
@@ -124,7 +126,9 @@ class JobRunner:
         """Returns what asks the user, if the job has ended for lack of an answer."""
         pause = job.advance()
         if not job.done:
-            self._show_progress()
+            if time.monotonic() >= self._next_redraw:
+                self._next_redraw = time.monotonic() + _REDRAW_SECONDS
+                self._show_progress()
             self._timer.start(0 if pause is Pause.BUSY else round(1000 * self.poll_seconds))
             return None
         was_cancelled = self._cancelling
