@@ -10,10 +10,11 @@ from itertools import chain, count
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import SimpleITK as sitk
 
 from priorseg.errors import InputError
-from priorseg.geometry.grids import same_grid
+from priorseg.geometry.grids import image_like, same_grid
 from priorseg.io.formats import PathLike, case_name, extension
 from priorseg.io.images import write_image
 from priorseg.io.input_files import entries
@@ -95,7 +96,9 @@ def write_mask_folder(segmentation: Segmentation, folder: PathLike, like: PathLi
             name = next(name for name in names if name.casefold() not in taken)
             taken.add(name.casefold())
             stem = _UNSAFE.sub(lambda letter: f"%{ord(letter[0]):02X}", name)
-            write_image(segmentation.layers[segment.layer] == segment.value, temporary / f"{stem}.nii.gz", like=like)
+            layer = segmentation.layers[segment.layer]
+            mask = (sitk.GetArrayViewFromImage(layer) == segment.value).view(np.uint8)  # twice as quick as by ITK
+            write_image(image_like(mask, layer), temporary / f"{stem}.nii.gz", like=like)
 
 
 def _listed(name: str, table: Mapping[int, Segment]) -> Segment | None:
