@@ -43,6 +43,11 @@ def test_the_worker_drops_the_plug_ins_that_slicers_launcher_names(worker, tmp_p
     assert start(worker, "variable", name="ITK_AUTOLOAD_PATH").wait() is None
 
 
+def test_the_worker_keeps_linear_algebra_to_one_thread_as_the_command_does(worker, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    assert start(worker, "variable", name="OPENBLAS_NUM_THREADS").wait() == "1"
+
+
 def test_arrays_of_any_layout_cross_the_pipe_unchanged(worker):
     large = np.random.default_rng(0).random((40, 300, 300), np.float32)
     arrays = [large, large[::2, :, ::-1].T, np.zeros((0, 3), int), np.array(True), np.arange(5, dtype=">i2")]

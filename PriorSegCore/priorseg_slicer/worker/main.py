@@ -12,8 +12,10 @@ _NICENESS = 15
 
 if __name__ == "__main__":
     sys.path[:0] = sys.argv[4:]
+    # The core's own threads do the work. Those of the linear algebra library would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[3] == "background":
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy would take every core
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # whatever the user has set
         if hasattr(os, "nice"):
             os.nice(_NICENESS)  # before any other thread starts, as Linux keeps a priority for each
     # The launcher sets this to the plug-ins of Slicer's own ITK, which SimpleITK must not load.
