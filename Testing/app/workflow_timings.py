@@ -86,6 +86,9 @@ def _library(widget, folder, in_panel):
         structures.nameEdit.text = "Head"
         _press(structures.saveButton)
 
+    def merge():
+        structures.mergeMenu.actions()[0].trigger()
+
     def validate():
         choose_in_file_dialog(folder / "report.html")
         _press(widget.validator.button)
@@ -101,7 +104,7 @@ def _library(widget, folder, in_panel):
     choose_rows(0)
     yield "Rename", partial(logic.editStructure, built, 1, name="Head"), rename
     choose_rows(0, 1)
-    yield "Merge", partial(logic.mergeStructures, built, 2, 1), lambda: structures.mergeMenu.actions()[0].trigger()
+    yield "Merge", partial(logic.mergeStructures, built, 2, 1), merge
     choose_rows(1)
     yield "Restore", partial(logic.restoreStructures, built, 2), partial(_press, structures.restoreButton)
     scan = choose(widget, folder.parent / "new.nii.gz", built)
@@ -114,7 +117,11 @@ def _library(widget, folder, in_panel):
     yield "Validate on five", partial(logic.validate, built, folder / "report.html", "joint", few), validate
     slicer.util.selectModule("ShapePriorSeg")
     shapes = slicer.util.getModuleWidget("ShapePriorSeg")
-    yield "Shape model", partial(shapes.logic.train, built, folder / "model.npz"), partial(_press, shapes.modeller.button)
+    yield (
+        "Shape model",
+        partial(shapes.logic.train, built, folder / "model.npz"),
+        partial(_press, shapes.modeller.button),
+    )
     slicer.util.selectModule("MultiAtlasFusion")
     _settle()
     choose_rows(1)

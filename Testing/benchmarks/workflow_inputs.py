@@ -71,6 +71,8 @@ def write_files(folder: Path, slices: int, data: Path) -> None:
         priorseg.write_image(image, folder / name)
     nibabel.save(nibabel.load(folder / "ct.nii.gz"), folder / "ct.mgz")
     for kind, (scan, result, format) in FILES.items():
-        entry = Entry(ScanFiles((folder / scan,), result), folder / "results" / kind / result, format=parse_format(format))
+        entry = Entry(
+            ScanFiles((folder / scan,), result), folder / "results" / kind / result, format=parse_format(format)
+        )
         ledger = Ledger(entry.output.parent, Recipe.of({}))
         ledger.store(entry, ledger.scan_digest(entry), priorseg.Result(outlines))

@@ -1,7 +1,7 @@
 """Time the work round the methods through each interface: `python -m benchmarks.workflows [GROUP...]`.
 
-Core and command are CPU seconds on one thread, the command's with its start-up. The logic class and the panel are wall
-seconds in the real Slicer, and a freeze is the longest that the window does not answer during the panel's step.
+The core's and the command's are CPU seconds on one thread, the first with the memory that a step adds, the second with
+start-up. The logic's and the panel's are wall seconds in the real Slicer, the last with the window's longest freeze.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -21,15 +20,19 @@ from typing import NamedTuple
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before numpy loads
 
+import SimpleITK as sitk
+
 import priorseg
 from app.application import Application
 from benchmarks import workflow_inputs
 from benchmarks.child import Clock
+from benchmarks.completion import draw
 from benchmarks.methods import CallClock
 from benchmarks.table import markdown
 from priorseg import library, validation
 from priorseg.cli.console import ALL_WELL, RESULT_FAILED
 from priorseg.cohort import reviewing
+from priorseg.geometry.grids import image_like
 from priorseg.io import CaseFiles, read_case
 from priorseg.runtime.compilation import ensure_compiled
 
@@ -99,6 +102,9 @@ def files_steps() -> Iterator[Step]:
     for kind, (scan, _, _) in workflow_inputs.FILES.items():
         yield Step(f"Read {scan}", partial(priorseg.read_image, f"../{scan}"))
         yield from (step._replace(name=f"{kind}: {step.name}") for step in _review_steps(Path(kind)))
+    image, labels = map(priorseg.read_image, ("../ct.nrrd", "../results/NIfTI/ct.nii.gz"))
+    drawn = image_like(draw(sitk.GetArrayViewFromImage(labels), "fourth", 0), labels)
+    yield Step("Complete from every fourth slice", partial(priorseg.complete, image, drawn))
 
 
 def _review_steps(folder: Path) -> Iterator[Step]:
@@ -107,7 +113,7 @@ def _review_steps(folder: Path) -> Iterator[Step]:
         opened.append(reviewing.open_result(reviewing.current_record(record)).segmentation)
 
     record, opened = reviewing.read_worklist(folder).records[0], []
-    yield Step("Open", read, f"evaluate '{record.output}' '{record.output}'")
+    yield Step("Open", read)
     yield Step("Save", lambda: reviewing.save_review(record, opened[0], [True] * len(opened[0].segments)))
 
 
@@ -123,12 +129,14 @@ GROUPS = {
 def _in_the_core(step: Step) -> list[float]:
     with (clock := CallClock(threads=1)):
         step.call()
-    return [clock.cost["cpu_s"]]
+    return [clock.cost["cpu_s"], clock.cost["peak_mb"] / 1000]
 
 
 def _as_a_command(step: Step) -> list[float]:
     with (clock := Clock()):
-        finished = subprocess.run([sys.executable, "-m", "priorseg", *shlex.split(step.line)], capture_output=True, check=False)
+        finished = subprocess.run(
+            [sys.executable, "-m", "priorseg", *step.line.split()], capture_output=True, check=False
+        )
     assert finished.returncode in (ALL_WELL, RESULT_FAILED), finished.stderr
     return [clock.cost["cpu_s"]]
 
@@ -161,12 +169,13 @@ def main() -> None:
     if not set(args.groups) <= set(GROUPS):
         parser.error(f"the groups are {', '.join(GROUPS)}")
     ensure_compiled()
+    del os.environ["OPENBLAS_NUM_THREADS"]  # the command and Slicer have to see to that themselves
     with contextlib.ExitStack() as stack:
         scratch, slicer = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
         if {"logic", "panel"} & set(args.interfaces):
             stack.callback((slicer := Application(scratch)).kill)
             slicer.provide_numba()
-        print(markdown([], ("Group", "Size", "Interface", "Step", "Seconds / freeze")))
+        print(markdown([], ("Group", "Size", "Interface", "Step", "Seconds / added GB or freeze")))
         for group in args.groups or GROUPS:
             write, _, sizes = GROUPS[group]
             for size in args.sizes or sizes:
