@@ -85,7 +85,8 @@ def check_a_folder_is_stopped_resumed_reviewed_and_corrected(scan, library, look
         assert ["is not DICOM" in record.message for record in panel.records] == [True] * 3, panel.records
         panel.formatBox.currentIndex = 0
         press(widget, panel.button)
-        wait_until(lambda: not panel.runner.running or "Scan 3 of 3" in panel.runner.job.message, step=0.002)
+        runner = panel.runner  # it is stepped by hand, as one redraw in the event loop can outlast the last scan
+        wait_until(lambda: not runner.running or "Scan 3 of 3" in runner.job.message, step=0.001, wait=runner.hurry)
         assert not widget.jobPanel.button.enabled
         panel.runner.cancelButton.click()
         settle(widget)
