@@ -91,6 +91,12 @@ def test_anatomy_with_a_side_of_its_own_fails_when_flipped(data, name, axis):
     assert "only in mirror image" in segment(image, library.only(library.names[:5]), QUICK).failure
 
 
+def test_a_suspicion_of_a_flip_fails_no_result_that_fits_better_as_it_is(data, monkeypatch):
+    monkeypatch.setattr("priorseg.library.sides.fits_only_mirrored", lambda *_arguments: True)
+    library = open_library(data / "hippocampus/library-20")
+    assert segment(library.case(library.names[-1]).image, library.only(library.names[:5]), QUICK).failure is None
+
+
 def test_crops_of_both_caudates_keep_their_sides_at_a_point(data):
     def caudates(name):
         case = brains.case(name)

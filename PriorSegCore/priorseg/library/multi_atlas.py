@@ -27,6 +27,7 @@ from priorseg.library.atlas_warping import WarpedAtlases, warp_atlases
 from priorseg.library.cases import Library
 from priorseg.library.inference import ClassMap, opinions_of, segment_alone
 from priorseg.library.learned_model import ATLASES_FAIL, LearnedModel
+from priorseg.library.library_fit import misfit
 from priorseg.library.reliability import Calibration
 from priorseg.library.result_notes import (
     notes_on_cases,
@@ -191,7 +192,11 @@ def _segment(
 
     failure = warped.failure
     if may_be_flipped and sides.fits_only_mirrored(selection, library, progress.silent()):
-        failure = FLIPPED
+        # Its quick placements can miss an unusual case by chance, so a result that has passed gets a full comparison.
+        is_confirmed = failure is not None or _fits_better_mirrored(
+            image, warped, library, parameters, progress.silent()
+        )
+        failure = FLIPPED if is_confirmed else None
     failure = failure or _failure_if_empty(layers, hint)
     notes += notes_on_cases(warped) + notes_on_rare_structures(fused, warped) + notes_on_point(fused, selection)
     if parameters.metric == "auto" and selection.metric is not LocalCorrelation:
@@ -240,6 +245,14 @@ def _segment(
             holding(warped.classes, len(segments)),
         ),
     )
+
+
+def _fits_better_mirrored(
+    image: sitk.Image, warped: WarpedAtlases, library: Library, parameters: FusionParameters, progress: Progress
+) -> bool:
+    selection = select_atlases(sides.mirrored(image), LocationHint(), library, warped.structures, parameters, progress)
+    other = warp_atlases(selection.fewer(len(warped.members)), library, FUSION_RULES[parameters.method], progress)
+    return misfit(other.fit.signs, None) < misfit(warped.fit.signs, None)
 
 
 def _segment_alone(
