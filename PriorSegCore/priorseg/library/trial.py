@@ -12,7 +12,7 @@ from priorseg.library.library_fit import FEWEST_TO_COMPARE, misfit
 from priorseg.library.workspace import Workspace
 from priorseg.progress import Progress
 
-HOPELESS = 4.0  # log odds that the library does not fit; a full run fails from 0, and may read up to 3 lower
+HOPELESS = 2.5  # log odds that the library does not fit; a full run fails from 0, and may read up to 1.6 lower
 ROUGH = "the work was stopped early, so the labels are rough"
 _ATLASES = 5
 _MOST_VOXELS = 1_000_000  # on far fewer, unlike anatomy begins to look alike
