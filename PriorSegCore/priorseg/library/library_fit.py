@@ -20,9 +20,8 @@ from priorseg.result import Failure, FailureCode
 FEWEST_TO_COMPARE = 3  # atlases, or cases; fewer cannot show what is usual
 _CLEAR_DETECTION, _FAR = 1.3, 2.0  # beyond these, a score of the matched filter and a move tell no more
 _PLENTY_OF_CELLS = 8000  # more make a match no less likely to be chance
-_ABSURD_DISTORTION = (
-    3.0  # beyond it no match counts; a thin slab may be stretched more than is usual, and still be right
-)
+# Beyond this no match counts. A thin slab may be stretched more than is usual, and still be right.
+_ABSURD_DISTORTION = 3.0
 _SCATTERED = 0.3  # Dice between atlases
 _HEADROOM = 2.0  # in log odds, between most of a built library's own cases and a failure
 # For one or two atlases, which leave only the registration to go by.

@@ -74,8 +74,6 @@ def _steps_along_a_row(points: np.ndarray, atlas: CoarseAtlas) -> Sequence[np.nd
     if variances[-1] < _STRAIGHT * variances.sum():
         return ()
     steps = np.diff(centers[np.argsort(centers @ directions[:, -1])], axis=0)
-    if np.linalg.norm(steps, axis=1).min() <= rms_radius(points) / len(
-        centers
-    ):  # one lies within another, as in a heart
-        return ()
+    if np.linalg.norm(steps, axis=1).min() <= rms_radius(points) / len(centers):
+        return ()  # one lies within another, as in a heart
     return np.median(steps, axis=0), -np.median(steps, axis=0)
